@@ -1,0 +1,13 @@
+import os
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def reference_data():
+    """The folder of public data sets with published answers. They are not part of the repository."""
+    folder = Path(os.environ.get("TORCHLIN_REFERENCE_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("the public reference data is missing: set TORCHLIN_REFERENCE_DATA to its folder")
+    return folder

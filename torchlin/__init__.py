@@ -1,0 +1,3 @@
+"""Linear models for PyTorch Lightning that reach the optimum and prove it."""
+
+from torchlin.errors import ConvergenceWarning as ConvergenceWarning
