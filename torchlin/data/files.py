@@ -1,0 +1,36 @@
+"""Opening a data file, with a message that helps when that fails."""
+
+import contextlib
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from torchlin.data.table import listing, suggest
+from torchlin.errors import InputError
+
+
+def find_file(source: str | os.PathLike, other_sources: Iterable[str] = ()) -> Path:
+    """The path of an existing file. `other_sources` are names that the user may have meant instead."""
+    path = Path(os.path.expanduser(source))
+    if os.path.isdir(path):
+        raise InputError(f"{path} is a folder. Name a data file in it.")
+    if os.path.exists(path):
+        return path
+    names = list(other_sources)
+    neighbours: list[str] = []
+    with contextlib.suppress(OSError):
+        neighbours = os.listdir(path.parent)
+    hint = suggest(path.name, neighbours + names) or "Check the path" + (
+        f", or name a bundled data set: {listing(names)}." if names else "."
+    )
+    raise InputError(f'There is no file "{path.name}" in {path.absolute().parent}. {hint}')
+
+
+@contextlib.contextmanager
+def opened(path: Path, mode: str, **options: Any) -> Iterator[IO]:
+    try:
+        with open(path, mode, **options) as file:
+            yield file
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror or error}.") from error

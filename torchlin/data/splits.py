@@ -1,0 +1,50 @@
+"""Which rows train, which validate and which test."""
+
+from numbers import Real
+
+import numpy as np
+
+from torchlin.errors import InputError
+
+
+def check_fractions(val_fraction: float, test_fraction: float) -> None:
+    for name, fraction in (("val_fraction", val_fraction), ("test_fraction", test_fraction)):
+        if not isinstance(fraction, Real) or not 0 <= fraction < 1:
+            raise InputError(f"{name} must be at least 0 and below 1, such as 0.2 for 20%, not {fraction!r}.")
+    if val_fraction + test_fraction >= 1:
+        raise InputError(
+            f"val_fraction={val_fraction} and test_fraction={test_fraction} leave no rows to train on. "
+            "Their sum must be below 1."
+        )
+
+
+def split_rows(strata: np.ndarray, val_fraction: float, test_fraction: float, seed: int) -> dict[str, np.ndarray]:
+    """The sorted row numbers of "train", "val" and "test", each with its share of every value in `strata`.
+
+    The rows are shuffled and then grouped by stratum, so evenly spaced picks are a stratified sample. One row of
+    each stratum is never picked, so training sees every class. The test rows are picked first, so they stay the same
+    when `val_fraction` changes.
+    """
+    count = len(strata)
+    order = np.random.default_rng(seed).permutation(count)
+    order = order[np.argsort(strata[order], kind="stable")]
+    _, firsts = np.unique(strata[order], return_index=True)
+    pool = np.delete(order, firsts)
+
+    sizes = {"test": _size(test_fraction, count), "val": _size(val_fraction, count)}
+    if sum(sizes.values()) > len(pool):
+        classes = f" in {len(firsts):,} classes" if len(firsts) > 1 else ""
+        raise InputError(
+            f"{count:,} rows{classes} are too few to hold out {sizes['val']:,} for validation and {sizes['test']:,} "
+            "for testing. Lower val_fraction and test_fraction; either may be 0."
+            + (" If the target is a quantity, use a regression loss." if classes else "")
+        )
+    held = {}
+    for name, size in sizes.items():
+        picks = (2 * np.arange(size) + 1) * len(pool) // max(2 * size, 1)
+        held[name], pool = np.sort(pool[picks]), np.delete(pool, picks)
+    return {"train": np.sort(np.concatenate([order[firsts], pool])), "val": held["val"], "test": held["test"]}
+
+
+def _size(fraction: float, count: int) -> int:
+    return max(1, round(fraction * count)) if fraction > 0 else 0
