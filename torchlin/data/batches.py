@@ -10,6 +10,10 @@ from torch import Tensor
 
 from torchlin.errors import InputError
 
+# Shuffled rows are gathered about this many values at a time: enough to share one call's overhead among many small
+# batches, and few enough to stay in the cache.
+GATHER_VALUES = 2**16
+
 
 class Batches:
     """An iterable of `(x, y)` or `(x, y, weight)` that a Trainer accepts in place of a DataLoader.
@@ -29,6 +33,7 @@ class Batches:
         self.batch_size = int(batch_size)
         self.shuffle = shuffle
         self.sampler = _EpochOrder(seed)  # Lightning looks for `set_epoch` under this name
+        self.batch_sampler = None  # and reads this from any loader that has a sampler
 
     def __len__(self) -> int:
         return -(-len(self.target) // self.batch_size)
@@ -45,7 +50,7 @@ class Batches:
         yield from zip(self._cut_features(order), *(values.split(self.batch_size) for values in per_row), strict=True)
 
     def _cut_features(self, order: Tensor | None) -> Iterator[Tensor]:
-        """Gathers one batch at a time, so that shuffling never holds a second copy of the matrix."""
+        """Gathers a few batches at a time, so that shuffling never holds a second copy of the matrix."""
         features, size = self.features, self.batch_size
         if not isinstance(features, Tensor):
             for start in range(0, len(self.target), size):
@@ -54,8 +59,9 @@ class Batches:
         elif order is None:
             yield from features.split(size)
         else:
-            for indices in order.to(features.device).split(size):
-                yield features.index_select(0, indices)
+            together = max(1, GATHER_VALUES // max(1, size * features[0].numel()))
+            for indices in order.to(features.device).split(size * together):
+                yield from features.index_select(0, indices).split(size)
 
 
 class _EpochOrder:

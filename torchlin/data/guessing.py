@@ -4,6 +4,8 @@ Whether a column holds numbers is judged on all rows, so that a bad cell is repo
 Medians and levels come from the training rows only.
 """
 
+import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
@@ -25,6 +27,17 @@ _CURRENCY = "[A-Z]{0,2}[$€£¥₹₩₽]"
 _DIGITS = "[.,]?[0-9][0-9.,'’_ \u00a0\u202f]*(?:[eE][-+]?[0-9]+)?"
 _UNIT = f"[%‰°]|°[CF]|{_CURRENCY}|[ \u00a0][A-Za-zł]{{1,3}}"
 _WRITTEN_NUMBER = f"{_SIGN}(?:(?:{_CURRENCY})[ \u00a0]?|[A-Z]{{3}}[ \u00a0])?{_SIGN}{_DIGITS}(?:{_UNIT})?[-)]?"
+
+
+def reject_total_row(table: Table) -> None:
+    """A spreadsheet's closing "Total" row parses like any other, and would then dominate the fit."""
+    for position, cell in enumerate(table.frame.iloc[-1]):
+        is_total = re.fullmatch(r"(grand )?totals?:?", str(cell).strip(), re.IGNORECASE)
+        if is_total and (table.frame.iloc[:, position] == cell).sum() == 1:
+            raise InputError(
+                f'{table.name}, {table.index_unit} {table.frame.index[-1]}: the last row is marked "{cell}", so it '
+                "seems to sum the others. Delete it, or move it up if it is an ordinary row."
+            )
 
 
 def read_targets(table: Table, names: Sequence[str], categorical: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
@@ -67,11 +80,11 @@ def learn_preparation(
     return preparation, notices
 
 
-def case_notices(name: str, labels: Sequence[str]) -> list[str]:
+def spelling_notices(name: str, labels: Sequence[str]) -> list[str]:
     """Says so when labels such as "Yes" and "yes" are kept apart, which is seldom meant."""
     first_spelling: dict[str, str] = {}
     for label in labels:
-        if (other := first_spelling.setdefault(label.casefold(), label)) != label:
+        if (other := first_spelling.setdefault(unicodedata.normalize("NFKC", label).casefold(), label)) != label:
             return [f'"{name}" holds both "{other}" and "{label}", which count as different values.']
     return []
 
@@ -122,5 +135,5 @@ def _learn_category(training: Table, name: str, declared: bool, notices: list[st
             f"{MAX_LEVELS:,}. Group its values, or list it under data.drop."
         )
     column = CategoryColumn(name, levels=sorted(map(str, levels)), indicator=len(present) < len(cells))
-    notices += case_notices(name, column.levels)
+    notices += spelling_notices(name, column.levels)
     return column

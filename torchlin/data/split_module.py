@@ -46,7 +46,7 @@ class SplitDataModule(LightningDataModule):
         self.val_fraction = val_fraction
         self.test_fraction = test_fraction
         self.batch_size = batch_size
-        self.seed = seed
+        self.seed: int | None = seed
         self.task = task
         self.splits: dict[str, Batches] = {}
         self.classes: list[str] | None = None

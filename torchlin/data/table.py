@@ -47,9 +47,10 @@ class Table:
                 raise InputError(f'{self.name} has more than one column named "{column}". Rename or remove one.')
             if column not in present:
                 hint = suggest(column, [name for name in self.columns if name not in wanted])
+                header = "Its first line, which must name the columns, has" if self.index_unit == "line" else "It has"
                 raise InputError(
                     f'{self.name} has no column "{column}", which {purpose}. '
-                    + (hint or f"Its columns are {listing(self.columns)}.")
+                    + (hint or f"{header} {listing(self.columns)}.")
                 )
 
     def text(self, column: str) -> pd.Series:

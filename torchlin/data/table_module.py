@@ -14,14 +14,14 @@ from torchlin.data.bundled import BUNDLED, load_bundled
 from torchlin.data.columns import IndexedColumns
 from torchlin.data.csv_file import read_csv
 from torchlin.data.files import find_file
-from torchlin.data.guessing import case_notices, learn_preparation, read_targets
+from torchlin.data.guessing import learn_preparation, read_targets, reject_total_row, spelling_notices
 from torchlin.data.preparation import Preparation
 from torchlin.data.split_module import SplitDataModule
 from torchlin.data.table import Table, counted, listing
 from torchlin.errors import InputError
 
-# YAML reads a column named 2024 as a number.
-Names = str | int | list[str | int] | None
+# YAML reads a column named 2024 as a number, and one named "no" as a boolean, which gets a message of its own.
+Names = str | int | bool | list[str | int | bool] | None
 
 
 class TableDataModule(SplitDataModule):
@@ -101,6 +101,7 @@ class TableDataModule(SplitDataModule):
             raise InputError(f"Set data.target to the column to predict. {table.name} has {listing(table.columns)}.")
         for option, names in (("target", targets), ("categorical", self.categorical), ("drop", self.drop)):
             table.require(names, f"data.{option} names")
+        reject_total_row(table)
         table = replace(table, na_values=tuple(self.na_values))
         target, has_target = read_targets(table, targets, self.categorical)
         if not has_target.any():
@@ -116,7 +117,7 @@ class TableDataModule(SplitDataModule):
             return torch.from_numpy(matrix)
 
         self._split(prepare, target if target.dtype.kind == "U" else self._numeric_target(target))
-        self.notices += case_notices(targets[0], self.classes or [])
+        self.notices += spelling_notices(targets[0], self.classes or [])
 
     def _load_svmlight(self, path: Path) -> None:
         for option in ("categorical", "drop", "na_values"):
