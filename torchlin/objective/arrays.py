@@ -1,0 +1,26 @@
+"""One spelling for NumPy arrays and torch tensors, so that a formula is written once for both back ends."""
+
+from types import ModuleType
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+
+Array: TypeAlias = Any
+"""Values with one row per training row: NumPy on the tuned path, torch on the reference path."""
+
+
+def namespace(array: Array) -> ModuleType:
+    """The library that `array` belongs to."""
+    return torch if isinstance(array, torch.Tensor) else np
+
+
+def to_numpy(array: Array) -> np.ndarray:
+    return array.detach().cpu().numpy() if isinstance(array, torch.Tensor) else np.asarray(array)
+
+
+def like(values: Any, reference: Array) -> Array:
+    """`values` in the library and floating type of `reference`, and on its device."""
+    if isinstance(reference, torch.Tensor):
+        return torch.as_tensor(values, dtype=reference.dtype, device=reference.device)
+    return np.asarray(to_numpy(values), dtype=reference.dtype)

@@ -1,0 +1,62 @@
+"""How kernels are compiled, and how a compiled loop calls a loss.
+
+Kernels are serial and release the GIL; `rows.parallel` spreads them over threads. A loop receives the loss as the
+address of a C function, so one cached loop serves every loss. A jitted argument or a closure would miss the cache.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+_VECTOR = types.CPointer(types.float64)
+# (scores, target, parameters, number of outputs, slope out, curvature out) -> the loss of one row
+_ROW_LOSS = types.float64(_VECTOR, _VECTOR, _VECTOR, types.intp, _VECTOR, _VECTOR)
+
+
+def _cached_if_possible(decorator: Callable[..., Any], function: Callable[..., Any], **options: Any) -> Any:
+    try:
+        return decorator(cache=True, **options)(function)
+    except RuntimeError:  # Numba found no writable folder, neither beside the source nor in the user's home.
+        return decorator(**options)(function)
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile a loop. Sums may be reordered, which lets them use vector instructions; NaN and infinity survive."""
+    return _cached_if_possible(numba.njit, function, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+
+
+@cache
+def row_loss(function: Callable[..., float]) -> Any:
+    """Compile the `kernel` of a loss into a C function. The cache keeps it, and so its address, alive."""
+    return _cached_if_possible(lambda **options: numba.cfunc(_ROW_LOSS, **options), function, error_model="numpy")
+
+
+@intrinsic
+def call_loss(typing, address, scores, target, parameters, slope, curvature):  # type: ignore[no-untyped-def]
+    """Inside a kernel: call the loss at `address` on one row. The arguments are contiguous float64 vectors."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        arrays = [context.make_array(t)(context, builder, v) for t, v in zip(signature.args[1:], values[1:], strict=True)]
+        arguments = [array.data for array in arrays]
+        arguments.insert(3, arrays[0].nitems)
+        kind = ir.FunctionType(ir.DoubleType(), [argument.type for argument in arguments])
+        return builder.call(builder.inttoptr(values[0], kind.as_pointer()), arguments)
+
+    return types.float64(address, scores, target, parameters, slope, curvature), generate
+
+
+@kernel
+def map_loss(
+    address: int, scores: np.ndarray, target: np.ndarray, parameters: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The loss of every row, with its slope and curvature in each score."""
+    value, slope, curvature = np.empty((len(scores), 1)), np.empty_like(scores), np.empty_like(scores)
+    for i in range(len(scores)):
+        value[i, 0] = call_loss(address, scores[i], target[i], parameters, slope[i], curvature[i])
+    return value, slope, curvature

@@ -1,0 +1,146 @@
+"""What solvers may ask of a loss, with general answers for a loss that only defines its value."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+
+from torchlin.errors import InputError
+from torchlin.objective.arrays import Array, like, namespace
+from torchlin.objective.compiled import map_loss, row_loss
+
+LOSSES: dict[str, type["Loss"]] = {}
+
+
+class Loss:
+    """A convex, non-negative function of a row's scores and target.
+
+    A subclass that sets `name` and defines `value` is complete: `LinearRegressor(loss=name)` then finds it.
+    Everything else has a general default, which the built-in losses replace by their formulas for speed.
+
+        class LogCosh(Loss):
+            name = "log_cosh"
+
+            def value(self, scores, target):
+                return torch.logaddexp(scores - target, target - scores) - math.log(2)
+
+    Scores have shape (rows, outputs), and so has the target. A classifier's target is +1 or −1.
+    """
+
+    name: ClassVar[str]
+    task: ClassVar[str] = "regression"
+    smooth: ClassVar[bool] = True
+    """Whether the slope is continuous. Newton and L-BFGS rely on it."""
+    degree: ClassVar[int | None] = None
+    """For a function of f − y: the p in loss(c·f, c·y) = cᵖ·loss(f, y). It lets solvers centre and scale the target."""
+    max_curvature: ClassVar[float | None] = None
+    """An upper bound on the second derivative, from which gradient methods derive their step."""
+    quadratic: ClassVar[bool] = False
+    """Whether the loss is (f − y)², so that the Gram matrix says all there is to know about the rows."""
+    coupled: ClassVar[bool] = False
+    """Whether a row's Hessian is diag(c) − ccᵀ for its `curvature` c, as in softmax. Otherwise it is diag(c)."""
+    log_odds: ClassVar[float | None] = None
+    """For a negative log-likelihood of classes: the log-odds per unit of score."""
+    kernel: ClassVar[Callable[..., float] | None] = None
+    """The loss of one row, written for Numba. `sgd`, `sag` and `saga` need it; the other solvers gain speed."""
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            if cls.name in LOSSES and LOSSES[cls.name].__module__.startswith("torchlin."):
+                raise InputError(f"{cls.name!r} is the name of a built-in loss. Give {cls.__name__} another name.")
+            LOSSES[cls.name] = cls
+
+    def __init__(self, parameters: Any = 0.0) -> None:
+        self.parameters = np.atleast_1d(np.asarray(parameters, dtype=np.float64))
+
+    def value(self, scores: Array, target: Array) -> Array:
+        """The loss of each score, not summed. Receives torch tensors, and must be differentiable by autograd."""
+        raise InputError(f"The loss {type(self).__name__} must define value(self, scores, target).")
+
+    def derivatives(self, scores: Array, target: Array) -> tuple[Array, Array, Array]:
+        """Each row's loss, of shape (rows, 1), and its slope and curvature in each score."""
+        if self.kernel is not None and isinstance(scores, np.ndarray):
+            return map_loss(self.address, np.ascontiguousarray(scores), target, self.parameters)
+        value, slope, curvature = self._by_autograd(scores, target)
+        return value.sum(axis=1, keepdims=True), slope, curvature
+
+    def domain(self, target: Array) -> tuple[Any, Any]:
+        """The least and the greatest slope, between which the conjugate is finite."""
+        return -np.inf, np.inf
+
+    def conjugate(self, dual: Array, target: Array) -> Array:
+        """An upper bound on loss*(u) = sup_f (u·f − loss(f)), for u inside `domain`.
+
+        Where u is the slope at a score f, the supremum is at that f. So bracket u between the slopes of two scores,
+        close the bracket by bisection, and interpolate: loss* is convex, so it lies below the chord.
+        """
+        xp = namespace(dual)
+        low, high = xp.full_like(dual, -1.0), xp.full_like(dual, 1.0)
+        for _ in range(40):
+            too_high, too_low = self._by_autograd(low, target)[1] > dual, self._by_autograd(high, target)[1] < dual
+            if not (too_high.any() or too_low.any()):
+                break
+            low, high = xp.where(too_high, 4 * low, low), xp.where(too_low, 4 * high, high)
+        else:
+            return xp.full_like(dual, np.inf)
+        for _ in range(60):
+            middle = (low + high) / 2
+            slope = self._by_autograd(middle, target)[1]
+            # On a flat stretch of the slope, stay near zero, where u·f − loss(f) does not cancel.
+            above = (slope > dual) | ((slope == dual) & (middle > 0))
+            low, high = xp.where(above, low, middle), xp.where(above, middle, high)
+        (value_low, u_low, _), (value_high, u_high, _) = self._by_autograd(low, target), self._by_autograd(high, target)
+        share = (dual - u_low) / (u_high - u_low).clip(1e-300)
+        return (1 - share) * (u_low * low - value_low) + share * (u_high * high - value_high)
+
+    def mass(self, dual: Array, target: Array) -> Array:
+        """What `balance` needs to know the mean of, besides the dual point itself."""
+        return abs(dual)
+
+    def balance(self, dual: Array, target: Array, mean: np.ndarray, mass: np.ndarray) -> Array:
+        """Move a dual point, which has this `mean` and this mean `mass` over all rows, to mean zero.
+
+        A free intercept demands it. Subtracting the mean could leave the domain; shrinking one sign cannot.
+        """
+        smaller, larger = (mass - abs(mean)).clip(0), (mass + abs(mean)).clip(1e-300)
+        return namespace(dual).where(dual * like(np.sign(mean), dual) > 0, dual * like(smaller / larger, dual), dual)
+
+    def curvature_times(self, curvature: Array, change: Array) -> Array:
+        """How each row's slope moves when its scores move by `change`."""
+        return curvature * change
+
+    def for_classes(self, count: int) -> "Loss":
+        """The loss to use with this many classes. The default is one-vs-rest."""
+        return self
+
+    def encode(self, positions: Array, count: int) -> Array:
+        """The target of rows whose classes have these `positions` (a float column): ±1 for each output."""
+        outputs = like(np.arange(count) if count > 2 else [1], positions)
+        return 2 * like(positions == outputs, positions) - 1
+
+    @property
+    def address(self) -> int:
+        """Where compiled loops find `kernel`."""
+        return row_loss(self.kernel).address
+
+    def _by_autograd(self, scores: Array, target: Array) -> tuple[Array, Array, Array]:
+        with torch.inference_mode(False), torch.enable_grad():
+            f = torch.as_tensor(scores).clone().requires_grad_()
+            value = self.value(f, torch.as_tensor(target).clone())
+            if value.shape != f.shape:
+                raise InputError(
+                    f"{type(self).__name__}.value returned shape {tuple(value.shape)} for scores of shape "
+                    f"{tuple(f.shape)}. Return one loss per score, without summing."
+                )
+            if self.kernel is None and (value < -1e-12).any():
+                raise InputError(
+                    f"{type(self).__name__}.value returned {value.min().item():.3g}, but the certificate needs a loss "
+                    "that is never negative. Subtract each row's least possible loss; the fit stays the same."
+                )
+            (slope,) = torch.autograd.grad(value.sum(), f, create_graph=True)
+            curvature = torch.zeros_like(f)
+            if slope.requires_grad:
+                (curvature,) = torch.autograd.grad(slope.sum(), f, materialize_grads=True)
+        # A second derivative can overflow to 0·∞ far out in a tail, where its limit is zero.
+        return like(value.detach(), scores), like(slope.detach(), scores), like(curvature.nan_to_num(0.0), scores)

@@ -1,0 +1,77 @@
+"""Losses made of two straight lines that meet at f = y: absolute, quantile and hinge."""
+
+from typing import Any
+
+from torchlin.objective.arrays import Array, namespace
+from torchlin.objective.losses.base import Loss
+
+
+class Kinked(Loss):
+    """max(low·r, high·r) for r = f − y, where `domain` gives the two slopes."""
+
+    smooth = False
+
+    def value(self, scores: Array, target: Array) -> Array:
+        r, (low, high) = scores - target, self.domain(target)
+        return namespace(r).maximum(low * r, high * r)
+
+    def conjugate(self, dual: Array, target: Array) -> Array:
+        return dual * target
+
+
+class Absolute(Kinked):
+    """|r|, which fits the median."""
+
+    name = "absolute"
+    degree = 1
+
+    def domain(self, target: Array) -> tuple[Any, Any]:
+        return -1.0, 1.0
+
+    @staticmethod
+    def kernel(f: Any, y: Any, parameters: Any, outputs: int, slope: Any, curvature: Any) -> float:
+        total = 0.0
+        for j in range(outputs):
+            r = f[j] - y[j]
+            total += abs(r)
+            slope[j], curvature[j] = (r > 0) - (r < 0), 0.0
+        return total
+
+
+class Quantile(Kinked):
+    """max(−τr, (1 − τ)r), which fits the quantile τ. The parameter is τ."""
+
+    name = "quantile"
+    degree = 1
+
+    def domain(self, target: Array) -> tuple[Any, Any]:
+        tau = float(self.parameters[0])
+        return -tau, 1 - tau
+
+    @staticmethod
+    def kernel(f: Any, y: Any, tau: Any, outputs: int, slope: Any, curvature: Any) -> float:
+        total = 0.0
+        for j in range(outputs):
+            r = f[j] - y[j]
+            slope[j], curvature[j] = (r > 0) * (1 - tau[0]) - (r < 0) * tau[0], 0.0
+            total += slope[j] * r
+        return total
+
+
+class Hinge(Kinked):
+    """max(0, 1 − m) for the margin m = y·f. As y² = 1, that is max(0, −y·r)."""
+
+    name = "hinge"
+    task = "classification"
+
+    def domain(self, target: Array) -> tuple[Any, Any]:
+        return (-target).clip(-1, 0), (-target).clip(0, 1)
+
+    @staticmethod
+    def kernel(f: Any, y: Any, parameters: Any, outputs: int, slope: Any, curvature: Any) -> float:
+        total = 0.0
+        for j in range(outputs):
+            short = max(1 - y[j] * f[j], 0.0)
+            total += short
+            slope[j], curvature[j] = -y[j] * (short > 0), 0.0
+        return total

@@ -1,0 +1,136 @@
+"""Negative log-likelihoods of classes: logistic, its tanh form, and softmax."""
+
+import math
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+
+from torchlin.objective.arrays import Array, like, namespace
+from torchlin.objective.losses.base import Loss
+
+
+def _p_log_p(p: Array) -> Array:
+    return p * namespace(p).log(p.clip(1e-300))
+
+
+class Logistic(Loss):
+    """ln(1 + e⁻ᵐ) for the margin m = y·f. With three or more classes it becomes `Softmax`."""
+
+    name = "logistic"
+    task = "classification"
+    max_curvature = 0.25
+    log_odds: ClassVar[float] = 1.0
+
+    def __init__(self) -> None:
+        super().__init__(self.log_odds)
+
+    def value(self, scores: Array, target: Array) -> Array:
+        return -torch.nn.functional.logsigmoid(self.log_odds * target * scores)
+
+    def domain(self, target: Array) -> tuple[Any, Any]:
+        steepest = -self.log_odds * target
+        return steepest.clip(None, 0), steepest.clip(0)
+
+    def conjugate(self, dual: Array, target: Array) -> Array:
+        wrong = abs(dual) / self.log_odds  # the probability of the other class
+        return _p_log_p(wrong) + (1 - wrong) * namespace(dual).log1p(-wrong.clip(None, 1 - 1e-16))
+
+    def for_classes(self, count: int) -> Loss:
+        return Softmax() if count > 2 else self
+
+    @staticmethod
+    def kernel(f: Any, y: Any, log_odds: Any, outputs: int, slope: Any, curvature: Any) -> float:
+        total, c = 0.0, log_odds[0]
+        for j in range(outputs):
+            margin = c * y[j] * f[j]
+            e = math.exp(-abs(margin))
+            likelier = 1 / (1 + e)
+            total += max(-margin, 0.0) + math.log1p(e)
+            slope[j] = -c * y[j] * (e * likelier if margin > 0 else likelier)
+            curvature[j] = c * c * e * likelier * likelier
+        return total
+
+
+class CrossEntropy(Logistic):
+    """−ln((1 + y·tanh f)/2), for predictions tanh f in [−1, 1]. That is ln(1 + e⁻²ᵐ). Several classes are one-vs-rest."""
+
+    name = "cross_entropy"
+    max_curvature = 1.0
+    log_odds = 2.0
+
+    def for_classes(self, count: int) -> Loss:
+        return self
+
+
+class Softmax(Loss):
+    """ln Σⱼ exp fⱼ − f_y. The target is one column, with the position y of each row's class."""
+
+    task = "classification"
+    max_curvature = 0.5
+    coupled = True
+    log_odds = 1.0
+
+    def value(self, scores: Array, target: Array) -> Array:
+        return -scores.log_softmax(dim=1).gather(1, target.long())
+
+    def derivatives(self, scores: Array, target: Array) -> tuple[Array, Array, Array]:
+        # Whole arrays beat the kernel here: their exponential uses vector instructions.
+        xp, own = namespace(scores), self._own_class(target)
+        shifted = scores - xp.amax(scores, axis=1, keepdims=True)
+        probability = xp.exp(shifted)
+        total = probability.sum(axis=1, keepdims=True)
+        probability /= total
+        value = xp.log(total) - shifted[own][:, None]
+        shifted[:] = probability
+        shifted[own] -= 1
+        return value, shifted, probability
+
+    def domain(self, target: Array) -> tuple[Any, Any]:
+        return -1.0, 1.0
+
+    def conjugate(self, dual: Array, target: Array) -> Array:
+        """Σ p ln p for p = u + 1_y, which must be a probability distribution up to rounding."""
+        probability = dual + 0.0
+        probability[self._own_class(target)] += 1
+        return namespace(dual).where(probability < -1e-15, np.inf, _p_log_p(probability.clip(0)))
+
+    def mass(self, dual: Array, target: Array) -> Array:
+        indicator = namespace(dual).zeros_like(dual)
+        indicator[self._own_class(target)] = 1
+        return indicator
+
+    def balance(self, dual: Array, target: Array, mean: np.ndarray, mass: np.ndarray) -> Array:
+        """Mix into each row's probabilities a little of one distribution, so that they average to the class shares.
+
+        `mass` is here the share of each class among the rows.
+        """
+        blend = float(np.max(mean.clip(0) / (mass + mean).clip(1e-300)))
+        balanced = (1 - blend) * dual + like(blend * mass - (1 - blend) * mean, dual)
+        balanced[self._own_class(target)] -= blend
+        return balanced
+
+    def curvature_times(self, curvature: Array, change: Array) -> Array:
+        return curvature * (change - (curvature * change).sum(axis=1, keepdims=True))
+
+    def encode(self, positions: Array, count: int) -> Array:
+        return positions
+
+    @staticmethod
+    def _own_class(target: Array) -> tuple[Array, Array]:
+        if isinstance(target, torch.Tensor):
+            return torch.arange(len(target), device=target.device), target[:, 0].long()
+        return np.arange(len(target)), target[:, 0].astype(np.intp)
+
+    @staticmethod
+    def kernel(f: Any, y: Any, parameters: Any, outputs: int, slope: Any, curvature: Any) -> float:
+        top, total = f[0], 0.0
+        for j in range(outputs):
+            top = max(top, f[j])
+        for j in range(outputs):
+            curvature[j] = math.exp(f[j] - top)
+            total += curvature[j]
+        for j in range(outputs):
+            curvature[j] /= total
+            slope[j] = curvature[j] - (j == y[0])
+        return math.log(total) + top - f[int(y[0])]

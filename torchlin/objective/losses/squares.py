@@ -1,0 +1,89 @@
+"""Losses built from squares: least squares, Huber's loss and the squared hinge."""
+
+from typing import Any
+
+import numpy as np
+
+from torchlin.objective.arrays import Array, like, namespace
+from torchlin.objective.losses.base import Loss
+
+
+class SquaredError(Loss):
+    """r², for the residual r = f − y."""
+
+    name = "mse"
+    degree = 2
+    max_curvature = 2.0
+    quadratic = True
+
+    def value(self, scores: Array, target: Array) -> Array:
+        return (scores - target) ** 2
+
+    def conjugate(self, dual: Array, target: Array) -> Array:
+        return dual * (target + dual / 4)
+
+    @staticmethod
+    def kernel(f: Any, y: Any, parameters: Any, outputs: int, slope: Any, curvature: Any) -> float:
+        total = 0.0
+        for j in range(outputs):
+            r = f[j] - y[j]
+            total += r * r
+            slope[j], curvature[j] = 2 * r, 2.0
+        return total
+
+
+class Huber(Loss):
+    """r² if |r| ≤ δ, else 2δ|r| − δ². The parameters are one δ per output."""
+
+    name = "huber"
+    degree = 2
+    max_curvature = 2.0
+
+    def value(self, scores: Array, target: Array) -> Array:
+        r, delta = scores - target, like(self.parameters, scores)
+        clipped = r.clip(-delta, delta)
+        return clipped * (2 * r - clipped)
+
+    def domain(self, target: Array) -> tuple[Any, Any]:
+        delta = like(self.parameters, target)
+        return -2 * delta, 2 * delta
+
+    def conjugate(self, dual: Array, target: Array) -> Array:
+        return dual * (target + dual / 4)
+
+    @staticmethod
+    def kernel(f: Any, y: Any, delta: Any, outputs: int, slope: Any, curvature: Any) -> float:
+        total = 0.0
+        for j in range(outputs):
+            r = f[j] - y[j]
+            clipped = min(max(r, -delta[j]), delta[j])
+            total += clipped * (2 * r - clipped)
+            slope[j], curvature[j] = 2 * clipped, 2.0 if abs(r) <= delta[j] else 0.0
+        return total
+
+
+class SquaredHinge(Loss):
+    """max(0, 1 − m)², for the margin m = y·f."""
+
+    name = "squared_hinge"
+    task = "classification"
+    max_curvature = 2.0
+
+    def value(self, scores: Array, target: Array) -> Array:
+        return (1 - target * scores).clip(0) ** 2
+
+    def domain(self, target: Array) -> tuple[Any, Any]:
+        xp, zero = namespace(target), namespace(target).zeros_like(target)
+        return xp.where(target > 0, -np.inf, zero), xp.where(target > 0, zero, np.inf)
+
+    def conjugate(self, dual: Array, target: Array) -> Array:
+        return dual * (target + dual / 4)
+
+    @staticmethod
+    def kernel(f: Any, y: Any, parameters: Any, outputs: int, slope: Any, curvature: Any) -> float:
+        total = 0.0
+        for j in range(outputs):
+            short = max(1 - y[j] * f[j], 0.0)
+            total += short * short
+            slope[j], curvature[j] = -2 * y[j] * short, 2.0 if short > 0 else 0.0
+        return total

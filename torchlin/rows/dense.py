@@ -1,0 +1,149 @@
+"""Dense features on a CPU: NumPy's BLAS on chunks, and compiled loops that read each row once."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from torchlin.objective.arrays import Array
+from torchlin.objective.compiled import call_loss, kernel
+from torchlin.objective.losses import Loss
+from torchlin.rows.matrix import DenseAlgebra, Matrix
+
+
+class DenseMatrix(DenseAlgebra):
+    """A NumPy array of any type and layout. With one output, the loops below read C-ordered floats in place."""
+
+    def __init__(self, values: np.ndarray, origin: np.ndarray) -> None:
+        values = values.view()
+        values.flags.writeable = False  # so the kernels need no second version for read-only input
+        super().__init__(values, origin)
+        self.in_place = values.flags.c_contiguous and values.dtype in (np.float32, np.float64)
+
+    def chunk_length(self, outputs: int, copied: bool) -> int:
+        if self.in_place and outputs == 1 and not copied:
+            return 8192
+        # A copy should stay in the core's own cache, but be long enough for BLAS to reach its speed.
+        return max(80_000 // (len(self.origin) + 1 + outputs), 256)
+
+    def columns(self, index: np.ndarray) -> "DenseMatrix":
+        return DenseMatrix(np.take(self.values, index, axis=1), self.origin[index])
+
+    def raw(self) -> np.ndarray:
+        return self.values
+
+    def read(self, extra: int = 0) -> np.ndarray:
+        n, d = self.values.shape
+        if self.in_place:
+            return _read(self.values, self.origin, np.ones(n), np.zeros((n, extra)))
+        chunk = np.empty((n, d + 1 + extra), order="F" if self.values.strides[0] < self.values.strides[1] else "C")
+        np.subtract(self.values, self.origin, out=chunk[:, :d])
+        chunk[:, d] = 1
+        return chunk
+
+    def times(self, weights: np.ndarray) -> np.ndarray:
+        if self.in_place and len(weights) == 1:
+            return _times(self.values, self.origin, weights[0])
+        return super().times(weights)
+
+    def correlate(self, u: np.ndarray) -> np.ndarray:
+        if self.in_place and u.shape[1] == 1:
+            return _correlate(self.values, self.origin, u.ravel())
+        return super().correlate(u)
+
+    def squares(self, h: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return _squares(self.values, self.origin, h) if self.in_place else super().squares(h)
+
+    def gram(self, h: np.ndarray, extra: np.ndarray) -> np.ndarray:
+        if not self.in_place:
+            return super().gram(h, extra)
+        chunk = _read(self.values, self.origin, h, extra)
+        return chunk.T @ chunk
+
+    def sweep(self, weights: np.ndarray, respond: Callable[[Array], tuple[Array, ...]]) -> tuple[Array, ...]:
+        if self.in_place and len(weights) == 1:
+            return Matrix.sweep(self, weights, respond)
+        return super().sweep(weights, respond)
+
+    def evaluate(self, weights: np.ndarray, loss: Loss, target: Array, share: Array) -> tuple[Array, ...]:
+        if self.in_place and len(weights) == 1 and loss.kernel is not None:
+            return _evaluate(self.values, self.origin, weights[0], loss.address, loss.parameters, target, share)
+        return super().evaluate(weights, loss, target, share)
+
+
+@kernel
+def _score(x: np.ndarray, origin: np.ndarray, w: np.ndarray) -> float:
+    total = 0.0
+    for j in range(len(x)):
+        total += (x[j] - origin[j]) * w[j]
+    return total + w[len(x)]
+
+
+@kernel
+def _add_row(x: np.ndarray, origin: np.ndarray, factor: float, out: np.ndarray) -> None:
+    for j in range(len(x)):
+        out[j] += factor * (x[j] - origin[j])
+    out[len(x)] += factor
+
+
+@kernel
+def _times(X: np.ndarray, origin: np.ndarray, w: np.ndarray) -> np.ndarray:
+    scores = np.empty((len(X), 1))
+    for i in range(len(X)):
+        scores[i, 0] = _score(X[i], origin, w)
+    return scores
+
+
+@kernel
+def _correlate(X: np.ndarray, origin: np.ndarray, u: np.ndarray) -> np.ndarray:
+    out = np.zeros((1, X.shape[1] + 1))
+    for i in range(len(X)):
+        if u[i] != 0:
+            _add_row(X[i], origin, u[i], out[0])
+    return out
+
+
+@kernel
+def _evaluate(
+    X: np.ndarray, origin: np.ndarray, w: np.ndarray, loss: int, parameters: np.ndarray, y: np.ndarray, share: np.ndarray
+) -> tuple[np.ndarray, float, np.ndarray]:
+    gradient, total, mass = np.zeros((1, X.shape[1] + 1)), 0.0, np.zeros(1)
+    score, slope, curvature = np.empty(1), np.empty(1), np.empty(1)
+    for i in range(len(X)):
+        if share[i] != 0:
+            score[0] = _score(X[i], origin, w)
+            total += share[i] * call_loss(loss, score, y[i], parameters, slope, curvature)
+            mass[0] += share[i] * abs(slope[0])
+            _add_row(X[i], origin, share[i] * slope[0], gradient[0])
+    return gradient, total, mass
+
+
+@kernel
+def _squares(X: np.ndarray, origin: np.ndarray, h: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    d = X.shape[1]
+    first, second = np.zeros(d + 1), np.zeros(d + 1)
+    for i in range(len(X)):
+        if h[i] != 0:
+            for j in range(d):
+                x = X[i, j] - origin[j]
+                first[j] += h[i] * x
+                second[j] += h[i] * x * x
+            first[d] += h[i]
+    second[d] = first[d]
+    return first, second
+
+
+@kernel
+def _read(X: np.ndarray, origin: np.ndarray, h: np.ndarray, extra: np.ndarray) -> np.ndarray:
+    """√h·[X − origin, 1, extra], without the rows where h is zero."""
+    d = X.shape[1]
+    out, kept = np.empty((len(X), d + 1 + extra.shape[1])), 0
+    for i in range(len(X)):
+        if h[i] != 0:
+            root = np.sqrt(h[i])
+            for j in range(d):
+                out[kept, j] = root * (X[i, j] - origin[j])
+            out[kept, d] = root
+            for j in range(extra.shape[1]):
+                out[kept, d + 1 + j] = root * extra[i, j]
+            kept += 1
+    return out[:kept]

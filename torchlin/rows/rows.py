@@ -1,0 +1,236 @@
+"""`Rows`: the few questions that solvers ask of the whole training set."""
+
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+
+from torchlin.objective.arrays import Array, namespace, to_numpy
+from torchlin.objective.losses import Loss
+from torchlin.rows.dense import DenseMatrix
+from torchlin.rows.device import TorchMatrix
+from torchlin.rows.matrix import Matrix
+from torchlin.rows.parallel import summed
+from torchlin.rows.sparse import SparseMatrix
+
+
+@dataclass(frozen=True)
+class Coordinates:
+    """The columns that a solver sees: z = (x − shift)·gain, then a column of ones if there is an intercept."""
+
+    shift: np.ndarray
+    gain: np.ndarray
+    intercept: bool
+
+
+class Rows:
+    """Features Z in given coordinates, a target, and each row's `share` of the total weight.
+
+    Every mean is weighted by the shares. Weights have shape (outputs, width), with the intercept last, and are NumPy
+    arrays, as are all results that do not grow with the rows. X is read in chunks and never changed.
+    """
+
+    def __init__(self, matrix: Matrix, target: Array, weight: Array | None = None) -> None:
+        self.matrix = matrix
+        self.target = matrix.array(target)
+        weight = matrix.array(np.ones(len(target)) if weight is None else weight)
+        self.total_weight = float(weight.sum())
+        self.share = weight / self.total_weight
+        self.coordinates = Coordinates(matrix.origin, np.ones(len(matrix.origin)), intercept=True)
+        self._products: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, features: Any, target: Array, weight: Array | None = None) -> "Rows":
+        """Rows over a NumPy array or a CSR matrix, on the tuned back end, or over a tensor, in plain torch."""
+        n, d = features.shape
+        if sp.issparse(features):
+            return cls(SparseMatrix(features, np.zeros(d)), target, weight)
+        # The median of a few rows is near the mean, and exactly the value of a constant column.
+        few = features[:: max(n // 9, 1)]
+        few = to_numpy(few.double()) if isinstance(few, torch.Tensor) else few.astype(np.float64)
+        kind = TorchMatrix if isinstance(features, torch.Tensor) else DenseMatrix
+        return cls(kind(features, np.sort(few, axis=0)[len(few) // 2]), target, weight)
+
+    def __len__(self) -> int:
+        return len(self.share)
+
+    @property
+    def width(self) -> int:
+        """The number of weights per output."""
+        return len(self.coordinates.gain) + self.coordinates.intercept
+
+    # Other views of the same features
+
+    def replace(self, **fields: Any) -> "Rows":
+        """A view with another matrix, target or coordinates."""
+        other = copy.copy(self)
+        vars(other).update(fields)
+        if fields.keys() != {"coordinates"}:
+            other._products = None
+        return other
+
+    def reweighted(self, factor: Array) -> "Rows":
+        """The same rows with their weights multiplied by `factor`. Dense loops skip a row whose weight is zero."""
+        weight = self.share * self.matrix.array(factor)
+        total = float(weight.sum())
+        return self.replace(share=weight / total, total_weight=self.total_weight * total)
+
+    def take(self, index: slice | np.ndarray) -> "Rows":
+        """Some of the rows: a view for a slice, a copy for positions."""
+        share = self.share[index]
+        total = float(share.sum())
+        return self.replace(
+            matrix=self.matrix.rows(index),
+            target=self.target[index],
+            share=share / total,
+            total_weight=self.total_weight * total,
+        )
+
+    def columns(self, index: np.ndarray) -> "Rows":
+        """A copy of some columns, by their sorted positions. The intercept, if any, must be among them."""
+        old = self.coordinates
+        index = index[:-1] if old.intercept else index
+        coordinates = Coordinates(old.shift[index], old.gain[index], old.intercept)
+        return self.replace(matrix=self.matrix.columns(index), coordinates=coordinates)
+
+    # Questions
+
+    def mean(self, values: Array) -> np.ndarray:
+        """The mean over the rows of each column of `values`."""
+        return to_numpy(self.share @ values)
+
+    def scores(self, weights: np.ndarray) -> Array:
+        """Z·Wᵀ."""
+        lifted = self._lift(weights)
+        out = namespace(self.share).empty((len(self), len(weights)), dtype=self.share.dtype, device=self.share.device)
+
+        def fill(chunk: Matrix, span: slice) -> tuple[()]:
+            out[span] = chunk.times(lifted)
+            return ()
+
+        self.total(fill, len(weights))
+        return out
+
+    def correlate(self, u: Array) -> np.ndarray:
+        """mean(u·z), in the shape of the weights."""
+        (total,) = self.total(lambda chunk, span: (chunk.correlate(self.share[span, None] * u[span]),), u.shape[1])
+        return self._lower(total)
+
+    def evaluate(self, loss: Loss, weights: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        """The mean loss, its gradient, and the mean `mass` of its slopes."""
+        lifted = self._lift(weights)
+        gradient, value, mass = self.total(
+            lambda chunk, span: chunk.evaluate(lifted, loss, self.target[span], self.share[span]), len(weights)
+        )
+        return float(value), self._lower(gradient), mass
+
+    def sweep(self, weights: np.ndarray, respond: Callable[[Array, slice], Sequence[Array]]) -> tuple[np.ndarray, ...]:
+        """Give each chunk's scores to `respond`. Return the correlation of its first result and the others' means."""
+        lifted = self._lift(weights)
+
+        def weighted(scores: Array, span: slice) -> tuple[Array, ...]:
+            u, *others = respond(scores, span)
+            return self.share[span, None] * u, *(self.share[span] @ other for other in others)
+
+        total, *means = self.total(lambda chunk, span: chunk.sweep(lifted, lambda f: weighted(f, span)), len(weights))
+        return self._lower(total), *means
+
+    def hessian_times(self, loss: Loss, curvature: Array, change: np.ndarray) -> np.ndarray:
+        """The Hessian of the mean loss, given each row's curvature, times `change`."""
+        lifted = self._lift(change)
+        (total,) = self.total(
+            lambda chunk, span: chunk.hessian_times(lifted, loss, curvature[span], self.share[span]), len(change)
+        )
+        return self._lower(total)
+
+    def gram(self, factor: Array | None = None, basis: np.ndarray | None = None) -> np.ndarray:
+        """mean(factor·z·zᵀ), for a factor ≥ 0 per row. With a `basis`, the same for the columns Z·basisᵀ."""
+        h = self.share if factor is None else self.share * factor
+        if basis is not None:
+            lifted = self._lift(basis)
+            return self.total(lambda chunk, span: (chunk.gram_in(lifted, h[span]),), len(basis), copied=True)[0]
+        if factor is None:
+            width = len(self.matrix.origin) + 1
+            total = self._all_products()[:width, :width]
+        else:
+            (total,) = self.total(lambda chunk, span: (chunk.gram(h[span], self.target[span][:, :0]),), copied=True)
+        return self._lower(self._lower(total).T)
+
+    def gram_diagonal(self, factor: Array | None = None) -> np.ndarray:
+        """The diagonal of `gram`, at the cost of one pass."""
+        first, second = self._sums(factor)
+        offset, gain = self.matrix.origin - self.coordinates.shift, self.coordinates.gain
+        diagonal = (second[:-1] + offset * (2 * first[:-1] + offset * first[-1])).clip(0) * gain**2
+        return np.append(diagonal, first[-1]) if self.coordinates.intercept else diagonal
+
+    def target_products(self) -> tuple[np.ndarray, float]:
+        """mean(y·z) and mean(‖y‖²). With `gram`, they are all that least squares needs, and share its one pass."""
+        products, width = self._all_products(), len(self.matrix.origin) + 1
+        return self._lower(products[width:, :width]), float(products[width:, width:].trace())
+
+    def moments(self, with_gram: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and variance of each column of X. A constant column's variance is exactly zero.
+
+        `with_gram` gets them from the pass that `gram` and `target_products` will need anyway.
+        """
+        for moved in (False, True):
+            if with_gram:
+                self._all_products()
+            first, second = self._sums(None)
+            offset = first[:-1] / first[-1]
+            mean, variance = self.matrix.origin + offset, second[:-1] / first[-1] - offset**2
+            cancelled = offset**2 > 1e3 * variance  # three digits of the variance are lost
+            if moved or not cancelled.any():
+                break
+            self.matrix, self._products = self.matrix.moved(np.where(cancelled, mean, self.matrix.origin)), None
+        return mean, np.where(variance <= 1e-12 * offset**2, 0.0, variance)
+
+    def pool(self, parts: Sequence["Rows"]) -> None:
+        """Take the Gram matrix from `parts`, views that hold each of these rows once, without another pass."""
+        self._products = sum(part._all_products() * (part.total_weight / self.total_weight) for part in parts)
+
+    def total(
+        self, function: Callable[[Matrix, slice], tuple[Array, ...]], outputs: int = 1, copied: bool = False
+    ) -> tuple[np.ndarray, ...]:
+        """Sum `function` over the chunks. Every pass over the features goes through here."""
+        n, length = len(self), self.matrix.chunk_length(outputs, copied)
+        if n <= length:
+            return tuple(map(to_numpy, function(self.matrix, slice(None))))
+        count = -(-n // length)
+        count += count % 2  # an even number shares out better
+        spans = [slice(n * i // count, n * (i + 1) // count) for i in range(count)]
+        sums = summed(lambda span: function(self.matrix.rows(span), span), spans, self.matrix.tasks())
+        return tuple(map(to_numpy, sums))
+
+    def _all_products(self) -> np.ndarray:
+        if self._products is None:
+            (self._products,) = self.total(lambda m, span: (m.gram(self.share[span], self.target[span]),), copied=True)
+        return self._products
+
+    def _sums(self, factor: Array | None) -> tuple[np.ndarray, ...]:
+        if factor is None and self._products is not None:
+            width = len(self.matrix.origin) + 1
+            return self._products[width - 1, :width], self._products.diagonal()[:width]
+        h = self.share if factor is None else self.share * factor
+        return self.total(lambda chunk, span: chunk.squares(h[span]))
+
+    def _lift(self, weights: np.ndarray) -> np.ndarray:
+        """The weights that give the same scores on the matrix's own columns."""
+        shift, gain = self.coordinates.shift, self.coordinates.gain
+        lifted = np.empty((len(weights), len(gain) + 1))
+        np.multiply(weights[:, : len(gain)], gain, out=lifted[:, :-1])
+        lifted[:, -1] = lifted[:, :-1] @ (self.matrix.origin - shift)
+        if self.coordinates.intercept:
+            lifted[:, -1] += weights[:, -1]
+        return lifted
+
+    def _lower(self, sums: np.ndarray) -> np.ndarray:
+        """Sums over the matrix's own columns as sums over Z: the transpose of `_lift`."""
+        lowered = sums.copy()
+        lowered[:, :-1] += sums[:, -1:] * (self.matrix.origin - self.coordinates.shift)
+        lowered[:, :-1] *= self.coordinates.gain
+        return lowered if self.coordinates.intercept else lowered[:, :-1].copy()

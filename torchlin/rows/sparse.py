@@ -1,0 +1,151 @@
+"""Sparse features, in SciPy's CSR layout. They are never made dense: centring happens in the small results."""
+
+import numpy as np
+import scipy.sparse as sp
+
+from torchlin.objective.arrays import Array
+from torchlin.objective.compiled import kernel
+from torchlin.objective.losses import Loss
+from torchlin.rows.matrix import Matrix
+
+Csr = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+
+class SparseMatrix(Matrix):
+    """A run of rows of a CSR matrix with sorted indices and no duplicates. `values` holds X − origin."""
+
+    def __init__(self, values: sp.csr_array, origin: np.ndarray, span: slice = slice(None)) -> None:
+        super().__init__(values, origin)
+        self.start, self.stop, _ = span.indices(values.shape[0])
+        # Unsigned positions spare the loops a test for negative indices, which costs a third of their time.
+        starts, columns = (a.view(f"u{a.itemsize}") for a in (values.indptr, values.indices))
+        self.csr: Csr = (starts[self.start : self.stop + 1], columns, values.data)
+
+    def rows(self, index: slice | np.ndarray) -> "SparseMatrix":
+        if isinstance(index, slice):
+            start, stop, _ = index.indices(self.stop - self.start)
+            return SparseMatrix(self.values, self.origin, slice(self.start + start, self.start + stop))
+        return SparseMatrix(self.values[self.start + index], self.origin)
+
+    def columns(self, index: np.ndarray) -> "SparseMatrix":
+        return SparseMatrix(self.values[:, index], self.origin[index], slice(self.start, self.stop))
+
+    def moved(self, origin: np.ndarray) -> "SparseMatrix":
+        # Only a column whose mean dwarfs its spread is ever moved, and such a column is full already.
+        shift = sp.csr_array(np.ones((self.values.shape[0], 1))) @ sp.csr_array((origin - self.origin)[None])
+        return SparseMatrix((self.values - shift).sorted_indices(), origin, slice(self.start, self.stop))
+
+    @property
+    def size(self) -> int:
+        return int(self.csr[0][-1] - self.csr[0][0])
+
+    def chunk_length(self, outputs: int, copied: bool) -> int:
+        if copied and outputs > 1:
+            return max(200_000 // outputs, 64)
+        # Each chunk returns a value per column, so it should hold many more entries than there are columns.
+        entries = max(400_000, 20 * len(self.origin))
+        return max(min(entries * (self.stop - self.start) // max(self.size, 1), 2_000_000 // outputs), 256)
+
+    def raw(self) -> np.ndarray:
+        return self.values[self.start : self.stop].toarray() + self.origin
+
+    def times(self, weights: np.ndarray) -> np.ndarray:
+        if len(weights) == 1:
+            return _times(self.csr, weights[0])
+        return self.values[self.start : self.stop] @ weights[:, :-1].T + weights[:, -1]
+
+    def correlate(self, u: np.ndarray) -> np.ndarray:
+        if u.shape[1] == 1:
+            return _correlate(self.csr, u.ravel(), len(self.origin))
+        return np.column_stack([(self.values[self.start : self.stop].T @ u).T, u.sum(axis=0)])
+
+    def squares(self, h: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        sums = _squares(self.csr, h, len(self.origin))
+        return sums[:, 0], sums[:, 1]
+
+    def gram(self, h: np.ndarray, extra: np.ndarray) -> np.ndarray:
+        lower = _lower_gram(self.csr, h, extra, len(self.origin))
+        return lower + np.tril(lower, -1).T
+
+    def hessian_times(self, change: np.ndarray, loss: Loss, curvature: Array, share: Array) -> tuple[Array, ...]:
+        if len(change) == 1:
+            return (_hessian_times(self.csr, change[0], share * curvature[:, 0]),)
+        return super().hessian_times(change, loss, curvature, share)
+
+
+@kernel
+def _score(csr: Csr, i: int, w: np.ndarray) -> float:
+    starts, columns, values = csr
+    total = w[-1]
+    for entry in range(starts[i], starts[i + 1]):
+        total += values[entry] * w[columns[entry]]
+    return total
+
+
+@kernel
+def _add_row(csr: Csr, i: int, factor: float, out: np.ndarray) -> None:
+    starts, columns, values = csr
+    for entry in range(starts[i], starts[i + 1]):
+        out[columns[entry]] += factor * values[entry]
+    out[-1] += factor
+
+
+@kernel
+def _times(csr: Csr, w: np.ndarray) -> np.ndarray:
+    scores = np.empty((len(csr[0]) - 1, 1))
+    for i in range(len(scores)):
+        scores[i, 0] = _score(csr, i, w)
+    return scores
+
+
+@kernel
+def _correlate(csr: Csr, u: np.ndarray, d: int) -> np.ndarray:
+    out = np.zeros(d + 1)
+    for i in range(len(u)):
+        if u[i] != 0:
+            _add_row(csr, i, u[i], out)
+    return out.reshape(1, d + 1)
+
+
+@kernel
+def _hessian_times(csr: Csr, change: np.ndarray, h: np.ndarray) -> np.ndarray:
+    out = np.zeros(len(change))
+    for i in range(len(h)):
+        if h[i] != 0:
+            _add_row(csr, i, h[i] * _score(csr, i, change), out)
+    return out.reshape(1, len(change))
+
+
+@kernel
+def _squares(csr: Csr, h: np.ndarray, d: int) -> np.ndarray:
+    starts, columns, values = csr
+    sums = np.zeros((d + 1, 2))
+    for i in range(len(h)):
+        if h[i] != 0:
+            for entry in range(starts[i], starts[i + 1]):
+                term = h[i] * values[entry]
+                sums[columns[entry], 0] += term
+                sums[columns[entry], 1] += term * values[entry]
+            sums[d, 0] += h[i]
+    sums[d, 1] = sums[d, 0]
+    return sums
+
+
+@kernel
+def _lower_gram(csr: Csr, h: np.ndarray, extra: np.ndarray, d: int) -> np.ndarray:
+    starts, columns, values = csr
+    out = np.zeros((d + 1 + extra.shape[1], d + 1 + extra.shape[1]))
+    for i in range(len(h)):
+        if h[i] == 0:
+            continue
+        for a in range(starts[i], starts[i + 1]):
+            row, term = columns[a], h[i] * values[a]
+            for b in range(starts[i], a):
+                out[row, columns[b]] += term * values[b]
+            out[row, row] += term * values[a]
+        _add_row(csr, i, h[i], out[d, : d + 1])
+        for a in range(extra.shape[1]):
+            _add_row(csr, i, h[i] * extra[i, a], out[d + 1 + a, : d + 1])
+            for b in range(a + 1):
+                out[d + 1 + a, d + 1 + b] += h[i] * extra[i, a] * extra[i, b]
+    return out
