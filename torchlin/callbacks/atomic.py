@@ -1,0 +1,46 @@
+"""Writing a file so that a reader sees the old contents or the new, whatever happens to the process or the disk."""
+
+import io
+import os
+import uuid
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.pytorch.plugins.io import TorchCheckpointIO
+
+from torchlin.errors import TorchlinError
+
+
+def write_atomically(path: str | os.PathLike, contents: bytes) -> None:
+    target = Path(os.path.realpath(path))
+    if os.path.exists(target) and not os.path.isfile(target):
+        raise TorchlinError(f"{path} cannot be written: it is a folder or a device. Name a file.")
+    # A sibling is on the same file system, where a rename is atomic.
+    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with open(partial, "xb") as file:
+                file.write(contents)
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(partial, target)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise TorchlinError(
+            f"{path} cannot be written: {error.strerror or error}. Choose a folder that is writable and has room."
+        ) from error
+
+
+class AtomicCheckpointIO(TorchCheckpointIO):
+    """A Trainer plugin for local files. A save that fails is an error, and leaves the previous checkpoint whole.
+
+    Lightning's own goes through the temporary folder, and ignores a `PermissionError`.
+    """
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None) -> None:
+        buffer = io.BytesIO()
+        torch.save(checkpoint, buffer)
+        write_atomically(path, buffer.getvalue())

@@ -1,0 +1,77 @@
+"""best.ckpt and last.ckpt."""
+
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch.callbacks import Checkpoint
+
+from torchlin.callbacks.atomic import write_atomically
+from torchlin.callbacks.monitoring import check_mode, selects_an_epoch
+
+BEST, LAST = "best.ckpt", "last.ckpt"
+
+
+class Checkpoints(Checkpoint):
+    """Writes `last.ckpt` after every epoch, and `best.ckpt` after the epoch with the best value of `monitor`.
+
+    For an exact solver, or with no validation rows, the best epoch is the last. Lightning's `ModelCheckpoint` cannot
+    serve: once it monitors a metric its `last.ckpt` is not the last epoch, and it forgets its best in a new folder.
+
+    Args:
+        dirpath: The folder. None means `checkpoints` in the Trainer's `log_dir`.
+        monitor: The logged metric that decides which epoch is best.
+        mode: "min" if lower is better, "max" if higher is.
+
+    Attributes:
+        best_epoch: how many epochs the model in `best.ckpt` was trained for.
+    """
+
+    def __init__(self, dirpath: str | os.PathLike | None = None, monitor: str = "loss/val", mode: str = "min") -> None:
+        check_mode(mode)
+        self.dirpath = dirpath
+        self.monitor = monitor
+        self.mode = mode
+        self.best_epoch = 0
+        self.best_model_path = self.last_model_path = ""  # the names that `ckpt_path="best"` looks for
+        self._best_value: float | None = None
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        folder = Path(self.dirpath or Path(trainer.log_dir or trainer.default_root_dir, "checkpoints"))
+        self.best_model_path, self.last_model_path = str(folder / BEST), str(folder / LAST)
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """A run that is resumed in another folder takes its best checkpoint along."""
+        if trainer.ckpt_path is None or os.path.exists(self.best_model_path):
+            return
+        earlier_best = Path(trainer.ckpt_path).with_name(BEST)
+        if not earlier_best.is_file():
+            self._best_value = None
+        elif trainer.is_global_zero:
+            write_atomically(self.best_model_path, earlier_best.read_bytes())
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._is_best(trainer, pl_module):
+            self.best_epoch = trainer.current_epoch + 1
+            trainer.save_checkpoint(self.best_model_path, weights_only=False)
+        trainer.save_checkpoint(self.last_model_path, weights_only=False)
+
+    def _is_best(self, trainer: Trainer, model: LightningModule) -> bool:
+        if not selects_an_epoch(trainer, model, self.monitor):
+            return True
+        value = float(trainer.callback_metrics.get(self.monitor, math.nan))
+        if math.isnan(value):  # validation need not run in every epoch
+            return self._best_value is None
+        if self._best_value is None or (value < self._best_value if self.mode == "min" else value > self._best_value):
+            self._best_value = value
+            return True
+        return False
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"monitor": self.monitor, "best_value": self._best_value, "best_epoch": self.best_epoch}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.best_epoch = state_dict["best_epoch"]
+        self._best_value = state_dict["best_value"] if state_dict["monitor"] == self.monitor else None
