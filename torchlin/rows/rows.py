@@ -97,6 +97,15 @@ class Rows:
         coordinates = Coordinates(old.shift[index], old.gain[index], old.intercept)
         return self.replace(matrix=self.matrix.columns(index), coordinates=coordinates)
 
+    def output(self, j: int) -> "Rows":
+        """The same rows with one column of the target."""
+        other = self.replace(target=self.matrix.array(self.target[:, j : j + 1]))
+        if self._products is not None:
+            width = len(self.matrix.origin) + 1
+            kept = np.append(np.arange(width), width + j)
+            other._products = self._products[np.ix_(kept, kept)]
+        return other
+
     # Questions
 
     def mean(self, values: Array) -> np.ndarray:
@@ -171,6 +180,24 @@ class Rows:
         """mean(y·z) and mean(‖y‖²). With `gram`, they are all that least squares needs, and share its one pass."""
         products, width = self._all_products(), len(self.matrix.origin) + 1
         return self._lower(products[width:, :width]), float(products[width:, width:].trace())
+
+    def row_products(self, metric: np.ndarray) -> np.ndarray:
+        """Z·diag(metric)·Zᵀ, with one row and column per row. For data with few rows."""
+        blocks = []
+        for start in range(0, len(self), 128):
+            chunk = self.matrix.rows(slice(start, start + 128))
+            identity = self.matrix.array(np.eye(min(128, len(self) - start)))
+            blocks.append(to_numpy(self.scores(self._lower(to_numpy(chunk.correlate(identity))) * metric)))
+        return np.hstack(blocks)
+
+    def residual_correlation(self, weights: np.ndarray) -> np.ndarray:
+        """mean((Z·Wᵀ − y)·z). Up to a few million values it is formed in extended precision, which is slow."""
+        if len(self) * self.width > 2_000_000:
+            return self.sweep(weights, lambda scores, span: (scores - self.target[span],))[0]
+        Z = (self.matrix.raw().astype(np.longdouble) - self.coordinates.shift) * self.coordinates.gain
+        Z = np.column_stack([Z, np.ones(len(Z))]) if self.coordinates.intercept else Z
+        residual = Z @ weights.T - to_numpy(self.target)
+        return ((to_numpy(self.share)[:, None] * residual).T @ Z).astype(np.float64)
 
     def moments(self, with_gram: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """The mean and variance of each column of X. A constant column's variance is exactly zero.

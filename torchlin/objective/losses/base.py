@@ -106,12 +106,21 @@ class Loss:
         smaller, larger = (mass - abs(mean)).clip(0), (mass + abs(mean)).clip(1e-300)
         return namespace(dual).where(dual * like(np.sign(mean), dual) > 0, dual * like(smaller / larger, dual), dual)
 
+    def confine(self, dual: Array, target: Array) -> Array:
+        """The nearest dual point inside `domain`."""
+        low, high = self.domain(target)
+        return dual.clip(like(low, dual), like(high, dual))
+
     def curvature_times(self, curvature: Array, change: Array) -> Array:
         """How each row's slope moves when its scores move by `change`."""
         return curvature * change
 
     def for_classes(self, count: int) -> "Loss":
         """The loss to use with this many classes. The default is one-vs-rest."""
+        return self
+
+    def for_output(self, j: int) -> "Loss":
+        """The loss of one output by itself."""
         return self
 
     def encode(self, positions: Array, count: int) -> Array:

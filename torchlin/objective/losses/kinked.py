@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from torchlin.objective.arrays import Array, namespace
+import numpy as np
+
+from torchlin.objective.arrays import Array, like, namespace
 from torchlin.objective.losses.base import Loss
 
 
@@ -75,3 +77,28 @@ class Hinge(Kinked):
             total += short
             slope[j], curvature[j] = -y[j] * (short > 0), 0.0
         return total
+
+
+class Smoothed(Loss):
+    """max over u in [low, high] of u·r − μ·u²/2: a kinked loss, rounded off over a width μ, which is the parameter.
+
+    It has one output, and its target has three columns: y, low and high.
+    """
+
+    def value(self, scores: Array, target: Array) -> Array:
+        return self.derivatives(scores, target)[0]
+
+    def derivatives(self, scores: Array, target: Array) -> tuple[Array, Array, Array]:
+        if isinstance(scores, np.ndarray):
+            return super().derivatives(scores, target)
+        r, width = scores - target[:, :1], float(self.parameters[0])
+        slope = (r / width).clip(target[:, 1:2], target[:, 2:])
+        return slope * (r - width / 2 * slope), slope, like(slope == r / width, r) / width
+
+    @staticmethod
+    def kernel(f: Any, y: Any, width: Any, outputs: int, slope: Any, curvature: Any) -> float:
+        r = f[0] - y[0]
+        free = r / width[0]
+        slope[0] = min(max(free, y[1]), y[2])
+        curvature[0] = (slope[0] == free) / width[0]
+        return slope[0] * (r - width[0] / 2 * slope[0])

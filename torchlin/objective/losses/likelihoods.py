@@ -86,8 +86,12 @@ class Softmax(Loss):
         shifted[own] -= 1
         return value, shifted, probability
 
-    def domain(self, target: Array) -> tuple[Any, Any]:
-        return -1.0, 1.0
+    def confine(self, dual: Array, target: Array) -> Array:
+        own = self._own_class(target)
+        confined = dual.clip(0)
+        confined[own] = 0
+        confined[own] = -confined.sum(axis=1)
+        return confined
 
     def conjugate(self, dual: Array, target: Array) -> Array:
         """Σ p ln p for p = u + 1_y, which must be a probability distribution up to rounding."""

@@ -48,6 +48,9 @@ class Huber(Loss):
         delta = like(self.parameters, target)
         return -2 * delta, 2 * delta
 
+    def for_output(self, j: int) -> Loss:
+        return Huber(self.parameters[j])
+
     def conjugate(self, dual: Array, target: Array) -> Array:
         return dual * (target + dual / 4)
 

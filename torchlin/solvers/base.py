@@ -1,0 +1,117 @@
+"""What all solvers share: a state, a step, and the loop that runs until the gap is proved."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar
+
+import numpy as np
+
+from torchlin.errors import InputError
+from torchlin.objective.losses import Loss
+from torchlin.solvers.duality import bound_at
+from torchlin.solvers.problem import Problem
+
+
+class Solver(ABC):
+    """Minimises a `Problem`, one step at a time. Under a Trainer one step is one epoch.
+
+    A subclass defines `_step`, which leaves new weights in `point`, and says in `refusal` what it cannot take.
+    """
+
+    name: ClassVar[str]
+    exact: ClassVar[bool] = True
+    """Whether it runs until the gap meets `tol`, and warns otherwise. Only the others take a learning rate."""
+    max_iter: ClassVar[int] = 200
+    """The number of steps after which it gives up, unless the user sets another."""
+    joint: ClassVar[bool] = True
+    """Whether it takes several independent outputs at once. If not, each output gets a solver of its own."""
+    carried: ClassVar[tuple[str, ...]] = ()
+    """The attributes, numbers or arrays, that a checkpoint needs besides the weights."""
+
+    @dataclass(frozen=True)
+    class Options:
+        """What `solver_options` may hold. A subclass declares its own, and checks them in `__post_init__`."""
+
+    def __init__(
+        self, problem: Problem, start: np.ndarray | None = None, *, lr: float | None = None, options: Any = None
+    ) -> None:
+        self.problem = problem
+        self.lr = lr
+        """The learning rate of the latest step, for solvers that have one."""
+        self.options = options or self.Options()
+        self.iterations = 0
+        self.bound = 0.0
+        """The best lower bound on J that has been proved."""
+        self.stopped = ""
+        """Why no further step will be taken, if the reason is not the gap."""
+        self.point = problem.evaluate(self._start() if start is None else start)
+
+    @classmethod
+    def refusal(cls, loss: Loss, has_l1: bool) -> str | None:
+        """What rules this solver out, in words that follow "cannot take", or None."""
+        return None
+
+    @classmethod
+    def parse_options(cls, given: dict[str, Any]) -> Any:
+        known = [option.name for option in fields(cls.Options)]
+        for key in given:
+            if key not in known:
+                offer = f"Choose from {', '.join(known)}." if known else "It has none; remove solver_options."
+                raise InputError(f"The solver {cls.name!r} has no option {key!r}. {offer}")
+        return cls.Options(**given)
+
+    @classmethod
+    def follows_textbook(cls, lr: float | None, options: Any) -> bool:
+        """Whether the user has fixed the steps. With `standardize=False` they are then taken on the raw columns."""
+        return False
+
+    @property
+    def weights(self) -> np.ndarray:
+        return self.point.weights
+
+    @property
+    def objective(self) -> float:
+        return self.point.objective
+
+    @property
+    def proved(self) -> bool:
+        # Half, so that rounding the weights to float32 does not undo the proof.
+        return self.problem.gap(self.objective, self.bound) <= self.problem.allowed_gap(self.objective) / 2
+
+    @property
+    def done(self) -> bool:
+        return bool(self.stopped) or self.proved
+
+    def step(self, certify: bool = False) -> None:
+        """Take one step. A certificate costs a pass, so unless asked for it is drawn up only when it may succeed."""
+        self._step()
+        self.iterations += 1
+        if certify or self.stopped or self._promising():
+            self.certify()
+
+    def run(self, max_iter: int | None = None) -> "Solver":
+        limit = self.max_iter if max_iter is None else max_iter
+        while not (self.iterations and self.done) and self.iterations < limit:
+            self.step(certify=self.iterations == limit - 1)
+        return self
+
+    def certify(self) -> None:
+        self.bound = max(self.bound, bound_at(self.problem, self.point, thorough=bool(self.stopped)))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"weights": self.weights} | {name: getattr(self, name) for name in ("iterations", *self.carried)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Continue from a checkpoint. The bound is proved anew, since the rows may have changed."""
+        self.point = self.problem.evaluate(state["weights"])
+        for name in ("iterations", *self.carried):
+            setattr(self, name, state[name])
+
+    def _start(self) -> np.ndarray:
+        return self.problem.zeros()
+
+    def _promising(self) -> bool:
+        return True
+
+    @abstractmethod
+    def _step(self) -> None: ...

@@ -1,0 +1,60 @@
+"""Working sets: with an L1 penalty most weights stay zero, so most columns need only be checked."""
+
+from typing import Any
+
+import numpy as np
+
+from torchlin.solvers.duality import estimated_gap
+from torchlin.solvers.line_search import NO_PROGRESS
+from torchlin.solvers.newton import Newton
+from torchlin.solvers.problem import Problem
+
+
+class WorkingSets(Newton):
+    """Solve the problem on the support and the columns that most want to join it, then check all columns, and repeat.
+
+    On the working set, each Newton model is minimised by coordinate descent, finished by Cholesky solves on the
+    support. A step costs one pass over all columns. Where the set would hold most of the data, a step is one proximal
+    Newton step on everything. `auto` picks this for an L1 term on many columns.
+    """
+
+    name = "cd"
+
+    def __init__(self, problem: Problem, start: np.ndarray | None = None, **settings: Any) -> None:
+        super().__init__(problem, start, **settings)
+        self.everything = not problem.penalty.has_l1 or problem.form is not None or problem.rows.width <= 100
+
+    def _step(self) -> None:
+        problem, point = self.problem, self.point
+        chosen, complete = self._choose() if not self.everything else (np.arange(0), True)
+        if self.everything or len(chosen) > problem.rows.width / 2:
+            self.everything = True
+            super()._step()
+            return
+        inner = Newton(problem.columns(chosen), point.weights[:, chosen])
+        # Precision is wasted while columns are still missing from the set.
+        inner.descend(abs(point.objective) * (min(problem.tol, 1e-6) ** 2 if complete else 1e-4), max_steps=30)
+        weights = problem.zeros()
+        weights[:, chosen] = inner.weights
+        self.point = problem.evaluate(weights)
+        self.promised = max(point.objective - self.objective, 0.0)
+        if complete and self.promised == 0 and self.iterations:
+            self.stopped = NO_PROGRESS
+
+    def _choose(self) -> tuple[np.ndarray, bool]:
+        """The working set, and whether it holds every column whose weight should move."""
+        l1, weights = self.problem.penalty.l1, self.weights
+        pull = np.divide(abs(self.point.gradient).max(axis=0), l1, out=np.full(len(l1), np.inf), where=l1 > 0)
+        pull[weights.any(axis=0)] = np.inf
+        support, wanted = int(np.isinf(pull).sum()), int((pull > 1).sum())
+        # A few spare columns cost little, and often save another pass over all of them.
+        size = min(support + max(support, 40), wanted + max(wanted // 8, 20), len(pull))
+        return np.sort(np.argpartition(-pull, size - 1)[:size]), size >= wanted
+
+    def _settled(self) -> bool:
+        return not self.everything or super()._settled()
+
+    def _promising(self) -> bool:
+        if self.everything:
+            return super()._promising()
+        return estimated_gap(self.problem, self.point) <= self.problem.allowed_gap(self.objective)

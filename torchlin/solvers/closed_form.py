@@ -1,0 +1,100 @@
+"""Least squares and ridge regression, by their normal equations."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+import scipy.linalg
+from scipy.linalg import lapack
+
+from torchlin.errors import InputError
+from torchlin.objective.arrays import to_numpy
+from torchlin.objective.losses import Loss
+from torchlin.solvers.base import Solver
+from torchlin.solvers.hessian import EVER_EXPLICIT, NEGLIGIBLE_L2, MatrixHessian
+from torchlin.solvers.line_search import NO_PROGRESS
+from torchlin.solvers.problem import Problem
+
+TRUSTED_CONDITION = 1e5
+"""Up to this condition number one solve leaves about 11 correct digits, and is not refined."""
+
+
+class ClosedForm(Solver):
+    """W = (ZᵀZ/n + α/2·I)⁻¹·Zᵀy/n, from one pass over the rows and one Cholesky factorisation.
+
+    Ill-conditioned columns are first whitened, which also gives the answer of least norm where there are many, and the
+    result is refined with residuals in extended precision. With more columns than rows, the equations are solved for
+    one multiplier per row instead. `auto` picks this for `mse` without an L1 term, unless both sides are large.
+    """
+
+    name = "closed_form"
+    max_iter = 5
+
+    @classmethod
+    def refusal(cls, loss: Loss, has_l1: bool) -> str | None:
+        return "a loss other than mse" if not loss.quadratic else "an L1 penalty" if has_l1 else None
+
+    def _step(self) -> None:
+        weights, before = self.weights, self.objective
+        if _is_wide(self.problem):
+            weights = self._by_rows(weights)
+        else:
+            solve, condition = self._factorised
+            l2 = self.problem.penalty.l2
+            weights = weights - solve(self.point.gradient + l2 * weights)
+            for _ in range(3 if condition > TRUSTED_CONDITION else 0):
+                weights = weights - solve(2 * self.problem.rows.residual_correlation(weights) + l2 * weights)
+        self.point = self.problem.evaluate(weights)
+        if self.iterations and self.objective >= before:
+            self.stopped = NO_PROGRESS
+
+    @cached_property
+    def _factorised(self) -> tuple[Callable[[np.ndarray], np.ndarray], float]:
+        """A function that divides by J's Hessian, and the Hessian's condition number."""
+        problem = self.problem
+        matrix = 2 * problem.rows.gram() if problem.form is None else 2 * problem.form.gram
+        diagonal = matrix.diagonal() + problem.penalty.l2
+        scale = 1 / np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
+        scaled = matrix * scale * scale[:, None]
+        scaled.ravel()[:: len(scaled) + 1] = 1
+        factor, failed = lapack.dpotrf(scaled.T)
+        condition = np.inf if failed else 1 / max(lapack.dpocon(factor, abs(scaled).sum(axis=0).max())[0], 1e-300)
+        penalised = problem.penalty.l2.max() > NEGLIGIBLE_L2
+        if condition <= (1e11 if penalised else TRUSTED_CONDITION):
+            return lambda gradient: lapack.dpotrs(factor, (gradient * scale).T)[0].T * scale, condition
+        whitening = problem.whitening(problem.rows.matrix.precision)
+        return MatrixHessian(problem, 2 * np.eye(len(whitening.basis)), whitening.basis).solve, whitening.condition
+
+    def _by_rows(self, weights: np.ndarray) -> np.ndarray:
+        """W = A·Z/factors², where the multipliers A solve a system with one equation per row."""
+        rows, alpha = self.problem.rows, self.problem.alpha
+        inverse_square, root, values, vectors = self._row_system
+        weights = self.problem.zeros() if alpha or not self.iterations else weights.copy()
+        if rows.coordinates.intercept:  # the columns are centred, so the intercept is on its own
+            weights[:, -1] = rows.mean(rows.target)
+        residual = root * to_numpy(rows.target - rows.scores(weights))
+        multipliers = vectors @ (vectors.T @ residual / (values + alpha / 2)[:, None])
+        per_share = np.divide(multipliers, root, out=np.zeros_like(multipliers), where=root > 0)
+        return weights + rows.correlate(rows.matrix.array(per_share)) * inverse_square
+
+    @cached_property
+    def _row_system(self) -> tuple[np.ndarray, ...]:
+        rows, factors = self.problem.rows, self.problem.factors
+        inverse_square = np.divide(1, factors**2, out=np.zeros_like(factors), where=factors > 0)
+        root = np.sqrt(to_numpy(rows.share))[:, None]
+        values, vectors = scipy.linalg.eigh(root * rows.row_products(inverse_square) * root.T)
+        kept = values > 1e-14 * values[-1]
+        return inverse_square, root, values[kept], vectors[:, kept]
+
+
+def fits_closed_form(problem: Problem, limit: int = EVER_EXPLICIT) -> bool:
+    return min(len(problem.rows), problem.rows.width) <= limit
+
+
+def _is_wide(problem: Problem) -> bool:
+    if not fits_closed_form(problem, 4 * EVER_EXPLICIT):
+        raise InputError(
+            f"closed_form would factorise a matrix of {min(len(problem.rows), problem.rows.width):,} rows, past its "
+            f'limit of {4 * EVER_EXPLICIT:,}. Use solver="auto", which needs no such matrix.'
+        )
+    return problem.rows.width > max(len(problem.rows), 300)

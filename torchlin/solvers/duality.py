@@ -1,0 +1,121 @@
+"""From weights to a feasible dual point, and so to a lower bound on J.
+
+The slopes of the loss at good weights are nearly feasible. What remains is to meet the equality that each unpenalised
+weight imposes: mean(u) = 0 for an intercept, and mean(u·z) = 0 for every column when there is no penalty.
+"""
+
+import numpy as np
+
+from torchlin.objective.arrays import Array, like, namespace
+from torchlin.objective.certificate import ROUNDING, DualPoint, lower_bound
+from torchlin.solvers.hessian import hessian
+from torchlin.solvers.problem import EPS, Point, Problem
+from torchlin.solvers.whitening import column_noise
+
+
+def bound_at(problem: Problem, point: Point, thorough: bool = False) -> float:
+    """A lower bound on J from the slopes at `point`. `thorough` also tries what helps when α is tiny."""
+    form, weights = problem.form, point.weights
+    unpenalised = problem.penalty.is_zero
+    if form is not None and point.mass is None and not (unpenalised and problem.whitening(EPS).needed):
+        bound = lower_bound(form.dual_point(weights), problem.penalty, weights)
+        if not (thorough or (unpenalised and bound == 0)):
+            return bound
+    bound = 0.0 if unpenalised else lower_bound(_balanced_slopes(problem, point), problem.penalty, weights)
+    if unpenalised or (thorough and problem.gap(point.objective, bound) > problem.allowed_gap(point.objective)):
+        _, slope, curvature = problem.loss.derivatives(problem.rows.scores(weights), problem.rows.target)
+        bound = max(bound, _projected_bound(problem, weights, slope, curvature))
+    return bound
+
+
+def bound_from(problem: Problem, weights: np.ndarray, dual: Array, thorough: bool = False) -> float:
+    """A lower bound on J from a solver's own multipliers, which must lie in the loss's `domain`."""
+    rows, loss, bound = problem.rows, problem.loss, 0.0
+    if not problem.penalty.is_zero:
+        balanced = dual
+        if rows.coordinates.intercept:
+            balanced = loss.balance(dual, rows.target, rows.mean(dual), rows.mean(loss.mass(dual, rows.target)))
+        bound = lower_bound(_stored(problem, balanced, rows.correlate(balanced)), problem.penalty, weights)
+    if problem.penalty.is_zero or thorough:
+        low, high = loss.domain(rows.target)
+        bound = max(bound, _projected_bound(problem, weights, dual, like((dual > low) & (dual < high), dual)))
+    return bound
+
+
+def estimated_gap(problem: Problem, point: Point) -> float:
+    """Roughly what `bound_at` would leave of a penalised problem's gap, at no cost. It proves nothing."""
+    penalty, estimate = problem.penalty, np.inf
+    columns = slice(len(problem.rows.coordinates.gain))
+    slope = abs(penalty.steepest(point.weights, point.gradient))[:, columns]
+    with np.errstate(all="ignore"):
+        if problem.l1_ratio < 1:
+            estimate = float((slope**2 / penalty.l2[columns]).sum() / 2)
+        if penalty.has_l1:
+            excess = float((slope / penalty.l1[columns]).max())
+            estimate = min(estimate, excess * penalty.value(point.weights) + excess**2 * abs(point.objective))
+    return estimate
+
+
+def _balanced_slopes(problem: Problem, point: Point) -> DualPoint:
+    """The slopes at `point`, balanced for the intercept. They are never stored, so this needs no memory."""
+    rows, loss = problem.rows, problem.loss
+    gradient, mass = point.gradient, point.mass
+    if mass is None:
+        _, gradient, mass = rows.evaluate(loss, point.weights)
+
+    def sweep(shrink: float) -> tuple[np.ndarray, ...]:
+        def respond(scores: Array, span: slice) -> tuple[Array, ...]:
+            target = rows.target[span]
+            dual = loss.derivatives(scores, target)[1]
+            if rows.coordinates.intercept:
+                dual = loss.balance(dual, target, gradient[:, -1], mass)
+            return dual, loss.conjugate(dual if shrink == 1 else shrink * dual, target), dual * dual
+
+        return rows.sweep(point.weights, respond)
+
+    correlation, whole, square = sweep(1.0)
+
+    def conjugate(shrink: float) -> float:
+        # loss* is convex and loss*(0) ≤ 0, so it lies below this line. Where that costs little, it saves a pass.
+        return shrink * float(whole.sum()) if 1 - shrink <= problem.tol / 8 else float(sweep(shrink)[1].sum())
+
+    return DualPoint(correlation, _rounding(problem, square), conjugate)
+
+
+def _stored(problem: Problem, dual: Array, correlation: np.ndarray) -> DualPoint:
+    rows = problem.rows
+    return DualPoint(
+        correlation,
+        _rounding(problem, rows.mean(dual * dual)),
+        lambda shrink: float(rows.mean(problem.loss.conjugate(shrink * dual, rows.target)).sum()),
+    )
+
+
+def _rounding(problem: Problem, mean_square: np.ndarray) -> np.ndarray:
+    """Per weight, the correlation that rounding alone can give a dual point of this mean square."""
+    return np.sqrt(mean_square)[:, None] * (ROUNDING + 2 * column_noise(problem.rows, EPS))
+
+
+def _projected_bound(problem: Problem, weights: np.ndarray, dual: Array, freedom: Array) -> float:
+    """Move `dual` until no column correlates with it, each entry in proportion to its `freedom`.
+
+    With the curvature as the freedom, this is the change that a Newton step would make to the slopes. An entry that
+    leaves the domain is put back and frozen.
+    """
+    if problem.outputs > 1 and not problem.loss.coupled:
+        columns = [slice(j, j + 1) for j in range(problem.outputs)]
+        return sum(_projected_bound(problem.output(j.start), weights[j], dual[:, j], freedom[:, j]) for j in columns)
+    rows, loss, xp = problem.rows, problem.loss, namespace(dual)
+    unpenalised = problem.changed(alpha=0.0)
+    metric = None
+    for attempt in range(12):
+        point = _stored(problem, dual, rows.correlate(dual))
+        # One move is always made: a correlation at rounding level can still be large along a weak direction.
+        if attempt and (abs(point.correlation) <= point.rounding).all():
+            return lower_bound(point, unpenalised.penalty, weights)
+        metric = metric or hessian(unpenalised, rows, freedom, precision=EPS)
+        moved = dual - loss.curvature_times(freedom, rows.scores(metric.solve(point.correlation, accuracy=1e-8)))
+        dual = loss.confine(moved, rows.target)
+        if not loss.coupled and (dual != moved).any():
+            freedom, metric = xp.where(dual != moved, 0.0, freedom), None
+    return 0.0

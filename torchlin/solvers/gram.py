@@ -1,0 +1,48 @@
+"""Least squares from the Gram matrix alone: after one pass, nothing needs the rows again."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from torchlin.objective.certificate import ROUNDING, DualPoint
+from torchlin.objective.losses import Loss
+from torchlin.rows import Rows
+
+
+def suits_gram(loss: Loss, rows: Rows) -> bool:
+    """Whether one Gram matrix costs less than the passes that it replaces."""
+    return loss.quadratic and (rows.width <= 300 or rows.width <= min(len(rows), 2000))
+
+
+@dataclass(frozen=True)
+class GramForm:
+    """mean ‖Z·Wᵀ − y‖² = W·G·Wᵀ − 2·C·Wᵀ + mean ‖y‖², for G = mean(z·zᵀ) and C = mean(y·z)."""
+
+    gram: np.ndarray
+    cross: np.ndarray
+    target_square: float
+    intercept: bool
+
+    @classmethod
+    def of(cls, rows: Rows) -> "GramForm":
+        return cls(rows.gram(), *rows.target_products(), rows.coordinates.intercept)
+
+    def evaluate(self, weights: np.ndarray) -> tuple[float, np.ndarray, float]:
+        """The mean loss, its gradient, and the rounding error of the loss, whose terms cancel when the fit is close."""
+        half = weights @ self.gram - self.cross
+        value = float(np.vdot(half - self.cross, weights)) + self.target_square
+        return value, 2 * half, ROUNDING * self._size(weights) ** 2
+
+    def dual_point(self, weights: np.ndarray) -> DualPoint:
+        """u = 2r, for the residuals r of these weights, centred if there is an intercept."""
+        if self.intercept:
+            weights = weights.copy()
+            weights[:, -1] -= weights @ self.gram[-1] - self.cross[:, -1]
+        value, correlation, error = self.evaluate(weights)
+        times_target = 2 * (float(np.vdot(self.cross, weights)) - self.target_square)
+        rounding = 2 * ROUNDING * self._size(weights) * np.sqrt(self.gram.diagonal().clip(0))
+        return DualPoint(correlation, rounding, lambda shrink: shrink * times_target + shrink**2 * value + 2 * error)
+
+    def _size(self, weights: np.ndarray) -> float:
+        """How large the terms of a residual are. Their rounding errors add up as independent ones do."""
+        return float(np.sqrt(np.vdot(weights * abs(self.gram.diagonal()), weights)) + np.sqrt(self.target_square))

@@ -1,0 +1,160 @@
+"""The quadratic model behind a Newton step: as a matrix while that is small, and as a product with the rows beyond."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+from scipy.linalg import lapack
+
+from torchlin.objective.arrays import Array
+from torchlin.rows import Rows
+from torchlin.solvers.problem import Point, Problem
+from torchlin.solvers.quadratic import minimise_quadratic
+
+ALWAYS_EXPLICIT = 1000
+"""Up to this many weights a Hessian is formed. Beyond, some dozens of products usually cost less."""
+EVER_EXPLICIT = 4000
+"""Up to this many weights it is formed when products turn out slow. It then takes 128 MB."""
+NEGLIGIBLE_L2 = 1e-10
+
+
+class Hessian(ABC):
+    """The curvature of the mean loss at some weights, for one output or for the coupled outputs of softmax."""
+
+    problem: Problem
+    products = 0
+    """How many passes over the rows the latest `solve` took."""
+
+    @abstractmethod
+    def solve(self, gradient: np.ndarray, damping: float = 0.0, accuracy: float = 0.0) -> np.ndarray:
+        """(H + L2 + damping·I)⁻¹·gradient. An iterative method may leave a relative residual of `accuracy`."""
+
+    @abstractmethod
+    def proximal_step(self, point: Point, damping: float, accuracy: float) -> np.ndarray:
+        """A change of the weights that lowers the model plus the L1 term."""
+
+    def step(self, point: Point, damping: float, accuracy: float) -> np.ndarray:
+        penalty = self.problem.penalty
+        if penalty.has_l1:
+            return self.proximal_step(point, damping, accuracy)
+        return -self.solve(point.gradient + penalty.l2 * point.weights, damping, accuracy)
+
+
+def is_explicit(problem: Problem, insist: bool = False) -> bool:
+    size = problem.outputs * problem.rows.width
+    if insist or problem.penalty.is_zero:
+        return size <= EVER_EXPLICIT
+    return size <= ALWAYS_EXPLICIT and problem.outputs <= 12  # softmax needs a Gram matrix per pair of classes
+
+
+def hessian(problem: Problem, rows: Rows, curvature: Array, precision: float, insist: bool = False) -> Hessian:
+    """The Hessian over `rows`, the problem's own or a sample of them, whose losses have this `curvature`."""
+    if not is_explicit(problem, insist):
+        return ProductHessian(problem, rows, curvature)
+    basis = basis_for(problem, precision)
+    if problem.outputs == 1:
+        return MatrixHessian(problem, rows.gram(curvature[:, 0], basis), basis)
+    # A row's Hessian in its scores, diag(p) − ppᵀ, is Σ pₐ·p_b·(eₐ − e_b)(eₐ − e_b)ᵀ over the pairs of classes.
+    width = rows.width if basis is None else len(basis)
+    matrix = np.zeros((problem.outputs, width, problem.outputs, width))
+    for a in range(problem.outputs):
+        for b in range(a):
+            block = rows.gram(curvature[:, a] * curvature[:, b], basis)
+            matrix[a, :, b] = matrix[b, :, a] = -block
+            matrix[a, :, a] += block
+            matrix[b, :, b] += block
+    return MatrixHessian(problem, matrix.reshape(problem.outputs * width, -1), basis)
+
+
+def basis_for(problem: Problem, precision: float) -> np.ndarray | None:
+    """The whitening basis, if the columns are so nearly collinear that the penalty does not make up for it."""
+    if problem.penalty.has_l1 or problem.penalty.l2.max() > NEGLIGIBLE_L2:
+        return None
+    whitening = problem.whitening(precision)
+    return whitening.basis if whitening.needed else None
+
+
+class MatrixHessian(Hessian):
+    """A matrix over all weights, or over their coordinates in a `basis`."""
+
+    def __init__(self, problem: Problem, matrix: np.ndarray, basis: np.ndarray | None = None) -> None:
+        self.problem, self.matrix, self.basis = problem, matrix, basis
+        self._factor: tuple[float, np.ndarray] | None = None
+
+    def solve(self, gradient: np.ndarray, damping: float = 0.0, accuracy: float = 0.0) -> np.ndarray:
+        if not self.matrix.size:
+            return np.zeros_like(gradient)
+        if self._factor is None or self._factor[0] != damping:
+            self._factor = damping, cholesky(self._penalised(damping))
+        inner = gradient if self.basis is None else gradient @ self.basis.T
+        solution = lapack.dpotrs(self._factor[1], inner.reshape(-1, len(self.matrix)).T)[0].T.reshape(inner.shape)
+        return solution if self.basis is None else solution @ self.basis
+
+    def proximal_step(self, point: Point, damping: float, accuracy: float) -> np.ndarray:
+        penalty, weights = self.problem.penalty, point.weights
+        gradient = (point.gradient + penalty.l2 * weights).ravel()
+        moved = weights.ravel().copy()
+        minimise_quadratic(self._penalised(damping), gradient, np.tile(penalty.l1, len(weights)), moved)
+        return moved.reshape(weights.shape) - weights
+
+    def _penalised(self, damping: float) -> np.ndarray:
+        l2, matrix = self.problem.penalty.l2, self.matrix.copy()
+        if self.basis is None:
+            damping += np.tile(l2, len(matrix) // len(l2))
+        elif l2.any():
+            matrix += np.kron(np.eye(len(matrix) // len(self.basis)), (self.basis * l2) @ self.basis.T)
+        matrix.ravel()[:: len(matrix) + 1] += damping
+        return matrix
+
+
+def cholesky(matrix: np.ndarray) -> np.ndarray:
+    """The upper factor of a positive semi-definite matrix, whose diagonal is raised as little as rounding allows."""
+    diagonal = matrix.diagonal().clip(0)
+    lift = 1e-13 * np.where(diagonal > 0, diagonal + 1e-6 * diagonal.min(initial=np.inf, where=diagonal > 0), np.inf)
+    lift[diagonal == 0] = diagonal.max() or 1.0
+    raised = matrix.copy()
+    for _ in range(8):
+        raised.ravel()[:: len(matrix) + 1] = diagonal + lift
+        factor, failed = lapack.dpotrf(raised.T, clean=False)
+        if not failed:
+            return factor
+        lift = 100 * lift + 1e-15 * diagonal.max()
+    return np.diag(np.sqrt(diagonal + lift))
+
+
+class ProductHessian(Hessian):
+    """Conjugate gradients, preconditioned by the diagonal. Each iteration is one pass over the rows."""
+
+    def __init__(self, problem: Problem, rows: Rows, curvature: Array) -> None:
+        self.problem, self.rows, self.curvature = problem, rows, curvature
+        own = curvature * (1 - curvature) if problem.loss.coupled else curvature
+        self.diagonal = np.stack([rows.gram_diagonal(own[:, j]) for j in range(problem.outputs)])
+
+    def solve(
+        self, gradient: np.ndarray, damping: float = 0.0, accuracy: float = 0.0, free: np.ndarray | None = None
+    ) -> np.ndarray:
+        ridge = self.problem.penalty.l2 + damping
+        diagonal = self.diagonal + ridge
+        scaling = np.divide(1.0 if free is None else free, diagonal, out=np.zeros_like(gradient), where=diagonal > 0)
+        solution, residual = np.zeros_like(gradient), gradient.copy()
+        search = scaling * residual
+        size = first = float(np.vdot(residual, search))
+        self.products = 0
+        while size > accuracy**2 * first and self.products < 500:
+            product = self.rows.hessian_times(self.problem.loss, self.curvature, search) + ridge * search
+            self.products += 1
+            bend = float(np.vdot(search, product))
+            if bend <= 1e-14 * size:
+                return solution if self.products > 1 else search
+            solution += size / bend * search
+            residual -= size / bend * product
+            scaled, previous = scaling * residual, size
+            size = float(np.vdot(residual, scaled))
+            search = scaled + size / previous * search
+        return solution
+
+    def proximal_step(self, point: Point, damping: float, accuracy: float) -> np.ndarray:
+        """Newton's step within one orthant, where the L1 term is linear. The line search stops weights at zero."""
+        penalty, weights = self.problem.penalty, point.weights
+        slope = penalty.steepest(weights, point.gradient)
+        step = -self.solve(slope, damping, max(accuracy, 0.03), free=(weights != 0) | (slope != 0))
+        return np.where((weights == 0) & (penalty.l1 > 0) & (step * slope > 0), 0.0, step)

@@ -1,0 +1,55 @@
+"""Several targets, or one-vs-rest classes, as independent problems."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from torchlin.solvers.base import Solver
+from torchlin.solvers.problem import Point, Problem
+
+
+class PerOutput(Solver):
+    """One solver for each output. Each meets `tol` by itself, so a target in dollars cannot hide one in fractions."""
+
+    def __init__(self, problem: Problem, start: np.ndarray | None, make: Callable[..., Solver]) -> None:
+        self.parts = [
+            make(problem.output(j), None if start is None else start[j : j + 1]) for j in range(problem.outputs)
+        ]
+        self.problem, self.lr, self.iterations = problem, None, 0
+        self.name, self.max_iter = self.parts[0].name, self.parts[0].max_iter  # type: ignore[misc]
+        self._gather()
+
+    @property
+    def done(self) -> bool:
+        return all(part.iterations and part.done for part in self.parts)
+
+    def step(self, certify: bool = False) -> None:
+        for part in self.parts:
+            if not (part.iterations and part.done):
+                part.step(certify)
+        self._step()
+
+    def certify(self) -> None:
+        for part in self.parts:
+            part.certify()
+        self._gather()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"parts": [part.state_dict() for part in self.parts], "iterations": self.iterations}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for part, stored in zip(self.parts, state["parts"], strict=True):
+            part.load_state_dict(stored)
+        self.iterations = state["iterations"]
+        self._gather()
+
+    def _step(self) -> None:
+        self.iterations += 1
+        self._gather()
+
+    def _gather(self) -> None:
+        weights, objectives, gradients, _ = zip(*(part.point for part in self.parts), strict=True)
+        self.point = Point(np.vstack(weights), sum(objectives), np.vstack(gradients), None)
+        self.bound = sum(part.bound for part in self.parts)
+        self.stopped = next((part.stopped for part in self.parts if part.stopped and not part.proved), "")

@@ -1,0 +1,138 @@
+"""`Problem`: rows, a loss and a penalty, which together define J."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from torchlin.objective.certificate import ROUNDING
+from torchlin.objective.losses import Loss
+from torchlin.objective.penalty import Penalty
+from torchlin.rows import Rows
+from torchlin.solvers.gram import GramForm, suits_gram
+from torchlin.solvers.whitening import Whitening, whiten
+
+Fact = TypeVar("Fact")
+EPS = float(np.finfo(np.float64).eps)
+
+
+class Point(NamedTuple):
+    """Weights, and what one pass over the rows says about them."""
+
+    weights: np.ndarray
+    objective: float
+    gradient: np.ndarray
+    """Of the mean loss, without the penalty."""
+    mass: np.ndarray | None
+    """The mean `Loss.mass` of the slopes, or None if the point came from the Gram matrix."""
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Minimise J(W) = mean loss(Z·Wᵀ, y) + α·(γ‖V‖₁ + (1 − γ)/2·‖V‖²) for V = factors·W, to a relative gap `tol`."""
+
+    rows: Rows
+    loss: Loss
+    outputs: int
+    factors: np.ndarray
+    """Per column, what turns a solver's weight into the weight that is penalised. It is 0 for the intercept."""
+    alpha: float
+    l1_ratio: float
+    tol: float
+    tilt: np.ndarray | None = None
+    """The gradient of a linear term that stands for rows left out. A tilted problem has no certificate."""
+    _facts: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def changed(self, **fields: Any) -> "Problem":
+        """A related problem. What was learnt about the rows is shared as long as they and the loss are the same."""
+        other = replace(self, **fields)
+        if other.rows is self.rows and other.loss is self.loss:
+            object.__setattr__(other, "_facts", self._facts)
+        return other
+
+    def inherit(self, other: "Problem") -> None:
+        """Take the scale and the whitening of a problem with the same columns, which this one stands in for."""
+        self._facts.update(baseline=other.baseline, unit=other.unit, source=other)
+
+    def columns(self, index: np.ndarray) -> "Problem":
+        """The problem in which all other weights are zero."""
+        tilt = None if self.tilt is None else self.tilt[:, index]
+        other = self.changed(rows=self.rows.columns(index), factors=self.factors[index], tilt=tilt)
+        other._facts.update(baseline=self.baseline, unit=self.unit)
+        return other
+
+    def output(self, j: int) -> "Problem":
+        """One term of a J that is a sum over the outputs."""
+        return self.changed(rows=self.rows.output(j), loss=self.loss.for_output(j), outputs=1)
+
+    @cached_property
+    def penalty(self) -> Penalty:
+        return Penalty.elastic_net(self.alpha, self.l1_ratio, self.factors)
+
+    def zeros(self) -> np.ndarray:
+        return np.zeros((self.outputs, self.rows.width))
+
+    def evaluate(self, weights: np.ndarray) -> Point:
+        penalty = self.penalty.value(weights)
+        if self.form is not None:
+            value, gradient, error = self.form.evaluate(weights)
+            if error <= min(self.tol, 1e-6) / 100 * (value + penalty):
+                return Point(weights, value + penalty, gradient, None)
+        value, gradient, mass = self.rows.evaluate(self.loss, weights)
+        if self.tilt is not None:
+            value, gradient = value + float(np.vdot(self.tilt, weights)), gradient + self.tilt
+        return Point(weights, value + penalty, gradient, mass)
+
+    def gap(self, objective: float, bound: float) -> float:
+        """J − `bound`, with room for the rounding of both. A residual is rounded at the size of its target."""
+        power = 1 / (self.loss.degree or 1)
+        rounding = ROUNDING * max(abs(objective), abs(objective) ** (1 - power) * self.baseline**power)
+        return max(objective - bound, 0.0) + rounding
+
+    def allowed_gap(self, objective: float, precision: float = EPS) -> float:
+        """The gap that counts as converged, for weights stored to this relative `precision`."""
+        floor = max(1e-13, (8 * precision) ** (self.loss.degree or 1))
+        return max(self.tol * abs(objective), floor * self.baseline)
+
+    @property
+    def baseline(self) -> float:
+        """The size of J at zero weights."""
+
+        def measure() -> float:
+            if self.loss.task == "classification":
+                return float(1 if self.loss.coupled else self.outputs)
+            if self.form is not None:
+                return self.form.target_square
+            target = self.rows.target
+            return float(self.rows.mean(self.loss.derivatives(0 * target[:, : self.outputs], target)[0])[0])
+
+        return self._fact("baseline", measure)
+
+    @property
+    def unit(self) -> float:
+        """The size of a score."""
+        degree = self.loss.degree
+        return self._fact("unit", lambda: (self.baseline ** (1 / degree) if degree else 1.0) or 1.0)
+
+    @property
+    def is_small(self) -> bool:
+        """Whether a step costs so little that it is worth taking for the digits of the weights alone."""
+        return self.rows.matrix.size * self.outputs <= 200_000
+
+    @property
+    def form(self) -> GramForm | None:
+        """The loss as a function of the Gram matrix, where that is exact and cheaper than the rows."""
+        return self._fact("form", lambda: GramForm.of(self.rows) if suits_gram(self.loss, self.rows) else None)
+
+    def whitening(self, precision: float) -> Whitening:
+        """The directions that the columns span beyond a relative rounding of `precision`."""
+        if "source" in self._facts:
+            return self._facts["source"].whitening(precision)
+        return self._fact(f"whitening {precision}", lambda: whiten(self.rows, self.factors, precision))
+
+    def _fact(self, name: str, find: Callable[[], Fact]) -> Fact:
+        if name not in self._facts:
+            self._facts[name] = find()
+        return self._facts[name]

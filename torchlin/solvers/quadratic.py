@@ -1,0 +1,151 @@
+"""The lasso on a matrix: coordinate descent to find the support, and Cholesky solves to finish on it.
+
+Coordinate descent alone needs thousands of sweeps on correlated columns. But once the signs are known, the L1 term is
+linear and one solve gives the minimum. The factor of the support is updated as weights enter and leave, at a cost of
+(support)² each.
+"""
+
+import numpy as np
+
+from torchlin.objective.compiled import kernel
+
+
+@kernel
+def minimise_quadratic(H: np.ndarray, gradient: np.ndarray, l1: np.ndarray, x: np.ndarray) -> None:
+    """Move x to the minimum of q(x) + Σ l1·|x|, where q has Hessian H and, at the given x, this gradient."""
+    _minimise(H, gradient.copy(), l1, x, np.empty_like(H), np.empty(len(x), np.intp), 0)
+
+
+@kernel
+def lasso_path(H: np.ndarray, gradient: np.ndarray, l1: np.ndarray, l2: np.ndarray) -> np.ndarray:
+    """The minima for each row of `l1` and `l2` in turn, of a quadratic with this gradient at zero."""
+    path, x = np.empty_like(l1), np.zeros(len(H))
+    penalised, factor, support, count = H.copy(), np.empty_like(H), np.empty(len(H), np.intp), 0
+    for step in range(len(l1)):
+        slope = gradient + l2[step] * x
+        for j in range(len(H)):
+            penalised[j, j] = H[j, j] + l2[step, j]
+            if x[j] != 0:
+                _add(slope, x[j], H[j])
+        count = _minimise(penalised, slope, l1[step], x, factor, support, 0 if l2[step].any() else count)
+        path[step] = x
+    return path
+
+
+@kernel
+def _minimise(
+    H: np.ndarray, g: np.ndarray, l1: np.ndarray, x: np.ndarray, L: np.ndarray, support: np.ndarray, count: int
+) -> int:
+    """L·Lᵀ is H on the first `count` entries of `support`, before and after. Returns the new count."""
+    factored = np.zeros(len(x), np.bool_)
+    factored[support[:count]] = True
+    total = 0.0
+    for _ in range(200):
+        gain = _sweep(H, g, l1, x)
+        total += gain
+        if gain <= 1e-20 * total:
+            break
+        for position in range(count - 1, -1, -1):
+            if x[support[position]] == 0:
+                factored[support[position]] = False
+                count = _remove(L, support, count, position)
+        for j in range(len(x)):
+            if x[j] != 0 and not factored[j]:
+                factored[j] = True
+                count = _append(H, L, support, count, j)
+
+        before = x.copy()
+        slope = np.array([g[j] + l1[j] * np.sign(x[j]) for j in support[:count]])
+        while count:
+            step = _solve(L, slope[:count])
+            length, blocked = 1.0, -1
+            for position in range(count):
+                j = support[position]
+                if l1[j] > 0 and step[position] * x[j] > 0 and x[j] / step[position] < length:
+                    length, blocked = x[j] / step[position], position
+            for position in range(count):
+                j = support[position]
+                moved = x[j] - length * step[position]
+                x[j] = moved if l1[j] == 0 or moved * x[j] > 0 else 0.0
+            if blocked < 0:
+                break
+            x[support[blocked]], factored[support[blocked]] = 0.0, False
+            slope *= 1 - length
+            slope[blocked : count - 1] = slope[blocked + 1 : count].copy()
+            count = _remove(L, support, count, blocked)
+        for j in range(len(x)):
+            if x[j] != before[j]:
+                _add(g, x[j] - before[j], H[j])
+    return count
+
+
+@kernel
+def _sweep(H: np.ndarray, g: np.ndarray, l1: np.ndarray, x: np.ndarray) -> float:
+    """Minimise over each weight in turn. Returns a measure of the progress, without moves at rounding level."""
+    gain = 0.0
+    for j in range(len(x)):
+        if H[j, j] > 0:
+            pull = H[j, j] * x[j] - g[j]
+            moved = np.sign(pull) * max(abs(pull) - l1[j], 0.0) / H[j, j]
+            change = moved - x[j]
+            if abs(change) > 1e-14 * (abs(x[j]) + l1[j] / H[j, j]):
+                x[j] = moved
+                _add(g, change, H[j])
+                gain += H[j, j] * change * change
+    return gain
+
+
+@kernel
+def _add(out: np.ndarray, factor: float, values: np.ndarray) -> None:
+    for j in range(len(values)):
+        out[j] += factor * values[j]
+
+
+@kernel
+def _forward(L: np.ndarray, values: np.ndarray) -> None:
+    for i in range(len(values)):
+        row, total = L[i], 0.0
+        for j in range(i):
+            total += row[j] * values[j]
+        values[i] = (values[i] - total) / row[i]
+
+
+@kernel
+def _solve(L: np.ndarray, values: np.ndarray) -> np.ndarray:
+    out = values.copy()
+    _forward(L, out)
+    for i in range(len(out) - 1, -1, -1):
+        out[i] /= L[i, i]
+        _add(out, -out[i], L[i, :i])
+    return out
+
+
+@kernel
+def _append(H: np.ndarray, L: np.ndarray, support: np.ndarray, count: int, j: int) -> int:
+    row = L[count, :count]
+    for position in range(count):
+        row[position] = H[j, support[position]]
+    _forward(L, row)
+    # A column that depends on the others gets a tiny pivot. The next step then runs along the dependence, until one
+    # of the weights involved reaches zero.
+    L[count, count] = np.sqrt(max(H[j, j] - (row * row).sum(), 0.0) + 1e-12 * H[j, j] + 1e-300)
+    support[count] = j
+    return count + 1
+
+
+@kernel
+def _remove(L: np.ndarray, support: np.ndarray, count: int, position: int) -> int:
+    """Drop a row of L, and make the rest triangular again by rotating neighbouring columns."""
+    cosine, sine = np.empty(count), np.empty(count)
+    for i in range(position, count - 1):
+        support[i] = support[i + 1]
+        old, row = L[i + 1], L[i]
+        for j in range(position):
+            row[j] = old[j]
+        carried = old[position]
+        for j in range(position, i):
+            row[j] = cosine[j] * carried + sine[j] * old[j + 1]
+            carried = cosine[j] * old[j + 1] - sine[j] * carried
+        row[i] = np.hypot(carried, old[i + 1])
+        cosine[i], sine[i] = carried / row[i], old[i + 1] / row[i]
+    return count - 1

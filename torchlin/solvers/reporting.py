@@ -1,0 +1,59 @@
+"""The report on weights as they are stored, which may be a rounding of the solver's own."""
+
+import warnings
+
+import numpy as np
+
+from torchlin.errors import ConvergenceWarning
+from torchlin.objective.certificate import Report
+from torchlin.solvers.problem import EPS, Point, Problem
+from torchlin.solvers.separation import PARTLY_SEPARABLE, SEPARABLE, at_risk, separates, separates_partly
+
+ZERO_LOSS = "the classes are separable, so with no penalty many weights are equally good"
+
+
+def report_on(
+    problem: Problem,
+    point: Point,
+    bound: float,
+    *,
+    solver: str,
+    iterations: int,
+    stopped: str = "",
+    precision: float = EPS,
+) -> Report:
+    """`bound` is a proved lower bound on J, and `precision` the relative rounding of the weights in `point`."""
+    objective = float(point.objective)
+    gap = problem.gap(objective, bound)
+    converged = bool(gap <= problem.allowed_gap(objective, precision))
+    message = "" if converged else stopped
+    if at_risk(problem):
+        if stopped == SEPARABLE or separates(problem, point):
+            return Report(objective, gap, False, iterations, solver, SEPARABLE)
+        if (converged or stopped) and separates_partly(problem, point.weights):
+            return Report(objective, gap, False, iterations, solver, PARTLY_SEPARABLE)
+    elif converged and problem.loss.task == "classification" and problem.penalty.is_zero and objective < 1e-12:
+        message = ZERO_LOSS
+    if bound <= 0 and not converged:
+        slope = np.linalg.norm(problem.penalty.steepest(point.weights, point.gradient))
+        checked = f"no dual point proves more than J ≥ 0; the gradient's norm is {slope:.2g} in the solver's units"
+        return Report(objective, None, False, iterations, solver, f"{message}; {checked}" if message else checked)
+    return Report(objective, gap, converged, iterations, solver, message)
+
+
+def warn_if_short(report: Report, limit: str = "max_iter") -> None:
+    """Warn that an exact solver has not proved its optimum. `limit` names the setting that may have ended it."""
+    if report.converged:
+        return
+    if report.message in (SEPARABLE, PARTLY_SEPARABLE):
+        text = f'{report.message.capitalize().replace(" j ", " J ")}. Add a penalty, such as penalty="l2".'
+    else:
+        distance = "no bound on its distance from the optimum"
+        if report.gap is not None:
+            distance = f"a gap of {report.gap:.3g}, which is {report.gap / (report.objective or 1):.2g} of J"
+        stuck = report.message.split(";")[0] if not report.message.startswith("no dual") else ""
+        remedy = f"Raise {limit}, or tol."
+        if stuck:
+            remedy = f"It stopped because {stuck}. Raise alpha or tol, remove nearly collinear columns, or pass float64."
+        text = f"The solver {report.solver!r} ended after {report.iterations} steps with {distance}. {remedy}"
+    warnings.warn(text, ConvergenceWarning, stacklevel=4)

@@ -1,0 +1,113 @@
+"""The change of variables between the user's units and a solver's. It never changes J."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from torchlin.errors import InputError
+from torchlin.objective.arrays import to_numpy
+from torchlin.objective.losses import Loss
+from torchlin.rows.rows import Coordinates, Rows
+from torchlin.solvers.gram import suits_gram
+from torchlin.solvers.problem import Problem
+
+
+class NotFinite(InputError):
+    """A sum over the rows overflowed, or met NaN."""
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """A solver's weights W give the scores W·[(x − shift)·gain, 1] + target_shift."""
+
+    shift: np.ndarray
+    gain: np.ndarray
+    factors: np.ndarray
+    """Per feature, what turns a solver's weight into the weight that is penalised."""
+    target_shift: np.ndarray
+    target_scale: np.ndarray
+    """The size of each output, as a power of two, so that dividing the weights by it rounds nothing."""
+    intercept: bool
+
+    @classmethod
+    def identity(cls, features: int, outputs: int, intercept: bool) -> "Scaling":
+        ones = np.ones(features)
+        return cls(np.zeros(features), ones, ones, np.zeros(outputs), np.ones(outputs), intercept)
+
+    def to_user(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The coefficients and the intercepts. `weights` may have leading axes."""
+        coefficients = weights[..., : len(self.gain)] * self.gain + 0.0  # adding zero turns −0 into 0
+        if not self.intercept:
+            return coefficients, np.zeros(weights.shape[:-1])
+        return coefficients, weights[..., -1] - coefficients @ self.shift + self.target_shift
+
+    def from_user(self, coefficients: np.ndarray, intercepts: np.ndarray) -> np.ndarray:
+        weights = np.divide(coefficients, self.gain, out=np.zeros_like(coefficients), where=self.gain != 0)
+        if not self.intercept:
+            return weights
+        return np.column_stack([weights, intercepts + coefficients @ self.shift - self.target_shift])
+
+
+class Posed(NamedTuple):
+    """A problem, and the way back from its weights to the user's units."""
+
+    problem: Problem
+    scaling: Scaling
+
+
+@dataclass(frozen=True)
+class Framing:
+    """How a model's settings turn any set of rows, such as a fold, into a problem."""
+
+    loss: Loss
+    outputs: int
+    standardize: bool
+    intercept: bool
+    tol: float
+    raw: bool = False
+    """Whether solvers see the columns and the target as they are, which the textbook's steps need."""
+
+    def centre_target(self, rows: Rows) -> tuple[Rows, np.ndarray, np.ndarray]:
+        """The rows with a target near zero, what was subtracted from it, and its spread about that."""
+        if self.loss.degree is None or self.raw:
+            return rows, np.zeros(self.outputs), np.ones(self.outputs)
+        first = rows.target[int(rows.share.argmax())]
+        offset = rows.target - first if self.intercept else rows.target
+        mean = rows.mean(offset) if self.intercept else np.zeros(self.outputs)
+        spread = np.sqrt(rows.mean((offset - rows.matrix.array(mean)) ** 2))
+        if not np.isfinite(spread).all():
+            raise NotFinite("The target's squares overflow float64. Rescale it.")
+        if not self.intercept:
+            return rows, mean, spread
+        # With few digits in the shift, subtracting it from whole numbers, or from large ones, is exact.
+        grain = power_of_two(spread) / 1024
+        shift = to_numpy(first) + mean
+        shift = np.where(spread > 0, np.round(shift / grain) * grain, shift)
+        return rows.replace(target=rows.target - rows.matrix.array(shift)), shift, spread
+
+    def pose(self, rows: Rows, target_shift: np.ndarray, spread: np.ndarray) -> Posed:
+        """The problem with no penalty yet, on rows from `centre_target`, standardised by their own moments."""
+        rows = rows.replace(coordinates=rows.coordinates)
+        with np.errstate(all="ignore"):
+            mean, variance = rows.moments(with_gram=suits_gram(self.loss, rows))
+            size = np.sqrt(variance if self.intercept else variance + mean**2)
+        if not np.isfinite(size).all():
+            raise NotFinite(f"The squares of column {np.argmin(np.isfinite(size))} overflow float64. Rescale it.")
+        shift, gain = mean, np.divide(1, size, out=np.zeros_like(size), where=size > 0)
+        if self.raw:
+            gain = np.ones_like(gain)
+        if self.raw or not self.intercept:
+            shift = np.zeros_like(mean)
+        # A constant column has no unit variance to be scaled to. With no intercept it is penalised by its size.
+        factors = np.where(variance > 0, np.sqrt(variance), size) * gain if self.standardize else gain
+        factors = np.where(gain > 0, factors, 1.0)
+        rows = rows.replace(coordinates=Coordinates(shift, gain, self.intercept))
+        all_factors = np.append(factors, 0.0) if self.intercept else factors
+        problem = Problem(rows, self.loss, self.outputs, all_factors, 0.0, 0.0, self.tol)
+        return Posed(problem, Scaling(shift, gain, factors, target_shift, power_of_two(spread), self.intercept))
+
+
+def power_of_two(size: np.ndarray) -> np.ndarray:
+    """The power of two nearest to each size, or 1 for a size of zero."""
+    return np.exp2(np.round(np.log2(np.where(size > 0, size, 1.0))))

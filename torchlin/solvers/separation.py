@@ -1,0 +1,49 @@
+"""Classes that a hyperplane separates. With no penalty, a log-likelihood then has no minimiser."""
+
+import numpy as np
+
+from torchlin.objective.arrays import Array, namespace
+from torchlin.solvers.hessian import hessian, is_explicit
+from torchlin.solvers.problem import EPS, Point, Problem
+
+SEPARABLE = "the classes are separable, so with no penalty the weights grow without end and J has no minimiser"
+PARTLY_SEPARABLE = (
+    "some rows are separable from the other classes, so with no penalty some weights grow without end and J has no "
+    "minimiser"
+)
+
+
+def at_risk(problem: Problem) -> bool:
+    return problem.loss.log_odds is not None and problem.penalty.is_zero
+
+
+def separates(problem: Problem, point: Point) -> bool:
+    """Whether these weights prove separation, by putting every row on its own side for some output."""
+    if not at_risk(problem) or (problem.outputs == 1 and point.objective > 0.2):
+        return False
+    rows = problem.rows
+    wrong = _margins(problem, rows.scores(point.weights)) <= 0
+    return bool((rows.mean(rows.matrix.array(wrong)) == 0).any())
+
+
+def separates_partly(problem: Problem, weights: np.ndarray) -> bool:
+    """Whether Newton's step from these nearly optimal weights still widens some margins, and narrows none."""
+    if not at_risk(problem) or not is_explicit(problem):
+        return False
+    if problem.outputs > 1 and not problem.loss.coupled:
+        return any(separates_partly(problem.output(j), weights[j : j + 1]) for j in range(problem.outputs))
+    rows, log_odds = problem.rows, problem.loss.log_odds or 1.0
+    _, slope, curvature = problem.loss.derivatives(rows.scores(weights), rows.target)
+    change = -log_odds * rows.scores(hessian(problem, rows, curvature, EPS).solve(rows.correlate(slope)))
+    counted = rows.share > 0
+    return float(abs(change[counted]).max()) > 0.3 and float(_margins(problem, change)[counted].min()) > -0.01
+
+
+def _margins(problem: Problem, scores: Array) -> Array:
+    """By how much each row's own class leads."""
+    target, xp = problem.rows.target, namespace(scores)
+    if not problem.loss.coupled:
+        return scores * target
+    own = problem.loss.mass(scores, target) > 0
+    rival = xp.amax(xp.where(own, -np.inf, scores), axis=1, keepdims=True)
+    return scores[own][:, None] - rival

@@ -1,0 +1,125 @@
+"""Newton's method for the losses with a kink: hinge, absolute and quantile."""
+
+from typing import Any
+
+import numpy as np
+
+from torchlin.objective.arrays import Array, like, namespace, to_numpy
+from torchlin.objective.losses import Kinked, Loss, Smoothed
+from torchlin.solvers.base import Solver
+from torchlin.solvers.cd import WorkingSets
+from torchlin.solvers.duality import bound_from
+from torchlin.solvers.line_search import NO_PROGRESS
+from torchlin.solvers.problem import Point, Problem
+
+NARROWING = 0.2
+"""The width of each stage beside the last. Less means fewer stages, but more Newton steps in each."""
+
+
+class SmoothedNewton(Solver):
+    """The method of multipliers. Each step rounds the kink off over a width μ and runs Newton's method on the result.
+
+    The smoothed slope u = clip(u₀ + r/μ) is centred on the last step's slope u₀, so it converges to the dual optimum
+    before μ reaches zero, and serves as the dual point. Rows far from the kink keep their slope, and enter a step only
+    as one linear term, so late steps cost about three passes. `auto` picks this for every loss with a kink.
+    """
+
+    name = "newton"
+    joint = False
+    carried = ("width", "dual")
+
+    def __init__(self, problem: Problem, start: np.ndarray | None = None, **settings: Any) -> None:
+        super().__init__(problem, start, **settings)
+        rows = problem.rows
+        zero = namespace(rows.target).zeros_like(rows.target)
+        self.low, self.high = (zero + limit for limit in problem.loss.domain(rows.target))
+        self.dual: Array = zero
+        self.cold = start is None
+        self.width = problem.unit if self.cold else NARROWING * min(self.objective or 1.0, problem.unit)
+        self.residual = -rows.target if self.cold else rows.scores(self.weights) - rows.target
+        self.slack = self.objective
+        """mean(loss − u·r): what the gap would be if u were exactly feasible."""
+        self.extra_steps = 0
+
+    @classmethod
+    def refusal(cls, loss: Loss, has_l1: bool) -> str | None:
+        return None if isinstance(loss, Kinked) else "a loss whose kink it does not know"
+
+    @property
+    def done(self) -> bool:
+        """Where steps are cheap they go on to the vertex itself, which gives the weights all their digits."""
+        settled = not self.problem.is_small or self.extra_steps >= 4 or self.slack <= 1e-12 * self.objective
+        return bool(self.stopped) or (self.proved and settled)
+
+    def certify(self) -> None:
+        self.bound = max(self.bound, bound_from(self.problem, self.weights, self.dual, thorough=bool(self.stopped)))
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        rows = self.problem.rows
+        fits = self.dual.shape == self.low.shape
+        self.dual = rows.matrix.array(self.dual).clip(self.low, self.high) if fits else 0 * self.low
+        self.residual, self.cold = rows.scores(self.weights) - rows.target, False
+
+    def _promising(self) -> bool:
+        return self.slack <= self.problem.allowed_gap(self.objective) / 2
+
+    def _step(self) -> None:
+        problem, rows = self.problem, self.problem.rows
+        self.extra_steps += self.proved
+        allowed = problem.allowed_gap(self.objective)
+        precision = 1e-3 * self.slack if self.slack > 100 * allowed else 1e-9 * allowed
+        shift = self.width * self.dual
+        weights, residual, solved = self._minimise_smoothed(shift, precision)
+
+        value = problem.loss.value(residual + rows.target, rows.target)
+        loss = float(rows.mean(value)[0])
+        self.point = Point(weights, loss + problem.penalty.value(weights), self.point.gradient, None)
+        self.residual, self.cold = residual, False
+        if not solved:  # the same stage again, from where it got to
+            return
+        self.dual = ((residual + shift) / self.width).clip(self.low, self.high)
+        self.slack = float(rows.mean(value - self.dual * residual)[0])
+        if self.width <= 1e-13 * problem.unit:
+            self.stopped = NO_PROGRESS
+        self.width = max(NARROWING * min(self.width, 2 * loss), 0.01 * self.width)
+
+    def _minimise_smoothed(self, shift: Array, precision: float) -> tuple[np.ndarray, Array, bool]:
+        """The weights and residuals at this stage's minimum, and whether Newton's method got there."""
+        problem, rows, xp = self.problem, self.problem.rows, namespace(shift)
+        target = xp.hstack([rows.target - shift, self.low, self.high])
+        smoothed = problem.changed(rows=rows.replace(target=target), loss=Smoothed(self.width))
+        smoothed.inherit(problem)
+        slope = ((self.residual + shift) / self.width).clip(self.low, self.high)
+        distance = to_numpy(abs(self.residual + shift - self.width * slope))[:, 0]
+        start = None if self.cold else self.weights
+        near = self._nearest(distance, self.width)
+        while True:
+            stage, scale = smoothed, 1.0
+            if near is not None:
+                kept = smoothed.rows.take(np.flatnonzero(near))
+                scale = rows.total_weight / kept.total_weight
+                tilt = scale * rows.correlate(slope * like(~near[:, None], slope))
+                stage = smoothed.changed(rows=kept, alpha=scale * problem.alpha, tilt=tilt)
+                stage.inherit(problem)
+            inner = WorkingSets(stage, start).descend(scale * precision, max_steps=50 if near is None else 30)
+            solved = bool(inner.stopped) or inner.promised <= scale * precision
+            residual = rows.scores(inner.weights) - rows.target
+            if near is None:
+                return inner.weights, residual, solved
+            crossed = to_numpy(((residual + shift) / self.width).clip(self.low, self.high) != slope)[:, 0] & ~near
+            if not crossed.any():
+                return inner.weights, residual, solved
+            if solved and crossed.sum() <= near.sum() / 4:
+                near, start = near | crossed, inner.weights
+            else:
+                near = self._nearest(distance, 0.0, 3 * int(near.sum()))
+
+    def _nearest(self, distance: np.ndarray, reach: float, count: int = 0) -> np.ndarray | None:
+        """Which rows may reach the kink in this stage, or None if they are too many to be worth a copy."""
+        rows = self.problem.rows
+        count = max(count, 12 * rows.width, int((distance <= reach).sum()))
+        if self.cold or self.problem.is_small or count > len(rows) // 6:
+            return None
+        near = distance <= np.partition(distance, count)[count]
+        return near if near.sum() <= len(rows) // 5 and float(to_numpy(rows.share) @ near) > 0 else None
