@@ -1,0 +1,55 @@
+"""A tight lower bound on J for the inexact solvers, borrowed from an exact fit.
+
+The slopes at noisy weights make a poor dual point: with a small α they can leave a gap a thousand times the true
+error. Any lower bound on J holds for all weights, so the bound of an exact fit serves instead. Its weights are dropped.
+"""
+
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from torchlin.errors import InputError
+from torchlin.solvers.problem import Problem
+
+SMALL = 300_000
+"""Up to this many stored values, times outputs, an exact fit is over too soon to be noticed."""
+EPOCHS_PER_FIT = 30
+"""After this many epochs, an exact fit of any number of rows adds only a fraction to the time already spent."""
+MOST_WEIGHTS = 1000
+"""Beyond this many weights in one system, the cost of an exact fit cannot be told from the problem's size."""
+MOST_STEPS = 50
+
+_bounds: WeakKeyDictionary[Problem, float] = WeakKeyDictionary()
+
+
+def reference_bound(problem: Problem, epochs: int = 0) -> float:
+    """A proved lower bound on J, close to J* where an exact fit is cheap, and otherwise 0.
+
+    `epochs` is how many the caller has run, beside which the cost is judged. The fit is made once per problem.
+    """
+    if problem not in _bounds and _is_cheap(problem, epochs):
+        _bounds[problem] = _exact_bound(problem)
+    return _bounds.get(problem, 0.0)
+
+
+def _is_cheap(problem: Problem, epochs: int) -> bool:
+    rows = problem.rows
+    if problem.tilt is not None:
+        return False
+    if problem.form is not None and rows.width**3 <= 30 * rows.matrix.size * max(epochs, 1):
+        return True  # the Gram matrix is there already, and factorising it costs less than the epochs
+    if rows.width * (problem.outputs if problem.loss.coupled else 1) > MOST_WEIGHTS:
+        return False
+    return max(rows.matrix.size, len(rows)) * problem.outputs <= SMALL or epochs >= EPOCHS_PER_FIT
+
+
+def _exact_bound(problem: Problem) -> float:
+    from torchlin.solvers.choice import make_solver  # its table lists the solvers that import this file
+
+    try:
+        with np.errstate(all="ignore"):
+            # The caller's gap includes this fit's, so this one should take up little of the tolerance.
+            bound = make_solver("auto", problem.changed(tol=min(problem.tol, 1e-6) / 20)).run(MOST_STEPS).bound
+    except (InputError, np.linalg.LinAlgError):  # no exact solver takes this loss, or these columns
+        return 0.0
+    return float(bound) if np.isfinite(bound) else 0.0
