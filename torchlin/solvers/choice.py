@@ -10,10 +10,13 @@ from torchlin.objective.losses import Loss
 from torchlin.solvers.base import Solver
 from torchlin.solvers.cd import WorkingSets
 from torchlin.solvers.closed_form import ClosedForm, fits_closed_form
+from torchlin.solvers.gd import GradientDescent
 from torchlin.solvers.lbfgs import LARGEST_COVARIANCE, Lbfgs
 from torchlin.solvers.newton import Newton
 from torchlin.solvers.outputs import PerOutput
 from torchlin.solvers.problem import Problem
+from torchlin.solvers.sag import Sag, Saga
+from torchlin.solvers.sgd import StochasticGradient
 from torchlin.solvers.smoothing import SmoothedNewton
 
 SOLVERS: dict[str, tuple[type[Solver], ...]] = {
@@ -21,6 +24,10 @@ SOLVERS: dict[str, tuple[type[Solver], ...]] = {
     "newton": (Newton, SmoothedNewton),
     "lbfgs": (Lbfgs,),
     "cd": (WorkingSets,),
+    "gd": (GradientDescent,),
+    "sgd": (StochasticGradient,),
+    "sag": (Sag,),
+    "saga": (Saga,),
 }
 """For each name, the classes that go by it. The first that takes the loss and the penalty is used."""
 

@@ -1,0 +1,125 @@
+"""At a fixed rate on raw columns, each method takes the steps of its few lines of NumPy, however the rows are stored."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+import torch
+
+from torchlin.objective.losses import Softmax, SquaredError
+from torchlin.rows import Rows, stochastic
+from torchlin.solvers import make_solver
+from torchlin.solvers.scaling import Framing
+
+N, D, EPOCHS = 45, 7, 3
+STORAGES = {"dense": np.asarray, "sparse": sp.csr_array, "fortran": np.asfortranarray, "torch": torch.as_tensor}
+PENALISED = np.append(np.ones(D), 0.0)
+
+rng = np.random.default_rng(0)
+X = rng.normal(size=(N, D)) * (rng.random((N, D)) < 0.25)
+X[:, 0] = rng.normal(2, 0.3, N)  # a full column among the sparse ones
+Z = np.column_stack([X, np.ones(N)])
+Y = X @ rng.normal(size=(D, 2)) + rng.normal(size=(N, 2))
+
+
+@pytest.fixture(params=STORAGES)
+def storage(request, monkeypatch):
+    monkeypatch.setattr(stochastic, "BLOCK", 100)  # so that gathered blocks end in the middle of a batch
+    return STORAGES[request.param]
+
+
+def solve(name, features, alpha=0.0, l1_ratio=0.0, lr=None, loss=None, target=Y, outputs=2, start=None, **options):
+    framing = Framing(loss or SquaredError(), outputs, standardize=False, intercept=True, tol=1e-12, raw=True)
+    problem = framing.pose(*framing.centre_target(Rows.of(features, target))).problem
+    solver = make_solver(name, problem.changed(alpha=alpha, l1_ratio=l1_ratio), start, lr=lr, options=options)
+    return solver.run(EPOCHS).weights
+
+
+def draws(sampling, seed=0):
+    for epoch in range(EPOCHS):
+        generator = np.random.default_rng([seed, epoch])
+        yield generator.permutation(N) if sampling == "shuffle" else generator.integers(N, size=N)
+
+
+def gradient(w, rows):
+    return 2 * (Z[rows] @ w.T - Y[rows]).T @ Z[rows] / len(rows)
+
+
+def soft(w, threshold):
+    return np.sign(w) * np.maximum(abs(w) - threshold, 0)
+
+
+def assert_same(actual, expected):
+    np.testing.assert_allclose(actual, expected, rtol=1e-9, atol=1e-12)
+    np.testing.assert_array_equal(actual == 0, expected == 0)
+
+
+@pytest.mark.parametrize("l1_ratio", [0.0, 0.5])
+@pytest.mark.parametrize(("name", "options"), [("gd", {}), ("sgd", {"batch_size": N}), ("sgd", {"batch_size": 10 * N})])
+def test_a_step_on_all_rows_is_a_proximal_gradient_step(storage, name, options, l1_ratio):
+    w = np.zeros((2, D + 1))
+    for _ in range(EPOCHS):
+        w -= 0.05 * (gradient(w, np.arange(N)) + 0.4 * (1 - l1_ratio) * PENALISED * w)
+        w = soft(w, 0.05 * 0.4 * l1_ratio * PENALISED)
+    assert_same(solve(name, storage(X), 0.4, l1_ratio, lr=0.05, **options), w)
+
+
+@pytest.mark.parametrize("sampling", ["shuffle", "replacement"])
+@pytest.mark.parametrize("batch_size", [1, 8])
+@pytest.mark.parametrize(
+    ("settings", "rate"),
+    [({"lr": 0.02}, lambda t: 0.02), ({"t0": 2, "t1": 50}, lambda t: 2 / (t + 50))],
+    ids=["constant", "falling"],
+)
+def test_sgd_takes_the_textbook_steps(storage, sampling, batch_size, settings, rate):
+    w, t = np.zeros((2, D + 1)), 0
+    for order in draws(sampling, seed=3):
+        for batch in np.split(order, range(batch_size, N, batch_size)):
+            w -= rate(t) * (gradient(w, batch) + 0.3 * PENALISED * w)
+            t += 1
+    assert_same(solve("sgd", storage(X), 0.3, batch_size=batch_size, sampling=sampling, seed=3, **settings), w)
+
+
+def test_sgd_takes_the_steps_of_the_cumulative_penalty(storage):
+    """The form in which it is usually given: each weight is owed the total penalty less what it has received."""
+    w = np.zeros((2, D + 1))
+    for order in draws("shuffle"):
+        total, received = 0.0, np.zeros_like(w)
+        for i in order:
+            total += 0.02 * 0.3 * PENALISED
+            half = w - 0.02 * gradient(w, [i])
+            w = np.where(half > 0, (half - total - received).clip(0), (half + total - received).clip(None, 0))
+            received += w - half
+    assert (w == 0).any()
+    assert_same(solve("sgd", storage(X), 0.3, 1.0, lr=0.02), w)
+
+
+def test_sgd_takes_the_textbook_steps_for_softmax(storage):
+    classes, w = np.arange(N) % 3, np.zeros((3, D + 1))
+    for order in draws("shuffle"):
+        for i in order:
+            p = np.exp(w @ Z[i])
+            w -= 0.1 * (np.outer(p / p.sum() - np.eye(3)[classes[i]], Z[i]) + 0.05 * PENALISED * w)
+    assert_same(solve("sgd", storage(X), 0.05, lr=0.1, loss=Softmax(), target=classes[:, None], outputs=3), w)
+
+
+@pytest.mark.parametrize("alpha", [0.0, 0.3, 60.0], ids=["none", "l2", "l2 that flips the sign"])
+def test_sag_takes_the_textbook_steps(storage, alpha):
+    w, memory = np.zeros((2, D + 1)), np.zeros((N, 2, D + 1))
+    for order in draws("replacement"):
+        for i in order:
+            memory[i] = gradient(w, [i])
+            w -= 0.02 * (memory.mean(axis=0) + alpha * PENALISED * w)
+    assert_same(solve("sag", storage(X), alpha, lr=0.02), w)
+
+
+@pytest.mark.parametrize("sampling", ["shuffle", "replacement"])
+@pytest.mark.parametrize(("alpha", "l1_ratio"), [(0.3, 0.0), (0.3, 1.0), (0.3, 0.5), (0.01, 1.0), (0.02, 0.5)])
+def test_saga_takes_the_textbook_steps(storage, sampling, alpha, l1_ratio):
+    start = np.random.default_rng(1).normal(0, 0.3, (2, D + 1))  # some of these must cross zero
+    w, memory = start.copy(), np.zeros((N, 2, D + 1))
+    for order in draws(sampling):
+        for i in order:
+            direction = gradient(w, [i]) - memory[i] + memory.mean(axis=0) + alpha * (1 - l1_ratio) * PENALISED * w
+            memory[i] = gradient(w, [i])
+            w = soft(w - 0.04 * direction, 0.04 * alpha * l1_ratio * PENALISED)
+    assert_same(solve("saga", storage(X), alpha, l1_ratio, lr=0.04, start=start, sampling=sampling), w)

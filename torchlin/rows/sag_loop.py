@@ -1,0 +1,116 @@
+"""The compiled loop of SAG and SAGA.
+
+A visit to row i finds its slope u, and the change δ = u − memoryᵢ since the last visit. With the rate η it sets
+
+    w ← soft(w − η·(mean + factorᵢ·δ·z + l2·w), η·l1),     mean ← mean + shareᵢ·δ·z,     memoryᵢ ← u.
+
+The two methods differ only in the factor.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from torchlin.objective.compiled import call_loss, kernel
+from torchlin.rows.visit import AHEAD, GAIN, L1, L2, LAST, prefetch, read_eager, request, soft
+
+DECAY, VALUES = range(LAST + 1, LAST + 3)
+"""The rest of a lazy column's line: −ln(1 − η·l2), then the weight and the mean gradient for each output."""
+
+
+@kernel
+def _drift(w: float, push: float, loss_per_step: float, decay: float, steps: float) -> float:
+    """`steps` times w ← (1 − loss_per_step)·w − push."""
+    if decay == 0:
+        return w - steps * push
+    return w + math.expm1(-decay * steps) * (w + push / loss_per_step)
+
+
+@kernel
+def _idle(w: float, mean: float, l1: float, l2: float, decay: float, rate: float, steps: float) -> float:
+    """A weight after `steps` rows without its column. It moves one way, so it meets zero at most once."""
+    while steps > 0:
+        held = abs(mean) <= l1
+        if w == 0 and held:
+            return 0.0
+        side = math.copysign(1.0, w if w != 0 else -mean)
+        push = rate * (mean + side * l1)
+        end = _drift(w, push, rate * l2, decay, steps)
+        if l1 == 0 or not side * end < 0:
+            return end
+        if held:
+            return 0.0
+        before = np.floor(w / push if decay == 0 else math.log1p(rate * l2 * w / push) / decay)
+        before = min(max(before, 0.0), steps - 1)
+        w = _drift(w, push, rate * l2, decay, before)
+        w = soft(w - rate * (mean + l2 * w), rate * l1)
+        steps -= before + 1
+    return w
+
+
+@kernel
+def sag_loop(
+    dense: Any, csr: Any, at: np.ndarray, order: np.ndarray, first: int,
+    reading: Any, objective: Any, plan: Any, state: Any, table: np.ndarray,
+) -> None:  # fmt: skip
+    """Visit the rows `order[first:][:len(at)]`, which are stored at `at`. Sparse rows must come in one call."""
+    slots, centre, gain, z = reading
+    loss, parameters, target, l1, l2 = objective
+    factor, share, rate = plan
+    w, mean, memory = state
+    outputs, eager = w.shape
+    scores, slope, curvature = np.empty(outputs), np.empty(outputs), np.empty(outputs)
+    y = np.empty(target.shape[1])
+    for p in range(len(table)):
+        table[p, DECAY] = -math.log1p(-rate * table[p, L2])
+
+    for t in range(len(at)):
+        if t + AHEAD < len(at):
+            request(dense, csr, at[t + AHEAD])
+            soon = order[first + t + AHEAD]
+            prefetch(target, soon, 0)
+            prefetch(factor, soon, 0)
+            prefetch(share, soon, 0)
+            prefetch(memory, soon, 0)
+        i, row = order[first + t], at[t]
+        read_eager(dense, csr, row, slots, centre, gain, z)
+        for k in range(outputs):
+            total = 0.0
+            for j in range(eager):
+                total += w[k, j] * z[j]
+            scores[k] = total
+        if csr is not None:
+            for entry in range(csr[0][row], csr[0][row + 1]):
+                c = csr[1][entry]
+                missed, table[c, LAST] = t - table[c, LAST], t + 1
+                for k in range(outputs):
+                    old, pull = table[c, VALUES + k], table[c, VALUES + outputs + k]
+                    table[c, VALUES + k] = _idle(old, pull, table[c, L1], table[c, L2], table[c, DECAY], rate, missed)
+                    scores[k] += csr[2][entry] * table[c, GAIN] * table[c, VALUES + k]
+        for k in range(len(y)):
+            y[k] = target[i, k]
+        call_loss(loss, scores, y, parameters, slope, curvature)
+
+        for k in range(outputs):
+            change, memory[i, k] = slope[k] - memory[i, k], slope[k]
+            kick, kept = factor[i] * change, share[i] * change
+            for j in range(eager):
+                w[k, j] = soft(w[k, j] - rate * (mean[k, j] + kick * z[j] + l2[j] * w[k, j]), rate * l1[j])
+            for j in range(eager):
+                mean[k, j] += kept * z[j]
+            if csr is not None:
+                for entry in range(csr[0][row], csr[0][row + 1]):
+                    c = csr[1][entry]
+                    x, old, pull = csr[2][entry] * table[c, GAIN], table[c, VALUES + k], table[c, VALUES + outputs + k]
+                    table[c, VALUES + k] = soft(
+                        old - rate * (pull + kick * x + table[c, L2] * old), rate * table[c, L1]
+                    )
+                    table[c, VALUES + outputs + k] = pull + kept * x
+
+    if csr is not None:
+        for p in range(len(table)):
+            missed = len(at) - table[p, LAST]
+            for k in range(VALUES, VALUES + outputs):
+                pull = table[p, k + outputs]
+                table[p, k] = _idle(table[p, k], pull, table[p, L1], table[p, L2], table[p, DECAY], rate, missed)

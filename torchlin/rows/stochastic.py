@@ -1,0 +1,128 @@
+"""`Walk`: the rows one at a time, for the stochastic solvers, whichever way they are stored."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from torchlin.objective.arrays import to_numpy
+from torchlin.objective.losses import Loss
+from torchlin.objective.penalty import Penalty
+from torchlin.rows import sag_loop, sgd_loop
+from torchlin.rows.dense import DenseMatrix
+from torchlin.rows.rows import Rows
+from torchlin.rows.sparse import SparseMatrix
+from torchlin.rows.visit import GAIN, L1, L2, square_norms
+
+BLOCK = 250_000
+"""How many values are gathered at a time from rows that the loops cannot read in place."""
+
+
+class Walk:
+    """Runs epochs of compiled steps. Weights go in and come out in the coordinates of `rows`.
+
+    The steps themselves are taken on the columns (z + offset)·scale, a change of variables that leaves J alone. The
+    `scale` is the caller's. The offset undoes the centring of a sparse column, which would make every row hold it;
+    the intercept makes up for that. A column whose mean exceeds its spread stays centred: it is over half full anyway.
+    """
+
+    def __init__(self, rows: Rows, loss: Loss, penalty: Penalty, scale: np.ndarray, largest_rate: float = 0.0) -> None:
+        self.rows, self.loss, self.scale = rows, loss, scale
+        self.target, self.share = np.ascontiguousarray(to_numpy(rows.target)), to_numpy(rows.share)
+        self.l1, self.l2 = penalty.l1 * scale, penalty.l2 * scale**2
+        matrix, coordinates = rows.matrix, rows.coordinates
+        columns = len(coordinates.gain)
+        centre, gain = coordinates.shift, coordinates.gain * scale[:columns]
+        self.offset = np.zeros(rows.width)
+        lazy = np.zeros(columns, dtype=bool)
+        if isinstance(matrix, SparseMatrix):
+            centre = centre - matrix.origin
+            offset = centre * coordinates.gain
+            # Catching up takes the logarithm of 1 − η·l2, which must therefore be positive.
+            lazy = (
+                (matrix.origin == 0) & (abs(offset) <= coordinates.intercept) & (largest_rate * self.l2[:columns] < 1)
+            )
+            self.offset[:columns] = np.where(lazy, offset, 0.0)
+        full = np.flatnonzero(~lazy)
+        self.eager = np.append(full, columns) if coordinates.intercept else full
+        self.lazy = lazy if isinstance(matrix, SparseMatrix) else lazy[:0]
+        """For each line of the loops' table, whether it is in use. Dense rows have no lines."""
+        self.lazy_gain = gain[: len(self.lazy)] * self.lazy
+        self.reading = (np.where(lazy, -1, np.cumsum(~lazy) - 1), centre[full], gain[full], np.ones(len(self.eager)))
+
+    def square_norms(self) -> np.ndarray:
+        """Each row's squared length, as the steps see it."""
+        blocks = self._blocks(np.arange(len(self.share)))
+        norms = [square_norms(dense, csr, at, *self.reading[:3], self.lazy_gain) for dense, csr, at, _ in blocks]
+        return np.concatenate(norms) + self.rows.coordinates.intercept
+
+    def to_steps(self, weights: np.ndarray) -> np.ndarray:
+        """The weights that give the same scores on the columns that the steps see."""
+        moved = weights.copy()
+        moved[:, -1] -= weights @ self.offset
+        return moved / self.scale
+
+    def from_steps(self, stepped: np.ndarray) -> np.ndarray:
+        weights = stepped * self.scale
+        weights[:, -1] += weights @ self.offset
+        return weights
+
+    def gradient_to_steps(self, gradient: np.ndarray) -> np.ndarray:
+        """The transpose of `from_steps`."""
+        return (gradient + gradient[:, -1:] * self.offset) * self.scale
+
+    def sgd(
+        self, weights: np.ndarray, order: np.ndarray, factor: np.ndarray, batch_size: int, rates: np.ndarray
+    ) -> np.ndarray:
+        """The weights after one step per batch of `order`, each at its rate. A row's gradient counts `factor` times."""
+        stepped = self.to_steps(weights)
+        w, table = self._split(stepped, sgd_loop.VALUES)
+        state = (w, w.copy(), np.zeros(w.shape[1]), np.zeros_like(w))
+        self._run(sgd_loop.sgd_loop, order, (factor, batch_size, rates), state, table)
+        return self.from_steps(self._join(w, table, sgd_loop.VALUES))
+
+    def sag(
+        self, weights: np.ndarray, order: np.ndarray, factor: np.ndarray, rate: float, memory: np.ndarray, mean: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:  # fmt: skip
+        """The weights, each row's remembered slopes and their mean gradient, after one step per row of `order`."""
+        outputs, memory = len(weights), memory.copy()
+        w, table = self._split(self.to_steps(weights), sag_loop.VALUES)
+        table[:, sag_loop.VALUES + outputs :] = (mean[:, : len(table)] * self.lazy).T
+        mean = np.ascontiguousarray(mean[:, self.eager])
+        self._run(sag_loop.sag_loop, order, (factor, self.share, rate), (w, mean, memory), table)
+        weights = self.from_steps(self._join(w, table, sag_loop.VALUES))
+        return weights, memory, self._join(mean, table, sag_loop.VALUES + outputs)
+
+    def _split(self, stepped: np.ndarray, start: int) -> tuple[np.ndarray, np.ndarray]:
+        """The eager weights, and a table with the lazy ones from field `start` on, and room for as many more."""
+        lines, outputs = len(self.lazy), len(stepped)
+        table = np.zeros((lines, start + 2 * outputs))
+        table[:, GAIN] = self.lazy_gain
+        table[:, L1], table[:, L2] = self.l1[:lines] * self.lazy, self.l2[:lines] * self.lazy
+        table[:, start : start + outputs] = (stepped[:, :lines] * self.lazy).T
+        return np.ascontiguousarray(stepped[:, self.eager]), table
+
+    def _join(self, eager: np.ndarray, table: np.ndarray, start: int) -> np.ndarray:
+        joined = np.empty((len(eager), self.rows.width))
+        joined[:, : len(table)] = table[:, start : start + len(eager)].T
+        joined[:, self.eager] = eager
+        return joined
+
+    def _run(self, loop: Any, order: np.ndarray, plan: tuple, state: tuple, table: np.ndarray) -> None:
+        objective = (self.loss.address, self.loss.parameters, self.target, self.l1[self.eager], self.l2[self.eager])
+        for dense, csr, at, first in self._blocks(order):
+            loop(dense, csr, at, order, first, self.reading, objective, plan, state, table)
+
+    def _blocks(self, order: np.ndarray) -> Iterator[tuple[Any, Any, np.ndarray, int]]:
+        """Runs of `order`: their dense or sparse storage, where in it each row is, and where in `order` they begin."""
+        matrix = self.rows.matrix
+        if isinstance(matrix, SparseMatrix):
+            yield None, matrix.csr, order, 0
+        elif isinstance(matrix, DenseMatrix) and matrix.in_place:
+            yield matrix.values, None, order, 0
+        else:
+            length = max(BLOCK // self.rows.width, 1)
+            for first in range(0, len(order), length):
+                block = np.ascontiguousarray(matrix.rows(order[first : first + length]).raw(), dtype=np.float64)
+                block.flags.writeable = False  # the type for which the loops are compiled already
+                yield block, None, np.arange(len(block)), first

@@ -1,0 +1,94 @@
+"""What the compiled stochastic loops do on each visit to a row, whichever way it is stored.
+
+A loop gets `dense` or `csr`, and None for the other; Numba compiles a version for each, without the unused branches.
+A row has two parts. Its *eager* columns are read into the vector z, and their weights move at every step. The *lazy*
+columns, which only sparse rows have, each own one line of a table, and catch up when a row holds them.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from torchlin.objective.compiled import kernel
+
+GAIN, L1, L2, LAST = range(4)
+"""How a lazy column's line begins. A line keeps all that a step needs of the column in one place in memory."""
+AHEAD = 8
+"""How many visits early a row is requested: enough to hide the wait for memory, too few to be evicted again."""
+
+
+@intrinsic
+def prefetch(typing, array, row, offset):  # type: ignore[no-untyped-def]
+    """Inside a kernel: start to load the memory `offset` bytes into `array[row]`. It never faults."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        view = context.make_array(signature.args[0])(context, builder, values[0])
+        byte, word = ir.IntType(8).as_pointer(), ir.IntType(32)
+        distance = builder.add(builder.mul(values[1], builder.extract_value(view.strides, 0)), values[2])
+        kind = ir.FunctionType(ir.VoidType(), [byte, word, word, word])
+        address = builder.gep(builder.bitcast(view.data, byte), [distance])
+        builder.call(builder.module.declare_intrinsic("llvm.prefetch", [byte], kind), [address, *map(word, (0, 3, 1))])
+        return context.get_dummy_value()
+
+    return types.void(array, types.intp, types.intp), generate
+
+
+@kernel
+def request(dense: Any, csr: Any, row: int) -> None:
+    """Ask for the start of a row that will be needed soon. The processor finds the rest of a long one by itself."""
+    if dense is not None:
+        for offset in range(0, min(dense.shape[1] * dense.itemsize + 63, 1024), 64):
+            prefetch(dense, row, offset)
+    if csr is not None:
+        for offset in range(0, 192, 64):
+            prefetch(csr[1], csr[0][row], offset)
+            prefetch(csr[2], csr[0][row], offset)
+
+
+@kernel
+def read_eager(
+    dense: Any, csr: Any, row: int, slots: np.ndarray, centre: np.ndarray, gain: np.ndarray, z: np.ndarray
+) -> None:
+    """z = (x − centre)·gain over the eager columns. An intercept's 1 follows them in z, and is left alone."""
+    if dense is not None:
+        for j in range(len(gain)):
+            z[j] = (dense[row, j] - centre[j]) * gain[j]
+    if csr is not None and len(gain):
+        starts, columns, values = csr
+        for j in range(len(gain)):
+            z[j] = -centre[j] * gain[j]
+        for entry in range(starts[row], starts[row + 1]):
+            slot = slots[columns[entry]]
+            if slot >= 0:
+                z[slot] = (values[entry] - centre[slot]) * gain[slot]
+
+
+@kernel
+def soft(value: float, threshold: float) -> float:
+    """`value`, moved towards zero by at most `threshold`. NaN survives, so that divergence is seen."""
+    return value - min(max(value, -threshold), threshold)
+
+
+@kernel
+def square_norms(
+    dense: Any, csr: Any, at: np.ndarray, slots: np.ndarray, centre: np.ndarray, gain: np.ndarray, lazy_gain: np.ndarray
+) -> np.ndarray:
+    """‖z‖² of each row in `at`, over both parts but without the intercept."""
+    norms, z = np.empty(len(at)), np.empty(len(gain))
+    for t in range(len(at)):
+        total = 0.0
+        if dense is not None:
+            for j in range(len(gain)):
+                total += ((dense[at[t], j] - centre[j]) * gain[j]) ** 2
+        if csr is not None:
+            starts, columns, values = csr
+            read_eager(dense, csr, at[t], slots, centre, gain, z)
+            for j in range(len(z)):
+                total += z[j] ** 2
+            for entry in range(starts[at[t]], starts[at[t] + 1]):
+                total += (values[entry] * lazy_gain[columns[entry]]) ** 2
+        norms[t] = total
+    return norms

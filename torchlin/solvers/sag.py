@@ -1,0 +1,105 @@
+"""SAG and SAGA: stochastic steps that remember each row's last gradient, and so converge at a constant rate."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from torchlin.objective.losses import Loss
+from torchlin.solvers.problem import Point, Problem
+from torchlin.solvers.sampling import Stochastic, check_sampling
+from torchlin.solvers.textbook import check_whole
+
+
+class Sag(Stochastic):
+    """W ← W − η·(ḡ + l2·W), where ḡ is the mean of the gradients that the rows had when each was last drawn.
+
+    A row's gradient is its slope times its features, so the memory is one number per row and output. It starts at
+    zero. Rows are drawn with replacement, since a shuffle makes SAG unstable. The automatic rate is 1/L, for the
+    largest curvature L of a visit. A step costs the values stored in its row. `auto` never picks this.
+    """
+
+    name = "sag"
+    max_iter = 1000
+    carried = (*Stochastic.carried, "memory", "mean")
+    boldness: ClassVar[float] = 1.0
+    """The automatic rate, times L."""
+
+    @dataclass(frozen=True)
+    class Options:
+        seed: int = 0
+
+        def __post_init__(self) -> None:
+            check_whole("seed", self.seed, 0)
+
+    def __init__(self, problem: Problem, start: np.ndarray | None = None, **settings: Any) -> None:
+        super().__init__(problem, start, **settings)
+        self._forget()
+
+    @classmethod
+    def refusal(cls, loss: Loss, has_l1: bool) -> str | None:
+        if not loss.smooth:
+            return "a loss with a kink"
+        return "an L1 penalty" if has_l1 else super().refusal(loss, has_l1)
+
+    def safe_rate(self) -> float:
+        return self.boldness / (self.row_smoothness + float(self.walk.l2.max()))
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """The mean must be that of the memory on these rows. If they have changed, it would lead to another optimum."""
+        super().load_state_dict(state)
+        rows = self.problem.rows
+        if self.memory.shape != (len(rows), self.problem.outputs):
+            self._forget()
+            return
+        mean = self.walk.gradient_to_steps(rows.correlate(rows.matrix.array(self.memory)))
+        if abs(mean - self.mean).max() > 1e-10 * abs(self.memory).max():
+            self.mean = mean
+
+    def _draw(self) -> tuple[np.ndarray, np.ndarray]:
+        """The coming epoch's rows, and how much of the change in a row's gradient enters its own step."""
+        return self.order("replacement"), self.walk.share
+
+    def _epoch(self) -> np.ndarray:
+        self.lr = float(self.given or self.pace * self.safe_rate())
+        order, factor = self._draw()
+        weights, self.memory, self.mean = self.walk.sag(self.weights, order, factor, self.lr, self.memory, self.mean)
+        return weights
+
+    def _adapt(self, point: Point) -> bool:
+        """J need not fall in every epoch, but it stays near or below its first value unless L was too low."""
+        if point.objective <= 10 * self.ceiling:
+            return True
+        self.pace /= 2
+        self._forget()
+        return False
+
+    def _forget(self) -> None:
+        self.memory = np.zeros((len(self.problem.rows), self.problem.outputs))
+        self.mean = self.problem.zeros()
+
+
+class Saga(Sag):
+    """W ← soft(W − η·(g − g_old + ḡ + l2·W), η·l1), for a row's gradient g and its remembered gradient g_old.
+
+    Unlike SAG's, this direction is unbiased, which allows the proximal step and so exact zeros. The automatic rate is
+    1/(2L). The memory and the cost are SAG's. `auto` never picks this.
+    """
+
+    name = "saga"
+    boldness = 0.5
+
+    @dataclass(frozen=True)
+    class Options(Sag.Options):
+        sampling: str = "replacement"
+
+        def __post_init__(self) -> None:
+            super().__post_init__()
+            check_sampling(self.sampling)
+
+    @classmethod
+    def refusal(cls, loss: Loss, has_l1: bool) -> str | None:
+        return super().refusal(loss, has_l1=False)
+
+    def _draw(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.order(self.options.sampling), self.pool.factor

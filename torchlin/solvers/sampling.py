@@ -1,0 +1,84 @@
+"""What the stochastic methods share: which rows an epoch visits, and how much each visit counts."""
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from torchlin.errors import InputError
+from torchlin.objective.losses import Loss
+from torchlin.rows.stochastic import Walk
+from torchlin.solvers.textbook import Textbook
+
+SAMPLINGS = ("shuffle", "replacement")
+HEAVY = 2.0
+"""A row is split if it has this many times the mean load. Epochs are then at most 1 + 1/HEAVY times as long."""
+
+
+class Pool(NamedTuple):
+    """The visits that make up an epoch."""
+
+    rows: np.ndarray
+    """The row of each visit. A row of weight zero has none."""
+    factor: np.ndarray
+    """Per row, what its gradient is multiplied by, so that the mean over the visits is the gradient of the loss."""
+
+
+class Stochastic(Textbook):
+    """A method that steps on rows drawn at random. The draws depend only on the seed and the epoch's number.
+
+    At a fixed rate every row is equally likely, as in the textbook. The stable rate is then set by the row of largest
+    load, its weight times ‖z‖². So the automatic rate splits such a row into several lighter visits, which leaves J
+    alone, and shrinks the columns whose L2 term is stiffer than the loss.
+    """
+
+    @classmethod
+    def refusal(cls, loss: Loss, has_l1: bool) -> str | None:
+        return "a loss that has no compiled kernel" if loss.kernel is None else None
+
+    @property
+    def batch_size(self) -> int:
+        return 1
+
+    @property
+    def largest_fixed_rate(self) -> float:
+        return self.given or 0.0
+
+    @cached_property
+    def walk(self) -> Walk:
+        problem = self.problem
+        scale = np.ones(problem.rows.width) if self.fixed else (1 + problem.penalty.l2 / self.curvature) ** -0.5
+        return Walk(problem.rows, problem.loss, problem.penalty, scale, self.largest_fixed_rate)
+
+    @cached_property
+    def pool(self) -> Pool:
+        share = self.walk.share
+        visits = (share > 0).astype(np.intp)
+        if not self.fixed and self._loads.any():
+            limit = HEAVY * self.batch_size * self._loads.sum() / visits.sum()
+            visits = np.maximum(visits, np.ceil(self._loads / limit).astype(np.intp))
+        rows = np.arange(len(share)) if (visits == 1).all() else np.repeat(np.arange(len(share)), visits)
+        return Pool(rows, share * len(rows) / np.maximum(visits, 1))
+
+    @cached_property
+    def row_smoothness(self) -> float:
+        """The largest curvature that the loss of one visit can have."""
+        return self.curvature * (float((self.pool.factor * self._norms).max()) or 1.0)
+
+    def order(self, sampling: str) -> np.ndarray:
+        """The rows that the coming epoch visits."""
+        generator, rows = np.random.default_rng([self.options.seed, self.iterations]), self.pool.rows
+        return generator.permutation(rows) if sampling == "shuffle" else generator.choice(rows, len(rows))
+
+    @cached_property
+    def _norms(self) -> np.ndarray:
+        return np.where(self.walk.share > 0, self.walk.square_norms(), 0.0)
+
+    @cached_property
+    def _loads(self) -> np.ndarray:
+        return self.walk.share * self._norms
+
+
+def check_sampling(value: Any) -> None:
+    if value not in SAMPLINGS:
+        raise InputError(f'solver_options: sampling must be "shuffle" or "replacement", but is {value!r}.')

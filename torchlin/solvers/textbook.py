@@ -1,0 +1,147 @@
+"""What the textbook methods share: a learning rate, the watch for divergence, and a borrowed certificate."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable
+from functools import cached_property
+from numbers import Integral, Real
+from typing import Any, ClassVar
+
+import numpy as np
+
+from torchlin.errors import DivergenceError, InputError
+from torchlin.solvers.base import Solver
+from torchlin.solvers.duality import estimated_gap
+from torchlin.solvers.problem import Point, Problem
+from torchlin.solvers.reference import reference_bound
+
+BLOWN_UP = 1e6
+"""J this many times its first value has diverged. Less would stop schedules that start too fast, and recover."""
+RISES = 10
+"""So has a J that is above its first value and has risen for this many epochs in a row, which noise does not do."""
+
+
+class Textbook(Solver):
+    """One step is one epoch, at a rate that the user has fixed or that comes from the data.
+
+    A subclass defines `_epoch` and `safe_rate`. A fixed rate is used as it is, and raises `DivergenceError` if J runs
+    away. An automatic rate is multiplied by `pace`, and an epoch that it spoils is undone.
+    """
+
+    exact = False
+    carried: ClassVar[tuple[str, ...]] = ("pace", "rises", "ceiling")
+
+    def __init__(self, problem: Problem, start: np.ndarray | None = None, **settings: Any) -> None:
+        super().__init__(problem, start, **settings)
+        self.given = self.lr
+        """The user's constant rate, if any."""
+        self.fixed = self.follows_textbook(self.lr, self.options)
+        self.pace, self.rises = 1.0, 0
+        self.ceiling = max(self.objective, problem.baseline)
+        self.change = math.inf
+        """By how much the latest epoch moved J."""
+
+    @classmethod
+    def follows_textbook(cls, lr: float | None, options: Any) -> bool:
+        return lr is not None
+
+    @cached_property
+    def curvature(self) -> float:
+        """The loss's largest second derivative. If it has none, its slope over the size of a score stands in."""
+        problem = self.problem
+        if problem.loss.max_curvature is not None:
+            return problem.loss.max_curvature
+        rows = problem.rows
+        _, slope, curvature = problem.loss.derivatives(rows.scores(problem.zeros()), rows.target)
+        return max(float(rows.mean(curvature).max()), float(rows.mean(abs(slope)).max()) / problem.unit) or 1.0
+
+    def certify(self) -> None:
+        reference = reference_bound(self.problem, self.iterations)
+        self.bound = max(self.bound, reference)
+        # With no penalty, a dual point costs as much as a step of Newton's method, and fails far from the optimum.
+        if not reference and (self.stopped or self._promising() or not self.problem.penalty.is_zero):
+            with np.errstate(all="ignore"):
+                super().certify()
+
+    def _promising(self) -> bool:
+        problem = self.problem
+        allowed = problem.allowed_gap(self.objective)
+        if self.change > allowed:
+            return False
+        if problem.penalty.is_zero or self.iterations % 10 == 0 or reference_bound(problem, self.iterations):
+            return True
+        return estimated_gap(problem, self.point) <= allowed
+
+    def _step(self) -> None:
+        before = self.objective
+        with np.errstate(all="ignore"):
+            point = self.problem.evaluate(self._epoch())
+        self.change = abs(point.objective - before)
+        if self.fixed:
+            self.rises = self.rises + 1 if point.objective > before else 0
+            if not point.objective <= BLOWN_UP * self.ceiling or (
+                self.rises >= RISES and point.objective > self.ceiling
+            ):
+                raise self._diverged(point.objective)
+            self.point = point
+        elif self._adapt(point):
+            self.point = point
+        else:
+            self.change = math.inf
+
+    def _diverged(self, objective: float) -> DivergenceError:
+        safe = self.safe_rate()
+        power = 10.0 ** math.floor(math.log10(safe))
+        setting, remedy = self._advice(math.floor(safe / power) * power)
+        reached = f"reached {objective:.3g}" if math.isfinite(objective) else "overflowed"
+        return DivergenceError(
+            f"The solver {self.name!r} diverged with {setting}: J {reached} in epoch {self.iterations + 1}. "
+            f"{remedy}, or give no rate, and one is derived from the data."
+        )
+
+    def _advice(self, rate: float) -> tuple[str, str]:
+        """The setting that failed, and how to set this `rate` instead."""
+        return f"lr={self.given:g}", f"Use lr={rate:g}"
+
+    @abstractmethod
+    def safe_rate(self) -> float:
+        """A rate that is stable on this problem."""
+
+    @abstractmethod
+    def _epoch(self) -> np.ndarray:
+        """The weights after one more epoch. Sets `lr`."""
+
+    @abstractmethod
+    def _adapt(self, point: Point) -> bool:
+        """Set `pace` from where an epoch at the automatic rate has led, and say whether to keep that epoch."""
+
+
+def gram_times(problem: Problem, direction: np.ndarray) -> np.ndarray:
+    """direction·mean(z·zᵀ)."""
+    if problem.form is not None:
+        return direction @ problem.form.gram
+    return problem.rows.sweep(direction, lambda scores, span: (scores,))[0]
+
+
+def largest_eigenvalue(times: Callable[[np.ndarray], np.ndarray], width: int, rounds: int) -> float:
+    """By power iteration, so from below. A rate of 1/L is stable as long as this finds more than half of L."""
+    direction, size = 1 + np.random.default_rng(0).standard_normal((1, width)), 0.0
+    for _ in range(rounds):
+        direction = times(direction / np.linalg.norm(direction))
+        size = float(np.linalg.norm(direction))
+        if size == 0:
+            break
+    return size
+
+
+def check_whole(name: str, value: Any, least: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"solver_options: {name} must be a whole number of at least {least}, but is {value!r}.")
+
+
+def check_positive(name: str, value: Any) -> None:
+    """None, which leaves an option unset, passes too."""
+    if value is not None and (
+        isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf
+    ):
+        raise InputError(f"solver_options: {name} must be a positive number, but is {value!r}.")
