@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from numbers import Integral
 from typing import Any
@@ -22,7 +23,7 @@ EVALUATION_BATCH_SIZE = 8192
 MAX_GUESSED_CLASSES = 20
 
 
-class SplitDataModule(LightningDataModule):
+class SplitDataModule(LightningDataModule, ABC):
     """Rows in memory, split for training, validation and testing. A subclass says in `_load` where they come from.
 
     After `setup`:
@@ -80,9 +81,9 @@ class SplitDataModule(LightningDataModule):
             warnings.filterwarnings("ignore", message="Total length of `Batches` across ranks is zero")
         return self.splits[split]
 
+    @abstractmethod
     def _load(self) -> None:
         """Reads the rows and passes them to `_split`."""
-        raise NotImplementedError
 
     def _settle_task(self, target: Tensor | np.ndarray) -> None:
         if self.task is not None:

@@ -8,6 +8,7 @@ import torch
 from lightning.pytorch import Trainer
 from torch import Tensor
 
+from torchlin.data.loaders import Batch
 from torchlin.models.head import LinearHead
 from torchlin.objective.certificate import Report
 from torchlin.rows import serial_blas
@@ -43,8 +44,8 @@ class Course(ABC):
         """Called before each epoch's first batch."""
 
     @abstractmethod
-    def training_step(self, batch: tuple[Tensor, ...]) -> Tensor:
-        """J of the batch, `(x, y)` or `(x, y, weight)`, or of all rows."""
+    def training_step(self, batch: Batch) -> Tensor:
+        """J of the batch, or of all rows."""
 
     @abstractmethod
     def end_epoch(self) -> Report:
@@ -52,7 +53,7 @@ class Course(ABC):
 
     @abstractmethod
     def state_dict(self) -> dict[str, Any]:
-        """Numbers, text, arrays and tensors, in lists and dicts. Lightning stores the head and the optimizers."""
+        """Numbers, text and arrays, in lists and dicts. Lightning stores the head and the optimizers."""
 
     @abstractmethod
     def load_state_dict(self, state: dict[str, Any]) -> None: ...
@@ -85,13 +86,14 @@ class SolverCourse(Course):
         # It never has a gradient to apply. Lightning counts its steps, and writes no checkpoint without them.
         return torch.optim.SGD(self.head.parameters(), lr=0.0)
 
-    def training_step(self, batch: tuple[Tensor, ...]) -> Tensor:
+    def training_step(self, batch: Batch) -> Tensor:
         with serial_blas():
             if self.done:
                 self.solver.certify()
             else:
                 self.solver.step(certify=True)
         self.lr = self.solver.lr
+        self.head.store_weights(self.solver.weights)
         self.head.zero_grad()
         self.head.optimizers().step()  # type: ignore[union-attr]
         return torch.tensor(self.solver.objective)

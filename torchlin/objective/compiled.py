@@ -42,7 +42,9 @@ def call_loss(typing, address, scores, target, parameters, slope, curvature):  #
     """Inside a kernel: call the loss at `address` on one row. The arguments are contiguous float64 vectors."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        arrays = [context.make_array(t)(context, builder, v) for t, v in zip(signature.args[1:], values[1:], strict=True)]
+        arrays = [
+            context.make_array(t)(context, builder, v) for t, v in zip(signature.args[1:], values[1:], strict=True)
+        ]
         arguments = [array.data for array in arrays]
         arguments.insert(3, arrays[0].nitems)
         kind = ir.FunctionType(ir.DoubleType(), [argument.type for argument in arguments])

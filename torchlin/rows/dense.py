@@ -104,7 +104,13 @@ def _correlate(X: np.ndarray, origin: np.ndarray, u: np.ndarray) -> np.ndarray:
 
 @kernel
 def _evaluate(
-    X: np.ndarray, origin: np.ndarray, w: np.ndarray, loss: int, parameters: np.ndarray, y: np.ndarray, share: np.ndarray
+    X: np.ndarray,
+    origin: np.ndarray,
+    w: np.ndarray,
+    loss: int,
+    parameters: np.ndarray,
+    y: np.ndarray,
+    share: np.ndarray,
 ) -> tuple[np.ndarray, float, np.ndarray]:
     gradient, total, mass = np.zeros((1, X.shape[1] + 1)), 0.0, np.zeros(1)
     score, slope, curvature = np.empty(1), np.empty(1), np.empty(1)

@@ -44,16 +44,18 @@ class Rows:
         self._products: np.ndarray | None = None
 
     @classmethod
-    def of(cls, features: Any, target: Array, weight: Array | None = None) -> "Rows":
+    def of(cls, features: Any, target: Array, weight: Array | None = None, origin: np.ndarray | None = None) -> "Rows":
         """Rows over a NumPy array or a CSR matrix, on the tuned back end, or over a tensor, in plain torch."""
         n, d = features.shape
         if sp.issparse(features):
             return cls(SparseMatrix(features, np.zeros(d)), target, weight)
-        # The median of a few rows is near the mean, and exactly the value of a constant column.
-        few = features[:: max(n // 9, 1)]
-        few = to_numpy(few.double()) if isinstance(few, torch.Tensor) else few.astype(np.float64)
+        if origin is None:
+            # The median of a few rows is near the mean, and exactly the value of a constant column.
+            few = features[:: max(n // 9, 1)]
+            few = to_numpy(few.double()) if isinstance(few, torch.Tensor) else few.astype(np.float64)
+            origin = np.sort(few, axis=0)[len(few) // 2]
         kind = TorchMatrix if isinstance(features, torch.Tensor) else DenseMatrix
-        return cls(kind(features, np.sort(few, axis=0)[len(few) // 2]), target, weight)
+        return cls(kind(features, origin), target, weight)
 
     def __len__(self) -> int:
         return len(self.share)

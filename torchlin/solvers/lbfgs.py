@@ -62,7 +62,9 @@ class Lbfgs(Solver):
             self.history.clear()
             return
         moved, turned = self.weights - point.weights, self.point.gradient - point.gradient
-        spread = float(np.vdot(moved @ self.covariance if self.covariance.ndim == 2 else moved * self.covariance, moved))
+        spread = float(
+            np.vdot(moved @ self.covariance if self.covariance.ndim == 2 else moved * self.covariance, moved)
+        )
         bend = float(np.vdot(moved, turned))
         # On a straight stretch of the loss the curvature is zero; the steps then grow until they leave it.
         curvature = max(bend / spread, self.curvature / 10) if spread > 0 else self.curvature

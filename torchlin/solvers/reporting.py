@@ -54,6 +54,8 @@ def warn_if_short(report: Report, limit: str = "max_iter") -> None:
         stuck = report.message.split(";")[0] if not report.message.startswith("no dual") else ""
         remedy = f"Raise {limit}, or tol."
         if stuck:
-            remedy = f"It stopped because {stuck}. Raise alpha or tol, remove nearly collinear columns, or pass float64."
+            remedy = (
+                f"It stopped because {stuck}. Raise alpha or tol, remove nearly collinear columns, or pass float64."
+            )
         text = f"The solver {report.solver!r} ended after {report.iterations} steps with {distance}. {remedy}"
     warnings.warn(text, ConvergenceWarning, stacklevel=4)

@@ -35,6 +35,9 @@ class Scaling:
         ones = np.ones(features)
         return cls(np.zeros(features), ones, ones, np.zeros(outputs), np.ones(outputs), intercept)
 
+    def equals(self, other: "Scaling") -> bool:
+        return all(np.array_equal(mine, vars(other)[name]) for name, mine in vars(self).items())
+
     def to_user(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The coefficients and the intercepts. `weights` may have leading axes."""
         coefficients = weights[..., : len(self.gain)] * self.gain + 0.0  # adding zero turns −0 into 0

@@ -1,0 +1,170 @@
+"""Checks the arrays that users pass, and brings them to the few forms that the rest of the package knows."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import torch
+from torch import Tensor
+
+from torchlin.errors import InputError
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """Rows as the user gave them, checked but for NaN in the features, which the first pass over them reveals."""
+
+    features: Any
+    """See `as_features`."""
+    target: np.ndarray
+    weight: np.ndarray | None = None
+    groups: np.ndarray | None = None
+    feature_names: list[str] | None = None
+
+    @classmethod
+    def of(cls, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> "TrainingData":
+        features = as_features(X)
+        rows = features.shape[0]
+        weight = None if sample_weight is None else as_weight(sample_weight, rows)
+        if weight is not None and not weight.all():
+            check_finite(features, "X")  # passes skip rows of weight zero
+        if groups is not None:
+            groups = as_target(groups, rows, "groups").ravel()
+        return cls(features, as_target(y, rows), weight, groups, column_names(X))
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """The floating type of a model trained on these rows."""
+        kind = self.features.dtype
+        is_narrow = kind.is_floating_point if isinstance(kind, torch.dtype) else kind.kind == "f"
+        return torch.float32 if is_narrow and kind.itemsize <= 4 else torch.float64
+
+
+def column_names(X: Any) -> list[str] | None:
+    """The names of a DataFrame's columns, if they are all text."""
+    names = list(getattr(X, "columns", ()))
+    return names if names and all(isinstance(name, str) for name in names) else None
+
+
+def as_features(X: Any) -> Any:
+    """A NumPy array in any layout, a CSR matrix in canonical form, or a dense tensor that is not on the CPU."""
+    is_sparse = scipy.sparse.issparse(X) or (isinstance(X, Tensor) and X.layout != torch.strided)
+    if isinstance(X, Tensor) and not (is_sparse or X.is_cpu or X.is_complex()):
+        X = X.detach()
+    elif not is_sparse:
+        X = _as_numbers(X, "X")
+    if X.ndim != 2 or 0 in X.shape:
+        advice = " For a single feature, pass X.reshape(-1, 1)." if X.ndim == 1 and X.shape[0] else ""
+        raise InputError(f"X must have rows and columns, but its shape is {tuple(X.shape)}.{advice}")
+    return _as_csr(X) if is_sparse else X
+
+
+def as_target(y: Any, rows: int, name: str = "y") -> np.ndarray:
+    """Finite numbers, in one column or several, or one column of other labels with none missing."""
+    target = _as_labels(y, name)
+    target = _as_numbers(y, name) if target is None else target
+    if target.ndim not in (1, 2) or len(target) != rows or 0 in target.shape:
+        raise InputError(f"X has {rows:,} rows, but {name} has shape {target.shape}. Give one for each row.")
+    check_finite(target, name)
+    return target
+
+
+def as_weight(sample_weight: Any, rows: int) -> np.ndarray:
+    weight = _as_numbers(sample_weight, "sample_weight")
+    if weight.shape != (rows,):
+        raise InputError(f"X has {rows:,} rows, but sample_weight has shape {weight.shape}. Give one weight per row.")
+    check_finite(weight, "sample_weight")
+    weight = weight if weight.dtype.kind == "f" else weight.astype(np.float64)
+    if weight.min() < 0:
+        raise InputError(f"sample_weight is negative at row {int(weight.argmin())}. Weights must be 0 or more.")
+    if not weight.any():
+        raise InputError("sample_weight is 0 in every row. At least one weight must be positive.")
+    return weight
+
+
+def as_tensor(values: np.ndarray | Tensor) -> Tensor:
+    """A view where torch can have one: not of memory that is read-only or reversed."""
+    if isinstance(values, Tensor):
+        return values
+    if values.dtype.kind == "u" and values.itemsize > 1:  # torch can barely compute with these
+        values = values.astype(np.int64)
+    return torch.from_numpy(np.require(values, requirements=["C", "W"]))
+
+
+def check_finite(values: Any, name: str) -> None:
+    """Name the place of the first NaN or infinity."""
+    if isinstance(values, Tensor):
+        if values.is_floating_point() and not (values.min().isfinite() and values.max().isfinite()):
+            check_finite(_as_numbers(values, name), name)
+        return
+    stored = values.data if scipy.sparse.issparse(values) else values
+    # The extremes reveal any NaN or infinity without a mask the size of the matrix.
+    if stored.dtype.kind != "f" or not stored.size or (np.isfinite(stored.min()) and np.isfinite(stored.max())):
+        return
+    place = np.unravel_index(np.argmin(np.isfinite(stored)), stored.shape)
+    kind = "NaN" if np.isnan(stored[place]) else "infinity"
+    if stored is not values:
+        place = tuple(axis[place] for axis in values.tocoo().coords)
+    where = ", ".join(f"{axis} {index}" for axis, index in zip(("row", "column"), place, strict=False))
+    raise InputError(f"{name} holds {kind} at {where}. Fill in the value or remove the row.")
+
+
+def _as_numbers(values: Any, name: str) -> np.ndarray:
+    if isinstance(values, Tensor):
+        values = (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
+    try:
+        array = np.ma.filled(values.astype(float), np.nan) if np.ma.is_masked(values) else np.asarray(values)
+        if array.dtype.kind in "mMV":
+            raise TypeError(f"it holds {array.dtype}")
+        if array.dtype.kind in "OSUT" or (array.dtype.kind == "f" and array.itemsize > 8):
+            array = array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"{name} must be a rectangular array of numbers ({error}). TableDataModule reads tables with text."
+        ) from error
+    _refuse_complex(array, name)
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def _as_csr(X: Any) -> Any:
+    if isinstance(X, Tensor):
+        entries = X.detach().cpu().to_sparse_coo().coalesce()
+        values = _as_numbers(entries.values(), "X")
+        values = values.astype(np.float32) if values.dtype == np.float16 else values  # SciPy has no half type
+        X = scipy.sparse.coo_array((values, tuple(entries.indices().numpy())), shape=tuple(X.shape))
+    _refuse_complex(X, "X")
+    matrix = scipy.sparse.csr_array(X, dtype=np.float32 if X.dtype == np.float32 else np.float64)
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    return matrix
+
+
+def _as_labels(y: Any, name: str) -> np.ndarray | None:
+    """`y` as one column of text, dates or other objects, or None if it holds numbers."""
+    kind = getattr(getattr(y, "dtype", None), "kind", "O")
+    if isinstance(y, Tensor) or kind not in "OSUTmM":
+        return None
+    # As objects, because NumPy would turn the NaN in ["a", nan] into the label "nan".
+    cells = np.asarray(y, dtype=object if kind in "OT" else None)
+    plain = (int, float, np.number, np.bool_, list, np.ndarray, Tensor, type(None))
+    if cells.dtype == object and all(isinstance(cell, plain) for cell in cells.flat):
+        return None if cells.ndim == 0 else _as_numbers(cells.tolist(), name)
+    if cells.ndim == 0 or cells.size != len(cells):
+        raise InputError(f"Text labels must form one column, but {name} has shape {cells.shape}.")
+    cells = cells.ravel()
+    if cells.dtype == object:
+        is_text = np.array([isinstance(cell, str) for cell in cells])
+        odd = ~is_text if is_text.any() else np.array([isinstance(cell, plain) for cell in cells])
+    else:
+        odd = cells != cells  # a missing date
+    if odd.any():
+        row = int(np.argmax(odd))
+        raise InputError(f"{name} holds {cells[row]!r} at row {row}, among text labels. Fix or remove that row.")
+    return cells.astype(str) if isinstance(cells[0], str) else cells
+
+
+def _refuse_complex(values: Any, name: str) -> None:
+    if values.dtype.kind == "c":
+        raise InputError(f"{name} holds complex numbers. Pass their real and imaginary parts as separate columns.")

@@ -1,0 +1,233 @@
+"""The model as an estimator: `fit`, `predict` and the fitted attributes, with no Trainer and no files."""
+
+import copy
+from abc import abstractmethod
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchlin.data.arrays import TrainingData, as_features, as_tensor, check_finite, column_names
+from torchlin.data.preparation import Preparation
+from torchlin.errors import InputError, NotFittedError
+from torchlin.models.course import Course, SolverCourse
+from torchlin.models.facts import Facts
+from torchlin.models.head import LinearHead
+from torchlin.models.inference import standard_errors
+from torchlin.models.posing import Posing, Targets
+from torchlin.models.summary import Summary
+from torchlin.objective.arrays import Array, namespace
+from torchlin.objective.certificate import Report
+from torchlin.objective.losses import SquaredHinge
+from torchlin.rows import Rows, serial_blas
+from torchlin.rows.rows import Coordinates
+from torchlin.solvers import SOLVERS, Problem
+from torchlin.solvers.reporting import warn_if_short
+from torchlin.solvers.scaling import Framing, NotFinite, Scaling
+
+
+class Estimator(LinearHead):
+    @abstractmethod
+    def read_target(self, data: TrainingData) -> Targets: ...
+
+    @abstractmethod
+    def predictions(self, scores: Array) -> Any:
+        """What `predict` returns for these float64 scores."""
+
+    @abstractmethod
+    def metrics(self, centred: Tensor, y: Any, weight: Tensor | None) -> dict[str, float]:
+        """The task's metrics, from float64 scores that lack `target_shift`."""
+
+    @abstractmethod
+    def blank(self, features: int) -> tuple[Scaling, Facts]:
+        """The state of a head that has seen no data."""
+
+    # Fitting
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
+        """Minimise J on these rows, from zero weights. If it fails, the model stays as it was.
+
+        Args:
+            X: Features of shape (rows, columns): an array, a tensor, or a SciPy or torch sparse matrix.
+            y: One number or label per row. A regressor also takes several columns.
+            sample_weight: One weight per row. Weight 3 equals three copies of the row.
+            groups: One label per row. With `alpha="cv"`, rows of one group stay in one fold.
+        """
+        data = TrainingData.of(X, y, sample_weight, groups)
+        with serial_blas():
+            posed, facts = Posing(self, data, self.read_target(data)).settle()
+        before = (self.scaling, self.facts, self.linear.weight.dtype, self.solver_weights()) if self.has_layer else None
+        try:
+            self.build(posed.scaling, facts, data.dtype)
+            if isinstance(data.features, Tensor):
+                self.to(data.features.device)
+            self.record(self.make_course(posed.problem, data).run(), posed.problem)
+        except BaseException:
+            if before is not None:
+                self.build(*before[:3])
+                self.store_weights(before[3])
+            elif self.has_layer:
+                del self.linear
+                self._buffers.clear()
+                self.facts = Facts()
+            raise
+        if self.exact:
+            warn_if_short(self.report_)
+        return self
+
+    def calibrate(self, features: Any, target: Any = None) -> Self:
+        """Take the scales from these rows, for a head that is trained inside another module.
+
+        With a `target`, it also takes the classes, or the target's scale, and the default α and δ. A head that has
+        been trained keeps its scores.
+        """
+        if target is None:
+            scaling, facts, dtype = self._scales_of(TrainingData.of(features, np.zeros(np.shape(features)[0])))
+        else:
+            data = TrainingData.of(features, target)
+            (_, scaling), facts = Posing(self, data, self.read_target(data)).settle()
+            dtype = data.dtype
+        # A feature that is constant now, such as a dead unit of a backbone, may not stay so.
+        scaling = replace(scaling, gain=np.where(scaling.gain > 0, scaling.gain, 1.0))
+        self.rescale(scaling, facts, self.linear.weight.dtype if self.has_layer else dtype)
+        return self
+
+    def rescale(self, scaling: Scaling, facts: Facts, dtype: torch.dtype) -> bool:
+        """`build`, but trained weights of the right shape are carried over to the new scales. Says if they were."""
+        shape = (len(scaling.target_scale), len(scaling.gain))
+        carried = self.has_layer and self.linear.weight.shape == shape and bool(self.solver_weights().any())
+        if carried:
+            weights = self.solver_weights() if self.scaling.equals(scaling) else scaling.from_user(*self.user_weights())
+        self.build(scaling, facts, dtype)
+        if carried:
+            self.store_weights(weights)
+        return carried
+
+    def make_course(
+        self, problem: Problem, data: TrainingData, warm: bool = False, batch_size: int | None = None
+    ) -> Course:
+        if self.settings.solver == "autograd":
+            from torchlin.models.autograd import AutogradCourse
+
+            return AutogradCourse(self, problem, data, batch_size)
+        return SolverCourse(self, problem, self.solver_weights() if warm else None, batch_size)
+
+    def record(self, report: Report, problem: Problem) -> None:
+        self.facts = replace(self.facts, report=report, inference=standard_errors(self, problem, report))
+
+    def _scales_of(self, data: TrainingData) -> tuple[Scaling, Facts, torch.dtype]:
+        width = data.features.shape[1]
+        old, facts = (self.scaling, replace(self.facts, report=None)) if self.has_layer else self.blank(width)
+        if len(old.gain) != width:
+            raise InputError(f"The model takes {len(old.gain)} features, but the rows have {width}.")
+        # The scales do not depend on the loss, so any will do that asks for no Gram matrix.
+        framing = Framing(SquaredHinge(), 1, self.settings.standardize, old.intercept, self.settings.tol)
+        try:
+            new = framing.pose(Rows.of(data.features, data.target[:, None]), np.zeros(1), np.ones(1)).scaling
+        except NotFinite:
+            check_finite(data.features, "X")
+            raise
+        return replace(old, shift=new.shift, gain=new.gain, factors=new.factors), facts, data.dtype
+
+    # Using
+
+    def predict(self, X: Any) -> Any:
+        """One prediction per row: a tensor for a tensor, and otherwise an array. Labels that are text are an array."""
+        return self.returned(self.predictions(self.scores(X)), X)
+
+    def evaluate(self, X: Any, y: Any, sample_weight: Any = None) -> dict[str, float]:
+        """The mean loss, without the penalty, and the task's metrics."""
+        data = TrainingData.of(self._matched(X), y, sample_weight)
+        centred = as_tensor(self.scores(data.features, centred=True))
+        return self.measure(centred, data.target, None if data.weight is None else as_tensor(data.weight))
+
+    def measure(self, centred: Tensor, y: Any, weight: Tensor | None) -> dict[str, float]:
+        return {"loss": float(self.mean_loss(centred, y, weight))} | self.metrics(centred, y, weight)
+
+    def scores(self, X: Any, centred: bool = False) -> Array:
+        """The scores of any kind of matrix, in float64 and a chunk at a time. `centred` leaves out `target_shift`."""
+        scaling, features = self.scaling, as_features(self._matched(X))
+        if features.shape[1] != len(scaling.gain):
+            raise InputError(f"The model takes {len(scaling.gain)} features, but X has {features.shape[1]}.")
+        rows = Rows.of(features, np.empty((features.shape[0], 0)), origin=scaling.shift)
+        rows.coordinates = Coordinates(scaling.shift, scaling.gain, scaling.intercept)
+        with np.errstate(all="ignore"):
+            scores = rows.scores(self.solver_weights())
+        if not namespace(scores).isfinite(scores).all():
+            check_finite(features, "X")
+        return scores if centred else scores + rows.matrix.array(scaling.target_shift)
+
+    def returned(self, values: Any, X: Any) -> Any:
+        if not isinstance(X, Tensor) or (isinstance(values, np.ndarray) and values.dtype.kind not in "biuf"):
+            return values
+        return as_tensor(values).to(X.device)
+
+    def summary(self, *, robust: bool = False, level: float = 0.95) -> Summary:
+        """The coefficients in the user's units, with standard errors and confidence intervals where they are valid.
+
+        Args:
+            robust: Use sandwich errors, which do not assume equal noise in all rows, or a correct model.
+            level: The coverage of the intervals.
+        """
+        return Summary.of(self, robust, level)
+
+    def _matched(self, X: Any) -> Any:
+        """A DataFrame's columns are found by name."""
+        names, known = column_names(X), self.facts.feature_names
+        if names is None or known is None or names == known:
+            return X
+        if self.preparation is not None:
+            return self.preparation.transform(X)
+        if missing := [name for name in known if name not in names]:
+            raise InputError(f"X lacks the column {missing[0]!r}, which the model was trained on.")
+        return X[known]
+
+    # What was learnt
+
+    @property
+    def exact(self) -> bool:
+        """Whether the solver runs until the gap meets `tol`."""
+        solver = self.settings.solver
+        return solver == "auto" or (solver in SOLVERS and SOLVERS[solver][0].exact)
+
+    @property
+    def report_(self) -> Report:
+        if self.facts.report is None:
+            raise NotFittedError("The model has no report yet. Call fit, or train it with a Trainer.")
+        return self.facts.report
+
+    @property
+    def alpha_(self) -> float:
+        self.require_layer()
+        return self.facts.alpha
+
+    @property
+    def l1_ratio_(self) -> float:
+        self.require_layer()
+        return self.facts.l1_ratio
+
+    @property
+    def cv_results_(self) -> dict[str, np.ndarray]:
+        """Per candidate: `alpha`, `l1_ratio`, `mean_loss`, its `standard_error`, and `fold_losses`."""
+        if self.facts.cv_results is None:
+            raise NotFittedError('The model has no cv_results_. Fit it with a penalty and alpha="cv".')
+        return {name: np.array(values) for name, values in self.facts.cv_results.items()}
+
+    @property
+    def feature_names(self) -> list[str] | None:
+        return copy.copy(self.facts.feature_names)
+
+    @property
+    def preparation(self) -> Preparation | None:
+        """How a table's columns become features, for a model trained on a `TableDataModule`."""
+        return None if self.facts.preparation is None else Preparation.from_dict(self.facts.preparation)
+
+    def __getattr__(self, name: str) -> Any:
+        # Python comes here after any AttributeError, and torch would replace a property's message with its own.
+        if isinstance(attribute := getattr(type(self), name, None), property):
+            return attribute.__get__(self)
+        if name == "linear":
+            self.require_layer()
+        return super().__getattr__(name)

@@ -1,0 +1,60 @@
+"""What a model has learnt besides its weights and scales. It travels in the `state_dict`, as JSON in a tensor."""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchlin.errors import InputError
+from torchlin.objective.certificate import Report
+
+# Raise this only when stored fields change their meaning, and keep reading the older versions.
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Facts:
+    alpha: float = 0.0
+    l1_ratio: float = 0.0
+    delta: list[float] | None = None
+    """Huber's δ for each output."""
+    flat: bool = True
+    """Whether a regressor's target was a vector, and not a matrix."""
+    classes: np.ndarray | None = None
+    class_weights: list[float] | None = None
+    feature_names: list[str] | None = None
+    preparation: dict[str, Any] | None = None
+    cv_results: dict[str, Any] | None = None
+    inference: dict[str, Any] | None = None
+    """Standard errors, or the reason that there are none."""
+    report: Report | None = None
+
+    def to_tensor(self) -> Tensor:
+        stored = vars(self) | {"version": FORMAT_VERSION, "report": self.report and asdict(self.report)}
+        if self.classes is not None:
+            # JSON has numbers and text. Dates come back through their type; other objects stay text.
+            kind = self.classes.dtype.kind
+            labels = self.classes if kind in "biuf" else self.classes.astype(str)
+            stored["classes"] = {"labels": labels.tolist(), "type": (labels if kind == "O" else self.classes).dtype.str}
+        return torch.frombuffer(bytearray(json.dumps(stored).encode()), dtype=torch.uint8)
+
+    @classmethod
+    def from_tensor(cls, tensor: Tensor) -> "Facts":
+        stored = json.loads(tensor.cpu().to(torch.uint8).numpy().tobytes())
+        check_version(stored.pop("version"))
+        classes, report = stored.pop("classes"), stored.pop("report")
+        return cls(
+            classes=classes and np.array(classes["labels"], dtype=classes["type"]),
+            report=report and Report(**report),
+            **stored,
+        )
+
+
+def check_version(version: int) -> None:
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"The model is stored in format {version}, and this torchlin reads up to {FORMAT_VERSION}. Upgrade torchlin."
+        )

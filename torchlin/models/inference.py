@@ -1,0 +1,65 @@
+"""Standard errors of unpenalised least squares and logistic regression, taken while the rows are at hand."""
+
+from typing import Any
+
+import numpy as np
+
+from torchlin.models.head import LinearHead
+from torchlin.objective.certificate import Report
+from torchlin.solvers import Problem
+
+MOST_WEIGHTS = 1000
+"""Beyond this many, the two Gram matrices would slow every fit for a table that nobody reads."""
+
+
+def standard_errors(head: LinearHead, problem: Problem, report: Report) -> dict[str, Any]:
+    """Classical and robust errors for each output, with the intercept's last; or the `reason` that there are none.
+
+    With H the mean Hessian and M the mean squared gradient of a row, the covariance is φ·H⁻¹/n, or H⁻¹·M·H⁻¹/n when
+    robust. n is the total weight. Least squares has n − rank in its place, which makes its robust errors HC1.
+    """
+    if reason := _obstacle(head, problem, report):
+        return {"reason": reason}
+    rows, loss, scaling = problem.rows, problem.loss, head.scaling
+    basis = problem.whitening(rows.matrix.precision).basis
+    freedom = rows.total_weight - len(basis)
+    if freedom <= 0 or not len(basis):
+        return {"reason": "the rows, counted by their weights, do not outnumber the coefficients"}
+    # What each of the user's coefficients takes from each of the solver's weights.
+    reading = np.diag(np.append(scaling.gain, 1.0))
+    reading[:-1, -1] = -scaling.gain * scaling.shift
+    reading = reading[: rows.width, : rows.width]
+    in_basis = basis @ reading
+    unknown = ~reading.any(axis=0)
+    if len(basis) < rows.width:  # a coefficient is determined only if no change along a collinearity moves it
+        unknown |= np.linalg.norm(rows.gram() @ basis.T @ in_basis - reading, axis=0) > 1e-5 * abs(reading).max(axis=0)
+
+    _, slope, curvature = loss.derivatives(rows.scores(head.solver_weights()), rows.target)
+    influence = np.linalg.solve(rows.gram(curvature[:, 0], basis), in_basis)
+    count = freedom if loss.quadratic else rows.total_weight
+    dispersion = rows.mean(slope**2) / 2 if loss.quadratic else np.ones(1)
+    classical = dispersion[:, None] * (in_basis * influence).sum(axis=0)
+    robust = [(rows.gram(slope[:, j] ** 2, basis) @ influence * influence).sum(axis=0) for j in range(problem.outputs)]
+    errors = np.where(unknown, np.nan, np.sqrt(np.array([classical, robust]).clip(0) / count))
+    return {
+        "classical": errors[0].tolist(),
+        "robust": errors[1].tolist(),
+        "freedom": freedom if loss.quadratic else None,
+    }
+
+
+def _obstacle(head: LinearHead, problem: Problem, report: Report) -> str | None:
+    loss = problem.loss
+    if not problem.penalty.is_zero:
+        return 'a penalty biases the coefficients, so intervals around them would mislead; use penalty="none"'
+    if not (loss.quadratic or loss.log_odds):
+        return f"the usual formulas hold for least squares and logistic regression, not for {head.settings.loss}"
+    if not loss.quadratic and problem.outputs > 1:
+        return "with three classes or more, a class's coefficients mean something only beside another's"
+    if head.facts.class_weights is not None:
+        return "class weights make the rows count for more or less than was observed"
+    if not report.converged:
+        return report.message or 'the fit has not reached the optimum; use solver="auto"'
+    if problem.rows.width > MOST_WEIGHTS:
+        return f"they are computed for up to {MOST_WEIGHTS:,} coefficients"
+    return None

@@ -1,0 +1,76 @@
+"""From labels of any type to positions in the sorted classes."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchlin.errors import InputError
+
+
+def find_classes(target: np.ndarray, weight: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted labels of the rows that count, and each row's position among them."""
+    labels = _one_column(target)
+    counted = labels if weight is None else labels[weight > 0]
+    try:
+        classes = _unique(counted)
+    except TypeError as error:
+        raise InputError(f"The labels cannot be sorted ({error}). Convert them to text.") from error
+    if len(classes) < 2:
+        raise InputError(f"The training rows hold a single class, {_shown(classes)}. A classifier needs at least two.")
+    if classes.dtype.kind == "f" and len(classes) > 20 and (classes != classes.round()).any():
+        raise InputError(f"y holds {len(classes):,} different fractions, which are not classes. Use a regression loss.")
+    if len(classes) == 2:
+        return classes, (labels == classes[1]).astype(np.intp)
+    return classes, np.searchsorted(classes, labels).clip(0, len(classes) - 1)
+
+
+def positions_in(classes: np.ndarray, y: Any) -> Tensor:
+    """Each label's position. Tensors cannot hold text, so where the classes are text, numbers are positions already."""
+    labels = _one_column(y.numpy(force=True) if isinstance(y, Tensor) else np.asarray(y))
+    known = np.arange(len(classes)) if labels.dtype.kind in "biuf" and classes.dtype.kind not in "biuf" else classes
+    positions = np.minimum(np.searchsorted(known, labels), len(known) - 1)
+    if (unknown := known[positions] != labels).any():
+        raise InputError(
+            f"The label {_shown(labels[unknown][:1])} is not among the model's classes: {_shown(classes)}. "
+            "Each class needs a training row."
+        )
+    return torch.from_numpy(positions).to(y.device if isinstance(y, Tensor) else "cpu")
+
+
+def class_weights(
+    given: str | dict[Any, float] | None, classes: np.ndarray, positions: np.ndarray, weight: np.ndarray | None
+) -> list[float] | None:
+    if given is None:
+        return None
+    if not isinstance(given, dict):
+        totals = np.bincount(positions, weight, minlength=len(classes))
+        return (totals.mean() / totals).tolist()
+    factors = [1.0] * len(classes)
+    for label, factor in given.items():
+        # YAML and JSON may turn the key 1 into "1", and the reverse.
+        matches = [k for k, known in enumerate(classes.tolist()) if known == label or str(known) == str(label)]
+        if not matches:
+            raise InputError(f"class_weight names {label!r}, which is not among the classes: {_shown(classes)}.")
+        factors[matches[0]] = float(factor)
+    return factors
+
+
+def _unique(labels: np.ndarray) -> np.ndarray:
+    """`np.unique`, without its cost where there are two numeric labels, as there mostly are."""
+    if labels.dtype.kind in "biuf":
+        low, high = labels.min(), labels.max()
+        if low < high and ((labels == low) | (labels == high)).all():
+            return np.array([low, high])
+    return np.unique(labels)
+
+
+def _one_column(target: np.ndarray) -> np.ndarray:
+    if target.ndim == 0 or target.size != len(target):
+        raise InputError(f"Classification takes one label per row, but y has shape {target.shape}.")
+    return target.ravel()
+
+
+def _shown(labels: np.ndarray) -> str:
+    return ", ".join(map(repr, labels[:10].tolist())) + (", …" if len(labels) > 10 else "")

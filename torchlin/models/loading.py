@@ -1,0 +1,32 @@
+"""From a checkpoint back to a model."""
+
+import os
+import pickle
+
+import torch
+
+from torchlin.errors import InputError
+from torchlin.models import presets
+from torchlin.models.classifier import LinearClassifier
+from torchlin.models.facts import check_version
+from torchlin.models.regressor import LinearRegressor
+
+
+def load(path: str | os.PathLike) -> LinearRegressor | LinearClassifier:
+    """The model in a checkpoint, on the CPU, with the preparation of its columns. No code in the file is run."""
+    path = os.path.expanduser(path)
+    if not os.path.isfile(path):
+        raise InputError(f"There is no checkpoint at {path}. A run keeps its model in checkpoints/best.ckpt.")
+    with open(path, "rb") as file:
+        try:
+            checkpoint = torch.load(file, map_location="cpu", weights_only=True)
+        except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError, ValueError) as error:
+            raise InputError(f"{path} is damaged, is not a checkpoint, or holds more than plain data.") from error
+    if not isinstance(checkpoint, dict) or "torchlin" not in checkpoint:
+        raise InputError(f"{path} does not hold a torchlin model. Load it with the class that wrote it.")
+    stored = checkpoint["torchlin"]
+    check_version(stored["format"])
+    model = getattr(presets, stored["model"])(**stored["settings"])
+    model.on_load_checkpoint(checkpoint)
+    model.load_state_dict(checkpoint["state_dict"])
+    return model

@@ -1,0 +1,62 @@
+"""The table of coefficients behind `model.summary()`."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from torchlin.models.head import LinearHead
+from torchlin.models.settings import number
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, repr=False)
+class Summary:
+    """Prints as a table with a note.
+
+    Attributes:
+        table: One row per coefficient, the intercept first, and per output if there are several. Its columns are
+            `coefficient` and, where they are valid, `std_error`, `lower`, `upper` and `p_value`.
+        note: What kind of errors these are, or why there are none.
+    """
+
+    table: "pd.DataFrame"
+    note: str
+
+    @classmethod
+    def of(cls, head: LinearHead, robust: bool, level: float) -> "Summary":
+        import pandas as pd
+        import scipy.stats
+
+        number("level", level, "above 0 and below 1", 1e-9, 1 - 1e-15)
+        facts, (coefficients, intercepts) = head.facts, head.user_weights()
+        names = facts.feature_names or [f"x{j}" for j in range(coefficients.shape[1])]
+        first = int(head.settings.fit_intercept)
+        if first:
+            names, coefficients = ["(intercept)", *names], np.column_stack([intercepts, coefficients])
+        outputs = range(len(coefficients)) if facts.classes is None else facts.classes
+        if facts.classes is None and facts.preparation is not None:
+            outputs = facts.preparation["target_names"]
+        index = names if len(coefficients) == 1 else pd.MultiIndex.from_product([outputs, names])
+        table = pd.DataFrame({"coefficient": coefficients.ravel()}, index=index)
+
+        inference = facts.inference or {"reason": "the model was not trained by fit or by a Trainer"}
+        if "reason" in inference:
+            return cls(table, f"There are no standard errors: {inference['reason']}.")
+        kind = "robust" if robust else "classical"
+        freedom = inference["freedom"]
+        law = scipy.stats.norm() if freedom is None else scipy.stats.t(freedom)
+        table["std_error"] = np.roll(inference[kind], first, axis=1).ravel()
+        reach = law.isf((1 - level) / 2) * table["std_error"]
+        table["lower"], table["upper"] = table["coefficient"] - reach, table["coefficient"] + reach
+        table["p_value"] = 2 * law.sf(abs(table["coefficient"] / table["std_error"]))
+        source = "the normal distribution" if freedom is None else f"Student's t with {freedom:,.6g} degrees of freedom"
+        note = f"{kind.capitalize()} standard errors; {100 * level:g}% intervals from {source}."
+        if table["std_error"].isna().any():
+            note += " NaN marks a coefficient that the rows do not determine: its column is constant or collinear."
+        return cls(table, note)
+
+    def __repr__(self) -> str:
+        return f"{self.table.to_string(float_format='{:.6g}'.format, max_rows=200)}\n{self.note}"

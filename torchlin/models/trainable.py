@@ -1,0 +1,233 @@
+"""The model under a Trainer: Lightning's hooks."""
+
+import warnings
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchlin.data.arrays import TrainingData, as_target, as_tensor
+from torchlin.data.loaders import Batch, as_rows, gather
+from torchlin.data.split_module import SplitDataModule
+from torchlin.errors import InputError
+from torchlin.models.course import Course
+from torchlin.models.estimator import Estimator
+from torchlin.models.facts import FORMAT_VERSION, Facts, check_version
+from torchlin.models.posing import Posing
+from torchlin.models.trainer_checks import check_trainer, training_loader
+from torchlin.rows import serial_blas
+from torchlin.solvers.reporting import warn_if_short
+from torchlin.solvers.scaling import Posed
+
+
+@dataclass
+class Run:
+    """What one call of `Trainer.fit` needs. It holds the rows, so it is dropped at the end, and never pickled."""
+
+    data: TrainingData
+    posed: Posed
+    facts: Facts
+    batch_size: int | None
+    course: Course | None = None
+    stored: dict[str, Any] | None = None
+    """The course's state in the checkpoint that the run resumes."""
+    is_open: bool = False
+    """Whether the weights have moved since the last report."""
+    logs: dict[str, float] = field(default_factory=dict)
+
+
+class Trainable(Estimator):
+    _run: Run | None = None
+    _labels: np.ndarray | None = None
+    """The text labels that the batches of a torchlin DataModule stand for."""
+
+    def setup(self, stage: str) -> None:
+        module = self.trainer.datamodule  # type: ignore[attr-defined]
+        ours = isinstance(module, SplitDataModule)
+        self._labels = np.array(module.classes) if ours and module.classes else None
+        self._outputs: dict[int, list[Batch]] = defaultdict(list)
+        if stage != "fit":
+            return
+        check_trainer(self.trainer, self.settings.solver)
+        loader = training_loader(self.trainer, one_step_per_epoch=not self.automatic_optimization)
+        data = gather(loader)
+        data = replace(data, target=self._labelled(data.target))
+        with serial_blas():
+            posed, facts = Posing(self, data, self.read_target(data)).settle()
+        if ours and module.preparation is not None:
+            facts = replace(
+                facts, preparation=module.preparation.to_dict(), feature_names=module.preparation.feature_names
+            )
+        self._run = Run(data, posed, facts, getattr(loader, "batch_size", None))
+        self._calibrate_for(self._run)
+
+    @property
+    def course(self) -> Course:
+        """Begun at its first use, which comes after any checkpoint has been loaded."""
+        run = self._run
+        if run is None:
+            raise InputError("This hook needs Trainer.fit. Inside another module, train on objective(x, y).")
+        if run.course is None:
+            run.course = self.make_course(
+                run.posed.problem, run.data, bool(self.solver_weights().any()), run.batch_size
+            )
+            if run.stored is not None:
+                run.course.load_state_dict(_convert(run.stored, Tensor, lambda value: value.numpy(force=True)))
+        return run.course
+
+    # Training
+
+    def configure_optimizers(self) -> Any:
+        return self.course.configure_optimizers(self.trainer)
+
+    def on_train_epoch_start(self) -> None:
+        self.course.start_epoch(self.trainer)
+
+    def training_step(self, batch: Any, batch_idx: int = 0) -> Tensor:
+        """With `autograd`, the batch's loss plus the penalty. Any other solver takes one step on all rows."""
+        objective = self.course.training_step(Batch.of(batch))
+        self._current.is_open = True
+        return objective
+
+    def on_validation_start(self) -> None:
+        if self._run is not None:
+            self._report()
+
+    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
+        if self.trainer.is_last_batch or batch_idx + 1 == self.trainer.num_training_batches:
+            self._report()
+
+    def on_train_epoch_end(self) -> None:
+        self._report()
+        self._log_epoch(self._current.logs)
+        if self.course.done:
+            self.trainer.should_stop = True
+
+    def on_train_end(self) -> None:
+        if self.exact and self.facts.report is not None and not self.trainer.fast_dev_run:
+            warn_if_short(self.facts.report, "max_iter" if self.course.done else "the Trainer's max_epochs")
+
+    def teardown(self, stage: str) -> None:
+        self._run = self._labels = None
+
+    def _report(self) -> None:
+        """Certify the weights, and measure them on the training rows."""
+        run = self._current
+        if not run.is_open:
+            return
+        run.is_open, problem = False, run.posed.problem
+        report = self.course.end_epoch()
+        self.record(report, problem)
+        centred, weight = as_tensor(problem.rows.scores(self.solver_weights())), run.data.weight
+        metrics = self.measure(centred, run.data.target, None if weight is None else as_tensor(weight))
+        others = {"objective/value": report.objective, "objective/gap": report.gap, "lr": self.course.lr}
+        run.logs = {f"{name}/train": value for name, value in metrics.items()}
+        run.logs |= {name: value for name, value in others.items() if value is not None}
+
+    # Validation, testing and prediction
+
+    def validation_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> None:
+        x, y, weight = Batch.of(batch)
+        centred = as_tensor(self.scores(x, centred=True)).cpu()
+        labels = self._labelled(as_target(y, len(x)))
+        self._outputs[dataloader_idx].append(Batch(centred, labels, None if weight is None else weight.cpu()))
+
+    def test_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> None:
+        self.validation_step(batch, batch_idx, dataloader_idx)
+
+    def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> Any:
+        return self.predict(as_rows(batch[0] if isinstance(batch, tuple | list) else batch))
+
+    def on_validation_epoch_end(self) -> None:
+        self._log_split("val")
+
+    def on_test_epoch_end(self) -> None:
+        self._log_split("test")
+
+    def _log_split(self, split: str) -> None:
+        """Metrics of the whole split: R² and AUROC are not means over batches. The loss has no penalty."""
+        for index, batches in self._outputs.items():
+            centred, y, weight = zip(*batches, strict=True)
+            metrics = self.measure(
+                torch.cat(centred), np.concatenate(y), None if weight[0] is None else torch.cat(weight)
+            )
+            self._log_epoch({f"{name}/{split}{f'_{index}' if index else ''}": value for name, value in metrics.items()})
+        self._outputs.clear()
+
+    def _log_epoch(self, values: dict[str, float]) -> None:
+        if self._run is not None:
+            values = values | {"step": self.current_epoch}  # so that the curves of all solvers share an axis
+        self.log_dict({name: torch.tensor(value, dtype=torch.float64) for name, value in values.items()}, batch_size=1)
+
+    # Checkpoints
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        name = next(kind.__name__ for kind in type(self).__mro__ if kind.__module__.startswith("torchlin."))
+        course = self._run and self._run.course
+        state = course and _convert(course.state_dict(), np.ndarray | np.generic, _storable)
+        checkpoint["torchlin"] = {
+            "format": FORMAT_VERSION,
+            "model": name,
+            "settings": dict(self.hparams),
+            "course": state,
+        }
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if "torchlin" not in checkpoint:
+            raise InputError("The checkpoint does not hold a torchlin model.")
+        stored, state, run = checkpoint["torchlin"], checkpoint["state_dict"], self._run
+        check_version(stored["format"])
+        for name in ("loss", "fit_intercept") if run is None else ("loss", "fit_intercept", "solver"):
+            if stored["settings"][name] != self.hparams[name]:
+                raise InputError(
+                    f"The checkpoint has {name}={stored['settings'][name]!r}, but the model has {self.hparams[name]!r}."
+                )
+        if run is None:
+            self.build_like(state)
+            return
+        if state["linear.weight"].shape != self.linear.weight.shape:
+            raise InputError(
+                f"The checkpoint has weights of shape {tuple(state['linear.weight'].shape)}, but these rows need "
+                f"{tuple(self.linear.weight.shape)}. Resume it with the data that it was trained on."
+            )
+        self.load_state_dict(state)
+        same_scales, old = self.scaling.equals(run.posed.scaling), self.facts
+        self._calibrate_for(run)
+        if same_scales and (old.alpha, old.l1_ratio) == (run.facts.alpha, run.facts.l1_ratio):
+            run.stored = stored["course"]
+            self.adopt(replace(run.facts, report=old.report, inference=old.inference))
+        else:
+            warnings.warn(
+                "The rows or the penalty differ from the checkpoint's. Only its weights are used.", stacklevel=2
+            )
+        checkpoint["state_dict"] = state | self.state_dict()  # which Lightning loads next
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_run": None}
+
+    @property
+    def _current(self) -> Run:
+        assert self._run is not None
+        return self._run
+
+    def _calibrate_for(self, run: Run) -> None:
+        self.rescale(run.posed.scaling, run.facts, run.data.dtype)
+
+    def _labelled(self, y: np.ndarray) -> np.ndarray:
+        return y if self._labels is None else self._labels[y]
+
+
+def _storable(value: np.ndarray | np.generic) -> Any:
+    return torch.tensor(value) if isinstance(value, np.ndarray) else value.item()
+
+
+def _convert(value: Any, kind: Any, function: Any) -> Any:
+    """Apply `function` to each value of this kind, in nested lists and dicts."""
+    if isinstance(value, dict):
+        return {key: _convert(entry, kind, function) for key, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return [_convert(entry, kind, function) for entry in value]
+    return function(value) if isinstance(value, kind) else value

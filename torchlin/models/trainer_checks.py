@@ -1,0 +1,42 @@
+"""What a model needs of a Trainer, and the one place that reaches into its fit loop."""
+
+import warnings
+from typing import Any
+
+from lightning.pytorch import Trainer
+
+from torchlin.errors import InputError
+
+
+def check_trainer(trainer: Trainer, solver: str) -> None:
+    if trainer.world_size > 1:
+        raise InputError("torchlin trains in one process on one device. Pass devices=1 to the Trainer.")
+    if trainer.strategy.root_device.type == "mps":
+        raise InputError('MPS has no float64, which the scales need. Pass accelerator="cpu" to the Trainer.')
+    if trainer.reload_dataloaders_every_n_epochs:
+        raise InputError("J is defined by one set of rows. Remove reload_dataloaders_every_n_epochs.")
+    if solver == "autograd":
+        return
+    for name, default in (("gradient_clip_val", 0), ("accumulate_grad_batches", 1)):
+        if getattr(trainer, name) not in (None, default):
+            raise InputError(f'The solver {solver!r} takes its own steps. Remove {name}, or use solver="autograd".')
+    limit = trainer.limit_train_batches
+    if not trainer.fast_dev_run and not (isinstance(limit, float) and limit == 1):
+        warnings.warn(f"The solver {solver!r} reads all training rows, and ignores limit_train_batches.", stacklevel=2)
+
+
+def training_loader(trainer: Trainer, one_step_per_epoch: bool) -> Any:
+    """The Trainer's loader, which Lightning would otherwise ask for only after the optimizers are built."""
+    limit = trainer.limit_train_batches
+    if one_step_per_epoch:
+        trainer.limit_train_batches = 1
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The number of training batches")  # the model logs once per epoch
+            warnings.filterwarnings("ignore", ".* does not have many workers")
+            trainer.fit_loop.setup_data()  # undocumented, so pyproject.toml pins Lightning's minor version
+    finally:
+        trainer.limit_train_batches = limit
+    if trainer.train_dataloader is None:
+        raise InputError("The Trainer has no training batches. Pass a loader, and leave limit_train_batches above 0.")
+    return trainer.train_dataloader

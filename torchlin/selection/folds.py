@@ -1,0 +1,68 @@
+"""Which rows train and which validate in each fold."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from torchlin.errors import InputError
+
+SPLITS = ("auto", "blocks", "shuffled", "stratified", "grouped", "time")
+
+
+class Fold(NamedTuple):
+    """How many times each row counts in training, and in validation."""
+
+    train: np.ndarray
+    test: np.ndarray
+
+
+def make_folds(cv: Any, split: str, rows: int, strata: np.ndarray | None, groups: np.ndarray | None) -> list[Fold]:
+    """`cv` is a count, a list of (training rows, validation rows), or a scikit-learn splitter."""
+    try:
+        if not isinstance(cv, list):
+            splitter = _splitter(cv, split, strata, groups) if isinstance(cv, int) else cv
+            cv = splitter.split(np.empty((rows, 0)), strata, groups) if splitter else _blocks(rows, cv)
+        folds = [Fold(*(_counts(part, rows) for part in pair)) for pair in cv]
+    except (ValueError, TypeError, IndexError) as error:
+        raise InputError(f"The folds cannot be made from {rows:,} rows: {str(error).rstrip('.')}. Check cv.") from error
+    if not folds:
+        raise InputError("cv holds no folds.")
+    return folds
+
+
+def _splitter(count: int, split: str, strata: np.ndarray | None, groups: np.ndarray | None) -> Any:
+    if split == "auto":
+        split = "grouped" if groups is not None else "blocks" if strata is None else "stratified"
+    if (split == "grouped") != (groups is not None):
+        raise ValueError(
+            f'groups go with cv_split="grouped", but it is {split!r}' if split != "grouped" else "no groups"
+        )
+    if split == "stratified" and strata is None:
+        raise ValueError("only classes can be stratified")
+    if split == "blocks":
+        return None
+
+    from sklearn import model_selection as splitters
+
+    if split == "shuffled":
+        return (splitters.KFold if strata is None else splitters.StratifiedKFold)(count, shuffle=True, random_state=0)
+    kinds = {
+        "stratified": splitters.StratifiedKFold,
+        "grouped": splitters.GroupKFold,
+        "time": splitters.TimeSeriesSplit,
+    }
+    return kinds[split](count)
+
+
+def _blocks(rows: int, count: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Runs of consecutive rows. This is the usual case, and importing scikit-learn for it would take a second."""
+    if count > rows:
+        raise ValueError(f"there are {count} folds")
+    everything = np.arange(rows)
+    return [(np.delete(everything, block), block) for block in np.array_split(everything, count)]
+
+
+def _counts(part: Any, rows: int) -> np.ndarray:
+    if not len(part):
+        raise ValueError("a fold is empty")
+    return np.bincount(np.arange(rows)[np.asarray(part)], minlength=rows)

@@ -1,0 +1,138 @@
+"""The choice of α and γ by cross-validation."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from torchlin.errors import ConvergenceWarning, InputError
+from torchlin.objective.arrays import to_numpy
+from torchlin.rows import Rows
+from torchlin.rows.parallel import mapped
+from torchlin.selection.folds import Fold
+from torchlin.selection.path import alpha_grid, gram_path, solve_path
+from torchlin.solvers import Problem
+from torchlin.solvers.gram import GramForm, suits_gram
+from torchlin.solvers.scaling import Framing
+
+RULES = ("best", "1se")
+MOST_POOLED_VALUES = 2**24
+"""The Gram matrices of the folds' parts are kept only while they take less than 128 MB."""
+
+
+@dataclass(frozen=True)
+class Curve:
+    """The validation loss of each candidate in each fold."""
+
+    alpha: np.ndarray
+    l1_ratio: np.ndarray
+    fold_losses: np.ndarray
+
+    @property
+    def mean_loss(self) -> np.ndarray:
+        return self.fold_losses.mean(axis=1)
+
+    @property
+    def standard_error(self) -> np.ndarray:
+        return self.fold_losses.std(axis=1) / np.sqrt(max(self.fold_losses.shape[1] - 1, 1))
+
+    def choose(self, rule: str) -> tuple[float, float]:
+        """α and γ. The rule "1se" keeps the best γ, and takes the largest α within one standard error of the best."""
+        best = int(self.mean_loss.argmin())
+        limit = self.mean_loss[best] + (self.standard_error[best] if rule == "1se" else 0.0)
+        good = (self.mean_loss <= limit) & (self.l1_ratio == self.l1_ratio[best])
+        return float(self.alpha[good].max()), float(self.l1_ratio[best])
+
+    def as_table(self) -> dict[str, Any]:
+        names = ("alpha", "l1_ratio", "mean_loss", "standard_error", "fold_losses")
+        return {name: getattr(self, name).tolist() for name in names}
+
+
+def cross_validate(
+    framing: Framing, rows: Rows, folds: list[Fold], alphas: int | list[float], l1_ratios: list[float]
+) -> Curve:
+    """A path in each fold, which is standardised on its own training rows. A fold is a reweighting, never a copy."""
+
+    def pose(part: Rows) -> Problem:
+        return framing.pose(part, np.zeros(framing.outputs), np.ones(framing.outputs)).problem
+
+    for number, fold in enumerate(folds, 1):
+        if not (to_numpy(rows.share) @ fold.train > 0 and to_numpy(rows.share) @ fold.test > 0):
+            raise InputError(f"In fold {number}, all training or all validation rows have weight 0. Use other folds.")
+    view = _pooled_views(rows, folds) if suits_gram(framing.loss, rows) else rows.reweighted
+    whole = pose(rows)
+    grids = [-np.sort(-alpha_grid(whole.changed(l1_ratio=ratio), alphas)) for ratio in l1_ratios]
+
+    def validate(fold: Fold) -> tuple[np.ndarray, int]:
+        problem = pose(view(fold.train))
+        test = view(fold.test).replace(coordinates=problem.rows.coordinates)
+        paths = [_path(problem.changed(l1_ratio=ratio), grid) for ratio, grid in zip(l1_ratios, grids, strict=True)]
+        return np.concatenate([_losses(problem, test, weights) for weights, _ in paths]), sum(n for _, n in paths)
+
+    # Once the Gram matrices are there, a fold is compiled code that leaves the other cores idle.
+    losses, short = zip(*(mapped if whole.form is not None else map)(validate, folds), strict=True)
+    if sum(short):
+        warnings.warn(
+            f"{sum(short)} of the {len(folds) * len(losses[0])} fits of cross-validation stopped short of tol, so "
+            "their validation losses are approximate. Give alphas without the smallest values, or raise tol.",
+            ConvergenceWarning,
+            stacklevel=6,
+        )
+    return Curve(np.concatenate(grids), np.repeat(l1_ratios, len(grids[0])), np.column_stack(losses))
+
+
+def _path(problem: Problem, alphas: np.ndarray) -> tuple[np.ndarray, int]:
+    """The weights for each α, and how many of them are not at the optimum."""
+    if problem.form is not None:
+        weights = gram_path(problem, alphas)
+        if _stationary(problem, problem.form, weights, alphas):
+            return weights, 0
+    points = list(solve_path(problem, alphas))
+    return np.array([point.weights for point in points]), sum(not point.converged for point in points)
+
+
+def _stationary(problem: Problem, form: GramForm, weights: np.ndarray, alphas: np.ndarray) -> bool:
+    """Whether J's shortest subgradient vanishes all along a path. One product checks every α."""
+    gradients = 2 * ((weights.reshape(-1, len(form.gram)) @ form.gram).reshape(weights.shape) - form.cross)
+    l1, l2 = (alphas[:, None, None] * term for term in vars(problem.changed(alpha=1.0).penalty).values())
+    slope = abs(gradients + l2 * weights + l1 * np.sign(weights)) - l1 * (weights == 0)
+    return bool(slope.max() <= 1e-9 * problem.unit) and alphas.min() > 0
+
+
+def _losses(problem: Problem, test: Rows, weights: np.ndarray) -> np.ndarray:
+    if problem.form is not None:
+        form = GramForm.of(test)
+        half = (weights.reshape(-1, test.width) @ form.gram).reshape(weights.shape) - 2 * form.cross
+        losses = (half * weights).sum(axis=(1, 2)) + form.target_square
+        if losses.min() > 1e-8 * form.target_square:  # otherwise the terms have cancelled
+            return losses
+    test = test.take(np.flatnonzero(to_numpy(test.share)))
+    return np.array([test.evaluate(problem.loss, point)[0] for point in weights])
+
+
+def _pooled_views(rows: Rows, folds: list[Fold]) -> Callable[[np.ndarray], Rows]:
+    """`rows.reweighted`, for views whose Gram matrices all come from one pass over the rows.
+
+    Rows that play the same role in every fold form a part. Each side of each fold is a union of parts.
+    """
+    role = np.zeros(len(rows), dtype=np.int64)
+    for counts in (counts for fold in folds for counts in fold):
+        role = 2 * role + counts
+        if counts.max() > 1:
+            return rows.reweighted
+        role = (np.cumsum(np.bincount(role) > 0) - 1)[role]
+    if (role.max() + 1) * rows.width**2 > MOST_POOLED_VALUES or role.max() > 2 * len(folds):
+        return rows.reweighted
+    share = to_numpy(rows.share)
+    members = [mask for mask in (role == number for number in range(role.max() + 1)) if share @ mask > 0]
+    parts = [(int(mask.argmax()), rows.reweighted(mask)) for mask in members]
+    rows.pool([part for _, part in parts])
+
+    def view(counts: np.ndarray) -> Rows:
+        union = rows.reweighted(counts)
+        union.pool([part for first, part in parts if counts[first]])
+        return union
+
+    return view
