@@ -1,0 +1,40 @@
+"""The `torchlin` command. Each subcommand is a module with `run(arguments)`, imported only when it is called."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+from torchlin.errors import TorchlinError
+
+__all__ = ["main"]
+
+COMMANDS = {
+    "train": "train a model from a config, as in: torchlin train --config ridge.yaml",
+    "predict": "write a trained model's predictions for the rows of a file",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs a command line and returns its exit status."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(
+        prog="torchlin",
+        description="Linear models for PyTorch Lightning that reach the optimum and prove it.",
+        epilog='"torchlin COMMAND --help" lists the options of a command.',
+    )
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, purpose in COMMANDS.items():
+        commands.add_parser(name, help=purpose)
+    command = parser.parse_args(words[:1] or ["--help"]).command
+
+    from torchlin.cli.output import plain_warnings, printable
+
+    try:
+        with plain_warnings():
+            return importlib.import_module(f"torchlin.cli.{command}").run(words[1:])
+    except (TorchlinError, OSError) as error:
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130

@@ -1,0 +1,61 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+
+def train(torchlin, config, target):
+    return torchlin(f"train --config {config} --data.source=houses.csv", f"--data.target={target}")
+
+
+def test_rows_are_predicted_in_order_from_columns_in_any_order(torchlin, houses):
+    run = train(torchlin, "huber.yaml", "price")
+    houses[["city", "area"]].to_csv("new.csv", index=False)
+    torchlin(f"predict {run.folder} new.csv --output out/predictions.csv")
+    weights = run.summary["coefficients"]
+    expected = run.summary["intercept"] + weights["area"] * houses.area + ("city=" + houses.city).map(weights)
+    written = pd.read_csv("out/predictions.csv")
+    assert list(written.columns) == ["prediction"]
+    np.testing.assert_allclose(written.prediction, expected, rtol=1e-10)
+
+
+def test_classes_get_their_labels_and_probabilities(torchlin, houses):
+    torchlin(f"predict {train(torchlin, 'logistic.yaml', 'city').folder}/checkpoints/best.ckpt houses.csv")
+    written = pd.read_csv("predictions.csv")
+    assert list(written.columns) == ["prediction", "probability_Bergen", "probability_Oslo"]
+    assert (written.prediction == houses.city).mean() > 0.9
+    assert ((written.probability_Oslo > 0.5) == (written.prediction == "Oslo")).all()
+
+
+def test_several_targets_get_a_column_each(torchlin, houses):
+    torchlin(f"predict {train(torchlin, 'huber.yaml', '[area, price]').folder} houses.csv")
+    assert list(pd.read_csv("predictions.csv").columns) == ["prediction_area", "prediction_price"]
+
+
+@pytest.mark.parametrize(("labels", "cells"), [(("=1+1", "@A1"), {"'=1+1", "'@A1"}), (("-1", "1"), {"-1", "1"})])
+def test_formulas_stay_text_and_numbers_stay_numbers(torchlin, houses, labels, cells):
+    houses.assign(city=np.where(houses.city == "Oslo", *labels)).to_csv("houses.csv", index=False)
+    torchlin(f"predict {train(torchlin, 'hinge.yaml', 'city').folder} houses.csv")
+    assert set(Path("predictions.csv").read_text().splitlines()) == {"prediction", *cells}
+
+
+def test_bad_input_is_named_and_no_file_is_harmed(torchlin, houses):
+    folder = train(torchlin, "huber.yaml", "price").folder
+    houses[["city"]].to_csv("narrow.csv", index=False)
+    Path("link.csv").symlink_to("houses.csv")
+    Path("predictions.csv").write_text("earlier")
+    before = {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+    for line, cause in {
+        f"{folder} houses.csv --output ./houses.csv": "destroy an input",
+        f"{folder} houses.csv --output link.csv": "destroy an input",
+        f"{folder} houses.csv --output {folder}/checkpoints/best.ckpt": "destroy an input",
+        f"{folder} houses.csv --output lightning_logs": "folder",
+        f"{folder} narrow.csv": '"area"',
+        f"{folder} absent.csv": '"absent.csv"',
+        "lightning_logs houses.csv": "holds no best.ckpt",
+        "narrow.csv houses.csv": "checkpoint",
+    }.items():
+        (message,) = torchlin(f"predict {line}", status=1).err.splitlines()
+        assert cause in message
+    assert {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()} == before

@@ -1,0 +1,149 @@
+"""Reads the config files and flags of a run. Only what the user set is kept: each default stays with its class."""
+
+import argparse
+import inspect
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.pytorch import Trainer
+from lightning.pytorch.cli import LightningArgumentParser, LRSchedulerTypeTuple
+
+from torchlin.callbacks import EarlyStopping
+from torchlin.callbacks.checkpoints import LAST
+from torchlin.cli.config_errors import explain
+from torchlin.cli.run_folder import CONFIG, find_checkpoint, run_folder_of, run_name
+from torchlin.data import TableDataModule
+from torchlin.data.table import listing
+from torchlin.errors import InputError
+from torchlin.models import LinearClassifier, LinearRegressor
+from torchlin.objective.losses import LOSSES
+
+MODELS = {model.task: model for model in (LinearRegressor, LinearClassifier)}
+# Tables are float64, which not every accelerator has, and the compiled solvers run on the CPU.
+TRAINER_DEFAULTS = {"accelerator": "cpu", "devices": 1, "enable_model_summary": False, "num_sanity_val_steps": 0}
+# A wheel carries the configs inside the package, and a clone beside it.
+_PACKAGE = Path(__file__).parents[1]
+SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+
+
+@dataclass(frozen=True)
+class Config:
+    name: str
+    settings: dict[str, Any]
+    """Plain data, which repeats the run when it is read as a config."""
+    early_stopping: EarlyStopping | None
+    trainer_options: dict[str, Any]
+    """The `trainer` section, with objects in place of class paths."""
+    checkpoint: Path | None
+    """The checkpoint to resume from."""
+
+
+def read_config(arguments: Sequence[str], prog: str) -> Config:
+    parser = _parser(prog)
+    try:
+        files, checkpoint, flags = _files_and_flags(arguments)
+        if not files and not flags:
+            raise InputError(f"Name a config, as in: {prog} --config ridge.yaml. {_shipped_names()}")
+        # A later setting replaces an earlier one, so files go first.
+        parsed = parser.parse_args([*(f"--config={file}" for file in files), *flags], defaults=False)
+        settings = json.loads(parser.dump(parsed, format="json", skip_none=False, skip_validation=True))
+        objects = parser.instantiate(parsed)
+    except (argparse.ArgumentError, UnicodeError) as error:
+        raise InputError(explain(str(error), parser)) from error
+
+    if settings.get("early_stopping"):
+        settings["early_stopping"] = _short_form(settings["early_stopping"])
+    settings.setdefault("seed_everything", 0)
+    if not 0 <= settings["seed_everything"] < 2**32:
+        raise InputError(f"seed_everything must be between 0 and {2**32 - 1}, not {settings['seed_everything']}.")
+    if written := settings.pop("ckpt_path", None):
+        checkpoint = checkpoint or find_checkpoint(written, LAST)
+    name = run_name(files[-1]) if files else "default"
+    trainer_options = TRAINER_DEFAULTS | dict(objects.get("trainer", {}))
+    return Config(name, settings, objects.get("early_stopping"), trainer_options, checkpoint)
+
+
+def build_model(settings: dict[str, Any]) -> LinearRegressor | LinearClassifier:
+    options = dict(settings.get("model", {}))
+    loss = options.get("loss", "mse")
+    if not isinstance(loss, str) or loss not in LOSSES:
+        raise InputError(f'model.loss is "{loss}", which is not a loss. Choose one of {listing(list(LOSSES))}.')
+    model = MODELS[LOSSES[loss].task]
+    for name in options.keys() - _arguments(model):
+        raise InputError(f'model.{name} does not apply to the {model.task} loss "{loss}". Remove it.')
+    if sections := {key: settings[key] for key in ("optimizer", "lr_scheduler") if settings.get(key)}:
+        options["solver_options"] = (options.get("solver_options") or {}) | sections
+    return model(**options)
+
+
+def find_config(name: str) -> Path:
+    """The file at `name`. A bare name may also be a shipped config, and `.yaml` may be left off."""
+    is_bare = not os.path.dirname(name)
+    for folder in [Path(), SHIPPED] if is_bare else [Path()]:
+        for suffix in ("", ".yaml"):
+            if (path := folder / os.path.expanduser(name + suffix)).is_file():
+                return path
+    raise InputError(f'There is no config "{name}". Check the path. {_shipped_names()}')
+
+
+def _shipped_names() -> str:
+    return f"The shipped configs are {', '.join(sorted(path.name for path in SHIPPED.glob('*.yaml')))}."
+
+
+def _files_and_flags(arguments: Sequence[str]) -> tuple[list[Path], Path | None, list[str]]:
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    parser.add_argument("-c", "--config", action="append", default=[])
+    parser.add_argument("--ckpt_path")
+    known, flags = parser.parse_known_args(arguments)
+    files = [find_config(name) for name in known.config]
+    checkpoint = find_checkpoint(known.ckpt_path, LAST) if known.ckpt_path else None
+    if checkpoint and not files and (folder := run_folder_of(checkpoint)):
+        files = [folder / CONFIG]
+    return files, checkpoint, flags
+
+
+def _parser(prog: str) -> LightningArgumentParser:
+    parser = LightningArgumentParser(
+        prog=prog,
+        description="Trains a linear model. Flags replace the settings of the config, wherever they stand.",
+        exit_on_error=False,
+        allow_abbrev=False,
+    )
+    parser.add_argument("-c", "--config", action="config", help="A YAML file, or the name of a shipped config.")
+    parser.add_argument("--ckpt_path", type=str | None, help="A checkpoint or a run folder to resume.")
+    parser.add_argument("--seed_everything", type=int, default=0, help="Decides the splits and the shuffles.")
+    parser.add_class_arguments(LinearRegressor, "model", instantiate=False)
+    parser.add_class_arguments(LinearClassifier, "model", as_group=False, skip=set(_arguments(LinearRegressor)))
+    parser.add_class_arguments(TableDataModule, "data", instantiate=False)
+    parser.add_argument(
+        "--early_stopping",
+        type=EarlyStopping | None,
+        help="Stops when a metric no longer improves. Takes monitor, patience, min_delta and mode.",
+    )
+    parser.add_optimizer_args((torch.optim.Optimizer,))
+    parser.add_lr_scheduler_args(LRSchedulerTypeTuple)
+    parser.add_class_arguments(Trainer, "trainer", instantiate=False)
+    parser.set_defaults({f"trainer.{key}": value for key, value in TRAINER_DEFAULTS.items()})
+    return parser
+
+
+def _arguments(model: type) -> set[str]:
+    """The constructor's arguments, with those that it passes on to its bases."""
+    constructors = [vars(base)["__init__"] for base in model.__mro__ if "__init__" in vars(base) and _is_ours(base)]
+    parameters = [parameter for each in constructors for parameter in inspect.signature(each).parameters.values()]
+    return {parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY}
+
+
+def _is_ours(cls: type) -> bool:
+    return cls.__module__.startswith("torchlin.")
+
+
+def _short_form(section: dict[str, Any]) -> dict[str, Any]:
+    """An `early_stopping` section as people write it, without the class path that the parser adds."""
+    is_usual = section["class_path"] == "torchlin.callbacks.EarlyStopping"
+    return section["init_args"] if is_usual and section.get("init_args") else section

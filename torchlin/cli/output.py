@@ -1,0 +1,60 @@
+"""Printing. Names and labels come from users' files, so nothing here is read as markup or as a terminal code."""
+
+import contextlib
+import os
+import re
+import shlex
+import sys
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+# Lightning's advice about matters that the command has settled, and its own use of deprecated torch calls.
+NOISE = (
+    "GPU available but not used",
+    ".*is smaller than the logging interval",
+    r".*`isinstance\(treespec, LeafSpec\)` is deprecated",
+)
+
+
+def printable(text: str) -> str:
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+
+
+def say(text: str = "", style: str = "") -> None:
+    Console(soft_wrap=True).print(Text(printable(text), style))
+
+
+def show_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """A table whose first column holds names and whose others hold numbers."""
+    table = Table(box=None, pad_edge=False)
+    for position, title in enumerate(header):
+        table.add_column(Text(printable(title)), justify="right" if position else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    Console(width=None if sys.stdout.isatty() else 200).print(table)
+
+
+def shell_path(path: Path) -> str:
+    """A path as it would be typed in the working folder."""
+    absolute = Path(os.path.abspath(path))
+    return shlex.quote(str(absolute.relative_to(Path.cwd()) if absolute.is_relative_to(Path.cwd()) else absolute))
+
+
+@contextlib.contextmanager
+def plain_warnings() -> Iterator[None]:
+    """Shows each warning as its message alone."""
+
+    def show(message: Any, *source: Any, **options: Any) -> None:
+        print(f"Warning: {printable(str(message))}", file=sys.stderr)
+
+    with warnings.catch_warnings():
+        for pattern in NOISE:
+            warnings.filterwarnings("ignore", pattern)
+        warnings.showwarning = show
+        yield

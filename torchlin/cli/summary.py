@@ -1,0 +1,79 @@
+"""The contents of summary.json."""
+
+from typing import Any
+
+import numpy as np
+from lightning.pytorch import Trainer
+from lightning.pytorch.callbacks.early_stopping import EarlyStoppingReason
+
+from torchlin.callbacks import EarlyStopping
+from torchlin.data import Batches, TableDataModule
+from torchlin.models import LinearClassifier, LinearRegressor
+
+Model = LinearRegressor | LinearClassifier
+
+
+def summarise(model: Model, data: TableDataModule) -> dict[str, Any]:
+    """What a model learnt, and how it does on each split. With several outputs, each weight is a list over them."""
+    assert data.preparation is not None
+    report = model.report_
+    weights, intercepts = np.atleast_2d(model.coef_), np.broadcast_to(model.intercept_, len(np.atleast_2d(model.coef_)))
+    single = len(weights) == 1
+    outputs = np.asarray(model.classes_).tolist() if isinstance(model, LinearClassifier) else None
+    constant = _constant_predictor(model, data)
+    metrics: dict[str, dict[str, float]] = {name: {} for name in data.splits}
+    baseline = dict(metrics)
+    for name, rows in data.splits.items():
+        if len(rows):
+            target = _target(rows, data)
+            metrics[name] = model.evaluate(rows.features, target, rows.weight)
+            baseline[name] = constant.evaluate(np.zeros((len(target), 1)), target, rows.weight)
+    return {
+        "loss": model.hparams["loss"],
+        "penalty": model.hparams["penalty"],
+        "alpha": float(model.alpha_),
+        "l1_ratio": float(model.l1_ratio_),
+        "solver": report.solver,
+        "exact": model.exact,
+        "objective": float(report.objective),
+        "gap": None if report.gap is None else float(report.gap),
+        "converged": bool(report.converged),
+        "message": report.message,
+        "target": data.preparation.target_names,
+        "classes": outputs,
+        "intercept": intercepts.item() if single else intercepts.tolist(),
+        "coefficients": dict(
+            zip(data.preparation.feature_names, (weights[0] if single else weights.T).tolist(), strict=True)
+        ),
+        "rows": {name: len(rows.target) for name, rows in data.splits.items()},
+        "metrics": metrics,
+        "constant_metrics": baseline,
+    }
+
+
+def why_training_ended(trainer: Trainer, last: Model, stopping: EarlyStopping | None) -> str:
+    if last.report_.converged:
+        return "the solver converged"
+    if stopping is not None and stopping.stopping_reason is EarlyStoppingReason.PATIENCE_EXHAUSTED:
+        return f"early stopping, as {stopping.monitor} had not improved for {stopping.wait_count} epochs"
+    if stopping is not None and stopping.stopping_reason is not EarlyStoppingReason.NOT_STOPPED:
+        return f"early stopping, as {stopping.monitor} crossed its threshold"
+    if trainer.max_epochs is not None and 0 <= trainer.max_epochs <= trainer.current_epoch:
+        return "it reached trainer.max_epochs"
+    if 0 <= trainer.max_steps <= trainer.global_step:
+        return "it reached trainer.max_steps"
+    return "the solver or a callback stopped it"
+
+
+def _constant_predictor(model: Model, data: TableDataModule) -> Model:
+    """The best model that ignores the features, under the same loss."""
+    options = {name: model.hparams[name] for name in ("loss", "quantile", "class_weight") if name in model.hparams}
+    if options["loss"] == "huber":
+        options["delta"] = model.delta_
+    rows = data.splits["train"]
+    return type(model)(**options).fit(np.zeros((len(rows.target), 1)), _target(rows, data), rows.weight)
+
+
+def _target(rows: Batches, data: TableDataModule) -> np.ndarray:
+    values = rows.target.numpy()
+    return values if data.classes is None else np.array(data.classes)[values]

@@ -1,0 +1,100 @@
+"""What `torchlin train` prints before and after training."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from torchlin.cli.output import say, shell_path, show_table
+from torchlin.data import TableDataModule
+from torchlin.data.table import counted, listing
+
+SHOWN_METRICS = ("loss", "rmse", "mae", "r2", "accuracy", "f1", "auroc")
+SHOWN_COEFFICIENTS = 8
+
+
+def show_data(data: TableDataModule) -> None:
+    assert data.preparation is not None
+    sizes = ", ".join(f"{len(rows.target):,} {name}" for name, rows in data.splits.items())
+    features = counted(len(data.preparation.feature_names), "feature")
+    say(f"{data.source}: predicting {listing(data.preparation.target_names)} from {features}. Rows: {sizes}.", "bold")
+    for notice in data.notices:
+        say(f"  {notice}")
+    say()
+
+
+def show_summary(summary: dict[str, Any], data: TableDataModule, folder: Path, checkpoint: Path) -> None:
+    penalty = "no penalty"
+    if summary["penalty"] != "none":
+        penalty = f"{summary['penalty']} penalty with alpha {summary['alpha']:.4g}"
+    say()
+    say(f"Model: {summary['loss']} loss, {penalty}, solver {summary['solver']}.", "bold")
+    say(f"Training ended after {counted(summary['epochs'], 'epoch')}: {summary['ended']}.")
+    if summary["best_epoch"] != summary["epochs"]:
+        say(f"The model kept is that of epoch {summary['best_epoch']}, which did best on the validation rows.")
+    say(_distance(summary))
+    say()
+    _show_metrics(summary)
+    say()
+    _show_coefficients(summary, data.splits["train"].features)
+    say()
+    say(f"Files:    {shell_path(folder)}")
+    say(f"Curves:   tensorboard --logdir {shell_path(folder.parent)}")
+    say(f"Predict:  torchlin predict {shell_path(checkpoint)} new.csv --output predictions.csv")
+
+
+def _distance(summary: dict[str, Any]) -> str:
+    objective, gap = summary["objective"], summary["gap"]
+    start = f"Objective {_number(objective)}"
+    if gap is None:
+        return f"{start}, with no bound on its distance from the optimum. {summary['message']}"
+    if summary["converged"]:
+        return f"{start}, certified to be within {gap:.2g} of the optimum."
+    share = f" ({100 * gap / (objective - gap):.2g}%)" if 2 * gap < objective else ""
+    advice = summary["message"] if summary["exact"] else "--model.solver=auto solves it exactly."
+    return f"{start}, at most {gap:.3g}{share} above the optimum. {advice}"
+
+
+def _show_metrics(summary: dict[str, Any]) -> None:
+    names = [name for name in SHOWN_METRICS if name in summary["metrics"]["train"]]
+    rows = [
+        [label, *(_number(metrics[name]) if name in metrics else "-" for name in names)]
+        for split in summary["metrics"]
+        for label, metrics in ((split, summary["metrics"][split]), ("  constant", summary["constant_metrics"][split]))
+        if metrics
+    ]
+    show_table(["split", *names], rows)
+
+
+def _show_coefficients(summary: dict[str, Any], features: Any) -> None:
+    """Ranks by the change in the score per standard deviation, since a raw coefficient's size is a matter of units."""
+    names = list(summary["coefficients"])
+    weights = np.array(list(summary["coefficients"].values())).reshape(len(names), -1)
+    effects = weights * _deviations(features)[:, None]
+    largest = np.argsort(-np.abs(effects), axis=None, kind="stable")[:SHOWN_COEFFICIENTS]
+    outputs = summary["classes"] or summary["target"]
+    single = weights.shape[1] == 1
+    rows = [
+        [names[j] if single else f"{names[j]} (for {outputs[k]})", _number(weights[j, k]), _number(effects[j, k])]
+        for j, k in zip(*np.unravel_index(largest, weights.shape), strict=True)
+        if weights[j, k] != 0
+    ]
+    if single:
+        rows.append(["(intercept)", _number(summary["intercept"]), ""])
+    show_table(["largest effects", "coefficient", "per standard deviation"], rows)
+    if single and summary["classes"]:
+        say(f'A positive coefficient favours "{outputs[1]}" over "{outputs[0]}".')
+    if zeros := int((weights == 0).sum()):
+        say(f"Exactly zero: {zeros:,} of {counted(weights.size, 'coefficient')}.")
+
+
+def _deviations(features: Any) -> np.ndarray:
+    if isinstance(features, Tensor):
+        return features.std(dim=0, correction=0).numpy()
+    mean, mean_square = (np.asarray(matrix.mean(axis=0)).ravel() for matrix in (features, features.power(2)))
+    return np.sqrt(np.maximum(mean_square - mean**2, 0))
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e7 else f"{value:.4g}"
