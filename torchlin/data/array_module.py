@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
+from torch import Tensor
 
 from torchlin.data.arrays import as_features, as_target, as_tensor, as_weight, check_finite
 from torchlin.data.split_module import SplitDataModule
@@ -42,7 +43,7 @@ class ArrayDataModule(SplitDataModule):
         features = as_features(X)
         check_finite(features, "X")
         if not scipy.sparse.issparse(features):
-            features = as_tensor(features)
+            features = X.detach() if isinstance(X, Tensor) else as_tensor(features)
             features = features if features.is_floating_point() else features.double()
         self._features, rows = features, features.shape[0]
         target = as_target(y, rows)

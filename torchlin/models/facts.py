@@ -56,5 +56,5 @@ class Facts:
 def check_version(version: int) -> None:
     if version > FORMAT_VERSION:
         raise InputError(
-            f"The model is stored in format {version}, and this torchlin reads up to {FORMAT_VERSION}. Upgrade torchlin."
+            f"The model is stored in format {version}, but this one reads up to {FORMAT_VERSION}. Upgrade torchlin."
         )

@@ -53,7 +53,7 @@ class Logistic(Loss):
 
 
 class CrossEntropy(Logistic):
-    """−ln((1 + y·tanh f)/2), for predictions tanh f in [−1, 1]. That is ln(1 + e⁻²ᵐ). Several classes are one-vs-rest."""
+    """−ln((1 + y·tanh f)/2), for predictions tanh f in [−1, 1]. That is ln(1 + e⁻²ᵐ), one-vs-rest."""
 
     name = "cross_entropy"
     max_curvature = 1.0
