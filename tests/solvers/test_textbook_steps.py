@@ -1,4 +1,4 @@
-"""At a fixed rate on raw columns, each method takes the steps of its few lines of NumPy, however the rows are stored."""
+"""At a fixed rate on raw columns, each method takes the steps of a few lines of NumPy, however the rows are stored."""
 
 import numpy as np
 import pytest

@@ -13,7 +13,19 @@ from typing import Any
 import numpy as np
 
 from torchlin.objective.compiled import call_loss, kernel
-from torchlin.rows.visit import AHEAD, GAIN, L1, L2, LAST, prefetch, read_eager, request, soft
+from torchlin.rows.visit import (
+    AHEAD,
+    GAIN,
+    L1,
+    L2,
+    LAST,
+    prefetch,
+    read_eager,
+    request,
+    request_lines,
+    share_lost,
+    soft,
+)
 
 DECAY, VALUES = range(LAST + 1, LAST + 3)
 """The rest of a lazy column's line: −ln(1 − η·l2), then the weight and the mean gradient for each output."""
@@ -24,7 +36,7 @@ def _drift(w: float, push: float, loss_per_step: float, decay: float, steps: flo
     """`steps` times w ← (1 − loss_per_step)·w − push."""
     if decay == 0:
         return w - steps * push
-    return w + math.expm1(-decay * steps) * (w + push / loss_per_step)
+    return w - share_lost(decay * steps) * (w + push / loss_per_step)
 
 
 @kernel
@@ -73,6 +85,8 @@ def sag_loop(
             prefetch(factor, soon, 0)
             prefetch(share, soon, 0)
             prefetch(memory, soon, 0)
+            if csr is not None:
+                request_lines(csr, at[t + 1], table)
         i, row = order[first + t], at[t]
         read_eager(dense, csr, row, slots, centre, gain, z)
         for k in range(outputs):

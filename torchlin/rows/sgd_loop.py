@@ -14,7 +14,19 @@ from typing import Any
 import numpy as np
 
 from torchlin.objective.compiled import call_loss, kernel
-from torchlin.rows.visit import AHEAD, GAIN, L1, L2, LAST, prefetch, read_eager, request, soft
+from torchlin.rows.visit import (
+    AHEAD,
+    GAIN,
+    L1,
+    L2,
+    LAST,
+    prefetch,
+    read_eager,
+    request,
+    request_lines,
+    share_lost,
+    soft,
+)
 
 REACH, BATCH, VALUES = range(LAST + 1, LAST + 4)
 """The rest of a lazy column's line: its reach, the last batch that held it, then v and g for each output."""
@@ -25,7 +37,7 @@ def _catch_up(table: np.ndarray, j: int, outputs: int, clock: float) -> None:
     """Apply the steps that column j has missed. They had no gradient for it, so only the penalty acts."""
     elapsed, l2 = clock - table[j, LAST], table[j, L2]
     if l2 > 0 and elapsed > 0:
-        lost = -math.expm1(-l2 * elapsed)
+        lost = share_lost(l2 * elapsed)
         table[j, REACH] *= 1 - lost
         for k in range(outputs):
             table[j, VALUES + k] *= 1 - lost
@@ -57,6 +69,8 @@ def sgd_loop(
             request(dense, csr, at[t + AHEAD])
             prefetch(target, order[first + t + AHEAD], 0)
             prefetch(factor, order[first + t + AHEAD], 0)
+            if csr is not None:
+                request_lines(csr, at[t + 1], table)
         i, row = order[first + t], at[t]
         read_eager(dense, csr, row, slots, centre, gain, z)
         for k in range(outputs):

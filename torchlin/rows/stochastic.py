@@ -82,7 +82,8 @@ class Walk:
         return self.from_steps(self._join(w, table, sgd_loop.VALUES))
 
     def sag(
-        self, weights: np.ndarray, order: np.ndarray, factor: np.ndarray, rate: float, memory: np.ndarray, mean: np.ndarray
+        self, weights: np.ndarray, order: np.ndarray, factor: np.ndarray, rate: float,
+        memory: np.ndarray, mean: np.ndarray,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:  # fmt: skip
         """The weights, each row's remembered slopes and their mean gradient, after one step per row of `order`."""
         outputs, memory = len(weights), memory.copy()

@@ -5,6 +5,7 @@ A row has two parts. Its *eager* columns are read into the vector z, and their w
 columns, which only sparse rows have, each own one line of a table, and catch up when a row holds them.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,22 @@ def request(dense: Any, csr: Any, row: int) -> None:
         for offset in range(0, 192, 64):
             prefetch(csr[1], csr[0][row], offset)
             prefetch(csr[2], csr[0][row], offset)
+
+
+@kernel
+def request_lines(csr: Any, row: int, table: np.ndarray) -> None:
+    """Ask for the lines of a sparse row's columns. A line may straddle two blocks of the cache."""
+    for entry in range(csr[0][row], csr[0][row + 1]):
+        prefetch(table, csr[1][entry], 0)
+        prefetch(table, csr[1][entry], 56)
+
+
+@kernel
+def share_lost(exponent: float) -> float:
+    """1 − e⁻ˣ. For the usual tiny x, four terms of its series are exact, and much faster than `expm1`."""
+    if exponent < 1e-4:
+        return exponent * (1 - exponent * (1 / 2 - exponent * (1 / 6 - exponent * (1 / 24))))
+    return -math.expm1(-exponent)
 
 
 @kernel

@@ -51,5 +51,5 @@ class PerOutput(Solver):
     def _gather(self) -> None:
         weights, objectives, gradients, _ = zip(*(part.point for part in self.parts), strict=True)
         self.point = Point(np.vstack(weights), sum(objectives), np.vstack(gradients), None)
-        self.bound = sum(part.bound for part in self.parts)
+        self.bound, self.lr = sum(part.bound for part in self.parts), self.parts[0].lr
         self.stopped = next((part.stopped for part in self.parts if part.stopped and not part.proved), "")

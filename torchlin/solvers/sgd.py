@@ -12,16 +12,20 @@ from torchlin.solvers.problem import Point
 from torchlin.solvers.sampling import Stochastic, check_sampling
 from torchlin.solvers.textbook import check_positive, check_whole, gram_times, largest_eigenvalue
 
-FASTER, SLOWER = 1.1, 0.5
-"""What the automatic rate is multiplied by after an epoch that lowers J, and after one that does not."""
+FASTER, SLOWER = 1.1, 0.7
+"""What the automatic rate is multiplied by after an epoch that lowers J, and after one that does not.
+
+A deeper cut sheds the noise in fewer epochs, but stalls sooner on ill-conditioned columns.
+"""
 END = 2.0
+"""An epoch's last rate, times the curvature and the number of steps. The weights then remember about one epoch."""
 
 
 class StochasticGradient(Stochastic):
     """W ← W − η·(g + l2·W), for the mean gradient g of a batch, followed by a cumulative step for L1.
 
     The rate η is `lr`, or t0/(t + t1) at update t = 0, 1, …, or automatic. The automatic rate falls within each epoch,
-    from a peak that makes progress to an end that leaves little noise; the peak is halved whenever J fails to fall.
+    from a peak that makes progress to an end that leaves little noise; the peak is cut whenever J fails to fall.
     A step costs the values stored in its rows, and an epoch one more pass for J. `auto` never picks this.
     """
 
@@ -64,6 +68,12 @@ class StochasticGradient(Stochastic):
         # A short last batch is averaged over its own rows, so it is the one that limits a fixed rate.
         return 0.5 / self._smoothness(len(self.pool.rows) % self.batch_size or self.batch_size)
 
+    def _advice(self, rate: float) -> tuple[str, str]:
+        if self.given is not None:
+            return super()._advice(rate)
+        t0, t1 = self.options.t0, self.options.t1
+        return f"t0={t0:g} and t1={t1:g}", f"Use t0={rate * t1:g} and t1={t1:g}"
+
     def _smoothness(self, batch_size: int) -> float:
         """The curvature that a batch can be expected to have: between that of one row and that of all."""
         visits = len(self.pool.rows)
@@ -98,9 +108,9 @@ class StochasticGradient(Stochastic):
 
     def _automatic_rates(self, steps: int) -> np.ndarray:
         peak = self.pace / self._smoothness(self.batch_size)
-        # At this rate the weights remember about one epoch, so each row has its say in where they end.
         end = min(peak, END / (self.curvature * steps))
-        return peak * np.exp(np.arange(steps) * (math.log(end / peak) / steps))
+        exponents = np.linspace(math.log(peak), math.log(end), steps, endpoint=False)
+        return np.exp(exponents, out=exponents)
 
     def _adapt(self, point: Point) -> bool:
         self.pace = min(self.pace * (FASTER if point.objective < self.objective else SLOWER), 1.0)
