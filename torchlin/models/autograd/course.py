@@ -1,0 +1,146 @@
+"""The course of solver="autograd": the objective of each batch, the loop of `fit`, and the report."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch import Trainer
+from scipy.sparse import issparse
+from torch import Tensor
+from torch.utils.data import WeightedRandomSampler
+
+from torchlin.data.arrays import TrainingData, as_tensor
+from torchlin.data.batches import Batches
+from torchlin.data.loaders import Batch
+from torchlin.models.autograd.chosen import Chosen
+from torchlin.models.autograd.method import Method
+from torchlin.models.autograd.options import parse_options
+from torchlin.models.autograd.plan import USUAL_EPOCHS, Plan
+from torchlin.models.autograd.tuned import Tuned
+from torchlin.models.course import Course
+from torchlin.models.head import LinearHead
+from torchlin.objective.certificate import Report
+from torchlin.rows import serial_blas
+from torchlin.solvers.duality import bound_at
+from torchlin.solvers.problem import Point, Problem
+from torchlin.solvers.reference import reference_bound
+from torchlin.solvers.reporting import report_on
+
+BATCH_SIZE = 256
+"""For `fit`. A step on fewer rows takes nearly as long, and the default optimizer gains nothing from more steps."""
+
+
+class AutogradCourse(Course):
+    """Steps along the gradient of each batch's loss plus the penalty."""
+
+    method: Method
+    plan: Plan
+
+    def __init__(self, head: LinearHead, problem: Problem, data: TrainingData, batch_size: int | None) -> None:
+        super().__init__(head, problem)
+        self.options = parse_options(head.settings.solver_options or {})
+        self.data, self.batch_size = data, batch_size
+        self.mean_weight = problem.rows.total_weight / len(problem.rows)
+        self.epochs, self.bound, self.converged = 0, 0.0, False
+        self._trainer: Trainer | None = None
+        self._stored: dict[str, Any] | None = None
+
+    def training_step(self, batch: Batch) -> Tensor:
+        head = self.head
+        loss = head.batch_loss(batch.x, batch.y, batch.weight, self.mean_weight)
+        penalty = head.penalty_value(l1=not self.method.proximal)
+        if self.method.proximal:  # the L1 term counts in the value, but not in the gradient
+            with torch.no_grad():
+                l1 = head.penalty_value() - penalty
+            penalty = penalty + l1
+        return self.method.steer(loss + penalty, batch)
+
+    @property
+    def done(self) -> bool:
+        return self.converged or self.epochs >= (self.head.settings.max_iter or np.inf)
+
+    # Under a Trainer
+
+    def configure_optimizers(self, trainer: Trainer) -> Any:
+        self._trainer = trainer
+        sampler = getattr(trainer.train_dataloader, "sampler", None)
+        if isinstance(sampler, WeightedRandomSampler) and sampler.replacement:
+            # The rows' weights include their chances, which a batch expresses by repeating rows.
+            self.mean_weight = self.problem.rows.total_weight / float(sampler.weights.sum())
+        self._begin(Plan.under(trainer, len(self.problem.rows), self.batch_size, self.head.settings.max_iter))
+        return self.method.for_lightning(validates=trainer.enable_validation)
+
+    def end_epoch(self) -> Report:
+        trainer = self._trainer
+        assert trainer is not None
+        # Validation may also come in the middle of an epoch, and so may the last of `max_steps`.
+        seen = trainer.fit_loop.epoch_loop.batch_progress.current.ready
+        return self._report(self._review(whole=trainer.is_last_batch or seen >= trainer.num_training_batches))
+
+    # With no Trainer
+
+    def run(self) -> Report:
+        epochs, size = self.head.settings.max_iter or USUAL_EPOCHS, self.options.batch_size or BATCH_SIZE
+        self._begin(Plan.alone(len(self.problem.rows), size, epochs))
+        batches = self._batches(size)
+        with torch.inference_mode(False), torch.enable_grad():
+            while self.epochs < epochs:
+                for batch in batches:
+                    self.method.step_alone(partial(self._backward, Batch(*batch)))
+                point = self._review(whole=True)
+                self.method.end_epoch_alone(point)
+        self.head.zero_grad()
+        return self._report(point)
+
+    def _backward(self, batch: Batch) -> Tensor:
+        self.method.optimizer.zero_grad()
+        objective = self.training_step(batch)
+        objective.backward()
+        return objective.detach()
+
+    def _batches(self, size: int) -> Batches:
+        data, classes = self.data, self.head.facts.classes
+        target = data.target
+        if classes is not None:
+            # Tensors cannot hold text, so such labels travel as positions. A row of weight zero may have any label.
+            positions = np.searchsorted(classes, target.ravel()).clip(0, len(classes) - 1)
+            target = classes[positions] if classes.dtype.kind in "biuf" else positions
+        features = data.features if issparse(data.features) else as_tensor(data.features)
+        weight = None if data.weight is None else as_tensor(data.weight)
+        return Batches(features, as_tensor(target), weight, batch_size=size, shuffle=True, seed=0)
+
+    # Either way
+
+    def _begin(self, plan: Plan) -> None:
+        options = self.options
+        is_chosen = options.optimizer or options.lr_scheduler or self.head.settings.lr
+        self.plan = plan
+        with serial_blas():
+            self.method = (Chosen if is_chosen else Tuned)(self.head, self.problem, plan, options)
+            if self._stored is not None:
+                self.method.load_state_dict(self._stored)
+
+    def _review(self, whole: bool) -> Point:
+        self.epochs += whole
+        with serial_blas(), np.errstate(all="ignore"):
+            point = self.method.review(whole)
+        self.lr = self.method.lr
+        return point
+
+    def _report(self, point: Point) -> Report:
+        problem = self.problem
+        with serial_blas(), np.errstate(all="ignore"):
+            self.bound = max(self.bound, reference_bound(problem, self.epochs) or bound_at(problem, point))
+            precision = torch.finfo(self.head.linear.weight.dtype).eps
+            report = report_on(
+                problem, point, self.bound, solver="autograd", iterations=self.epochs, precision=precision
+            )
+        self.converged = report.converged
+        return report
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"epochs": self.epochs, "bound": self.bound, "method": self.method.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.epochs, self.bound, self._stored = state["epochs"], state["bound"], state["method"]

@@ -1,0 +1,31 @@
+"""How sharply J bends, which decides how long a step may be."""
+
+import numpy as np
+
+from torchlin.objective.arrays import Array
+from torchlin.solvers.problem import Problem
+from torchlin.solvers.textbook import gram_times, largest_eigenvalue
+
+
+def typical_curvature(problem: Problem) -> float:
+    """The loss's largest second derivative. If it has none, its slope over the size of a score stands in."""
+    if problem.loss.max_curvature is not None:
+        return problem.loss.max_curvature
+    rows = problem.rows
+    _, slope, curvature = problem.loss.derivatives(rows.scores(problem.zeros()), rows.target)
+    return max(float(rows.mean(curvature).max()), float(rows.mean(abs(slope)).max()) / problem.unit) or 1.0
+
+
+def stable_rate(problem: Problem, step_rows: int) -> float:
+    """1/L, for the curvature L that plain SGD meets on a batch: that of all rows, plus a share of one row's."""
+    rows = problem.rows
+    whole = largest_eigenvalue(lambda direction: gram_times(problem, direction), rows.width, 20)
+    single = float(rows.gram_diagonal().sum()) if step_rows < len(rows) else 0.0
+    bend = typical_curvature(problem) * (whole + 4 * single / step_rows) + problem.penalty.l2.max()
+    return 1 / float(bend or 1.0)
+
+
+def row_curvature(problem: Problem, weights: np.ndarray, damping: float) -> Array:
+    rows = problem.rows
+    curvature = problem.loss.derivatives(rows.scores(weights), rows.target)[2]
+    return curvature + max(damping, 0 if problem.loss.smooth else 1) * typical_curvature(problem)

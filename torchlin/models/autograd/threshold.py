@@ -1,0 +1,69 @@
+"""Exact zeros under a torch optimizer, by a cumulative L1 penalty.
+
+A soft threshold after each step seldom leaves zeros, because the next batch's noise moves the weight again. Here a
+weight keeps the threshold that it has not used, so only a gradient that persists can move it away from zero.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, optim
+
+Group = dict[str, Any]
+
+
+def _sgd(group: Group, state: Group) -> Any:
+    momentum = group["momentum"]
+    return group["lr"] * (1 - group["dampening"]) / (1 - momentum) if momentum else group["lr"]
+
+
+def _adam(group: Group, state: Group) -> Any:
+    square = state["max_exp_avg_sq" if group["amsgrad"] else "exp_avg_sq"]
+    return group["lr"] / ((square / (1 - group["betas"][1] ** float(state["step"]))).sqrt() + group["eps"])
+
+
+def _rmsprop(group: Group, state: Group) -> Any:
+    square = state["square_avg"] - state["grad_avg"] ** 2 if group["centered"] else state["square_avg"]
+    return group["lr"] / (1 - group["momentum"]) / (square.sqrt() + group["eps"])
+
+
+def _adagrad(group: Group, state: Group) -> Any:
+    return group["lr"] / (1 + (float(state["step"]) - 1) * group["lr_decay"]) / (state["sum"].sqrt() + group["eps"])
+
+
+EFFECTIVE_STEPS: dict[type, Callable[[Group, Group], Any]] = {
+    optim.SGD: _sgd,
+    optim.Adam: _adam,
+    optim.AdamW: _adam,
+    optim.RMSprop: _rmsprop,
+    optim.Adagrad: _adagrad,
+}
+"""How far a step moves each weight per unit of a steady gradient. A threshold of another size changes the optimum."""
+
+
+class CumulativeThreshold:
+    """After each step, w = soft_threshold(w + paid, owed): the weight as it would be with no L1, shrunk by it all."""
+
+    def __init__(self, weight: Tensor, strength: Tensor) -> None:
+        self.weight, self.strength = weight, strength
+        self.owed, self.paid = torch.zeros_like(strength), torch.zeros_like(strength)
+
+    @torch.no_grad()
+    def __call__(self, optimizer: optim.Optimizer, *hook_arguments: Any) -> None:
+        step = EFFECTIVE_STEPS[type(optimizer)](optimizer.param_groups[0], optimizer.state.get(self.weight, {}))
+        self.owed += step * self.strength
+        free = self.weight + self.paid
+        self.paid = free.clamp(-self.owed, self.owed)
+        self.weight.copy_(free - self.paid)
+
+    def fade(self) -> None:
+        """Forget half of the past, whose gradients were taken at other weights. The weights stay where they are."""
+        self.owed, self.paid = self.owed / 2, self.paid / 2
+
+    def state_dict(self) -> dict[str, np.ndarray]:
+        return {"owed": self.owed.numpy(force=True), "paid": self.paid.numpy(force=True)}
+
+    def load_state_dict(self, state: dict[str, np.ndarray]) -> None:
+        self.owed, self.paid = (torch.tensor(state[name], device=self.weight.device) for name in ("owed", "paid"))
