@@ -17,12 +17,11 @@ from torchlin.objective.compiled import kernel
 
 GAIN, L1, L2, LAST = range(4)
 """How a lazy column's line begins. A line keeps all that a step needs of the column in one place in memory."""
-AHEAD = 8
+AHEAD = 16
 """How many visits early a row is requested: enough to hide the wait for memory, too few to be evicted again."""
 
 
-@intrinsic
-def prefetch(typing, array, row, offset):  # type: ignore[no-untyped-def]
+def _prefetch(typing: Any, array: Any, row: Any, offset: Any) -> Any:
     """Inside a kernel: start to load the memory `offset` bytes into `array[row]`. It never faults."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -35,6 +34,9 @@ def prefetch(typing, array, row, offset):  # type: ignore[no-untyped-def]
         return context.get_dummy_value()
 
     return types.void(array, types.intp, types.intp), generate
+
+
+prefetch: Any = intrinsic(_prefetch)
 
 
 @kernel

@@ -24,6 +24,10 @@ class Sag(Stochastic):
     carried = (*Stochastic.carried, "memory", "mean")
     boldness: ClassVar[float] = 1.0
     """The automatic rate, times L."""
+    memory: np.ndarray
+    """Each row's latest slopes."""
+    mean: np.ndarray
+    """ḡ, on the columns that the steps see."""
 
     @dataclass(frozen=True)
     class Options:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from torchlin.errors import InputError
-from torchlin.solvers.problem import Point
+from torchlin.solvers.problem import EPS, Point
 from torchlin.solvers.sampling import Stochastic, check_sampling
 from torchlin.solvers.textbook import check_positive, check_whole, gram_times, largest_eigenvalue
 
@@ -113,5 +113,5 @@ class StochasticGradient(Stochastic):
         return np.exp(exponents, out=exponents)
 
     def _adapt(self, point: Point) -> bool:
-        self.pace = min(self.pace * (FASTER if point.objective < self.objective else SLOWER), 1.0)
+        self.pace = min(max(self.pace * (FASTER if point.objective < self.objective else SLOWER), EPS), 1.0)
         return point.objective <= self.ceiling

@@ -29,6 +29,7 @@ class Textbook(Solver):
     """
 
     exact = False
+    options: Any
     carried: ClassVar[tuple[str, ...]] = ("pace", "rises", "ceiling")
 
     def __init__(self, problem: Problem, start: np.ndarray | None = None, **settings: Any) -> None:
