@@ -11,6 +11,7 @@ from torchlin.solvers.base import Solver
 from torchlin.solvers.cd import WorkingSets
 from torchlin.solvers.closed_form import ClosedForm, fits_closed_form
 from torchlin.solvers.gd import GradientDescent
+from torchlin.solvers.interior import InteriorPoint, suits_interior
 from torchlin.solvers.lbfgs import LARGEST_COVARIANCE, Lbfgs
 from torchlin.solvers.newton import Newton
 from torchlin.solvers.outputs import PerOutput
@@ -71,6 +72,8 @@ def make_solver(
 ) -> Solver:
     """A solver that is ready for its first step. `options` are the user's, and `batch_size` is the loader's."""
     kind = solver_class(fastest(problem) if name == "auto" else name, problem.loss, problem.penalty.has_l1)
+    if kind is SmoothedNewton and suits_interior(problem):
+        kind = InteriorPoint
     defaults = {"batch_size": batch_size} if batch_size and hasattr(kind.Options, "batch_size") else {}
     make = partial(kind, lr=lr, options=kind.parse_options(defaults | (options or {})))
     independent = problem.outputs > 1 and not problem.loss.coupled

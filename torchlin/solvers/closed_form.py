@@ -13,7 +13,7 @@ from torchlin.objective.losses import Loss
 from torchlin.solvers.base import Solver
 from torchlin.solvers.hessian import EVER_EXPLICIT, NEGLIGIBLE_L2, MatrixHessian
 from torchlin.solvers.line_search import NO_PROGRESS
-from torchlin.solvers.problem import Problem
+from torchlin.solvers.problem import EPS, Problem
 
 TRUSTED_CONDITION = 1e5
 """Up to this condition number one solve leaves about 11 correct digits, and is not refined."""
@@ -47,6 +47,15 @@ class ClosedForm(Solver):
         self.point = self.problem.evaluate(weights)
         if self.iterations and self.objective >= before:
             self.stopped = NO_PROGRESS
+
+    def certify(self) -> None:
+        super().certify()
+        problem = self.problem
+        if not self.proved and problem.penalty.is_zero and problem.is_small and not _is_wide(problem):
+            # On nearly collinear columns the weights are huge, and magnify the rounding of a float64 correlation.
+            # J − J* is the part of the residual that the columns explain. Doubling it covers the basis's own error.
+            explained = problem.rows.residual_correlation(self.weights) @ problem.whitening(EPS).basis.T
+            self.bound = max(self.bound, self.objective - 2 * float(np.vdot(explained, explained)))
 
     @cached_property
     def _factorised(self) -> tuple[Callable[[np.ndarray], np.ndarray], float]:
@@ -82,7 +91,7 @@ class ClosedForm(Solver):
         rows, factors = self.problem.rows, self.problem.factors
         inverse_square = np.divide(1, factors**2, out=np.zeros_like(factors), where=factors > 0)
         root = np.sqrt(to_numpy(rows.share))[:, None]
-        values, vectors = scipy.linalg.eigh(root * rows.row_products(inverse_square) * root.T)
+        values, vectors = scipy.linalg.eigh(root * self.problem.row_kernel * root.T)
         kept = values > 1e-14 * values[-1]
         return inverse_square, root, values[kept], vectors[:, kept]
 

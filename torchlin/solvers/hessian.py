@@ -1,11 +1,12 @@
 """The quadratic model behind a Newton step: as a matrix while that is small, and as a product with the rows beyond."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 import numpy as np
 from scipy.linalg import lapack
 
-from torchlin.objective.arrays import Array
+from torchlin.objective.arrays import Array, to_numpy
 from torchlin.rows import Rows
 from torchlin.solvers.problem import Point, Problem
 from torchlin.solvers.quadratic import minimise_quadratic
@@ -14,6 +15,8 @@ ALWAYS_EXPLICIT = 1000
 """Up to this many weights a Hessian is formed. Beyond, some dozens of products usually cost less."""
 EVER_EXPLICIT = 4000
 """Up to this many weights it is formed when products turn out slow. It then takes 128 MB."""
+FEW_ROWS = 2000
+"""Up to this many rows, a matrix with one equation per row costs less than the products that it saves."""
 NEGLIGIBLE_L2 = 1e-10
 
 
@@ -41,7 +44,8 @@ class Hessian(ABC):
 
 def is_explicit(problem: Problem, insist: bool = False) -> bool:
     size = problem.outputs * problem.rows.width
-    if insist or problem.penalty.is_zero:
+    # Under L1, more weights than rows make the Hessian singular, which only the matrix's own lasso can handle.
+    if insist or problem.penalty.is_zero or (problem.penalty.has_l1 and len(problem.rows) < 2 * problem.rows.width):
         return size <= EVER_EXPLICIT
     return size <= ALWAYS_EXPLICIT and problem.outputs <= 12  # softmax needs a Gram matrix per pair of classes
 
@@ -122,21 +126,20 @@ def cholesky(matrix: np.ndarray) -> np.ndarray:
 
 
 class ProductHessian(Hessian):
-    """Conjugate gradients, preconditioned by the diagonal. Each iteration is one pass over the rows."""
+    """Preconditioned conjugate gradients. Each iteration is one pass over the rows."""
 
     def __init__(self, problem: Problem, rows: Rows, curvature: Array) -> None:
         self.problem, self.rows, self.curvature = problem, rows, curvature
-        own = curvature * (1 - curvature) if problem.loss.coupled else curvature
-        self.diagonal = np.stack([rows.gram_diagonal(own[:, j]) for j in range(problem.outputs)])
+        self.own = curvature * (1 - curvature) if problem.loss.coupled else curvature
+        self.diagonal = np.stack([rows.gram_diagonal(self.own[:, j]) for j in range(problem.outputs)])
 
     def solve(
         self, gradient: np.ndarray, damping: float = 0.0, accuracy: float = 0.0, free: np.ndarray | None = None
     ) -> np.ndarray:
         ridge = self.problem.penalty.l2 + damping
-        diagonal = self.diagonal + ridge
-        scaling = np.divide(1.0 if free is None else free, diagonal, out=np.zeros_like(gradient), where=diagonal > 0)
+        precondition = self._by_rows(ridge, free) if _has_few_rows(self.problem) else self._by_diagonal(ridge, free)
         solution, residual = np.zeros_like(gradient), gradient.copy()
-        search = scaling * residual
+        search = precondition(residual)
         size = first = float(np.vdot(residual, search))
         self.products = 0
         while size > accuracy**2 * first and self.products < 500:
@@ -147,7 +150,7 @@ class ProductHessian(Hessian):
                 return solution if self.products > 1 else search
             solution += size / bend * search
             residual -= size / bend * product
-            scaled, previous = scaling * residual, size
+            scaled, previous = precondition(residual), size
             size = float(np.vdot(residual, scaled))
             search = scaled + size / previous * search
         return solution
@@ -158,3 +161,39 @@ class ProductHessian(Hessian):
         slope = penalty.steepest(weights, point.gradient)
         step = -self.solve(slope, damping, max(accuracy, 0.03), free=(weights != 0) | (slope != 0))
         return np.where((weights == 0) & (penalty.l1 > 0) & (step * slope > 0), 0.0, step)
+
+    def _by_diagonal(self, ridge: np.ndarray, free: np.ndarray | None) -> Callable[[np.ndarray], np.ndarray]:
+        diagonal = self.diagonal + ridge
+        scaling = np.divide(1.0 if free is None else free, diagonal, out=np.zeros_like(diagonal), where=diagonal > 0)
+        return lambda residual: scaling * residual
+
+    def _by_rows(self, ridge: np.ndarray, free: np.ndarray | None) -> Callable[[np.ndarray], np.ndarray]:
+        """Woodbury's identity: (D + ZᵀCZ)⁻¹ = D⁻¹ − D⁻¹Zᵀ(C⁻¹ + Z·D⁻¹·Zᵀ)⁻¹Z·D⁻¹, with one equation per row.
+
+        D is the L2 term. The intercept has none, and keeps its diagonal; that costs two more iterations.
+        """
+        rows, factors = self.rows, self.problem.factors
+        inverse = np.divide(1, factors**2, out=np.zeros_like(factors), where=factors > 0)
+        metrics = [inverse] * len(self.diagonal) if free is None else list(inverse * free)
+        kernels = [self.problem.row_kernel if free is None else rows.row_products(metric) for metric in metrics]
+        share = to_numpy(rows.share)[:, None]
+        roots = np.sqrt(share * to_numpy(self.own))
+        # The floor keeps the subtraction from losing every digit.
+        strength = max(float(np.median((ridge * inverse)[factors > 0])), 1e-11 * float((self.diagonal @ inverse).max()))
+        factored = [
+            cholesky(r * K * r[:, None] + strength * np.eye(len(r))) for r, K in zip(roots.T, kernels, strict=True)
+        ]
+        scaling, diagonal = np.array(metrics), self._by_diagonal(ridge, free)
+
+        def precondition(residual: np.ndarray) -> np.ndarray:
+            scores = roots * to_numpy(rows.scores(scaling * residual))
+            solved = roots * np.column_stack([lapack.dpotrs(U, f)[0] for U, f in zip(factored, scores.T, strict=True)])
+            explained = rows.correlate(rows.matrix.array(solved / np.where(share > 0, share, 1.0)))
+            return np.where(factors > 0, scaling * (residual - explained) / strength, diagonal(residual))
+
+        return precondition
+
+
+def _has_few_rows(problem: Problem) -> bool:
+    count = len(problem.rows)
+    return count < problem.rows.width and count**3 * problem.outputs <= FEW_ROWS**3 and problem.penalty.l2.any()

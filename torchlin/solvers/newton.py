@@ -69,11 +69,12 @@ class Newton(Solver):
         fresh = self.model is None
         model = self.model or self._hessian()
         slope = float(np.linalg.norm(problem.penalty.steepest(point.weights, point.gradient)))
-        damping = 0.0 if problem.loss.quadratic else self.damping * slope / problem.unit
+        orthant = isinstance(model, ProductHessian) and problem.penalty.has_l1
+        damping = 0.0 if problem.loss.quadratic and not orthant else self.damping * slope / problem.unit
         accuracy = min(max((self.promised / (abs(point.objective) or 1.0)) ** 0.25, 0.02), 0.3)
         step = model.step(point, damping, accuracy)
-        promised = promise(problem, point, step)
-        self.point, length = line_search(problem, point, step, orthant=isinstance(model, ProductHessian))
+        promised = abs(promise(problem, point, step))  # an orthant step may overshoot zero, where the search stops it
+        self.point, length = line_search(problem, point, step, orthant)
         self.contraction, self.promised = promised / self.promised if self.promised > 0 else 1.0, promised
         self.products += model.products
 

@@ -126,6 +126,14 @@ class Problem:
         """The loss as a function of the Gram matrix, where that is exact and cheaper than the rows."""
         return self._fact("form", lambda: GramForm.of(self.rows) if suits_gram(self.loss, self.rows) else None)
 
+    @property
+    def row_kernel(self) -> np.ndarray:
+        """Z·Zᵀ over the penalised columns, each divided by its factor."""
+        if "source" in self._facts and self._facts["source"].rows.matrix is self.rows.matrix:
+            return self._facts["source"].row_kernel
+        metric = np.divide(1, self.factors**2, out=np.zeros_like(self.factors), where=self.factors > 0)
+        return self._fact("row kernel", lambda: self.rows.row_products(metric))
+
     def whitening(self, precision: float) -> Whitening:
         """The directions that the columns span beyond a relative rounding of `precision`."""
         if "source" in self._facts:
