@@ -41,7 +41,7 @@ def gather(loader: Any) -> TrainingData:
     if isinstance(loader, Batches):
         return TrainingData.of(loader.features, loader.target, loader.weight, getattr(loader, "groups", None))
     if isinstance(loader, Iterator):
-        raise InputError("The loader is an iterator, which can be read only once. Pass a DataLoader, or a list.")
+        raise InputError("The loader is an iterator, which can be read only once. Pass a DataLoader.")
     chances = None
     if (
         isinstance(loader, data.DataLoader)

@@ -69,7 +69,8 @@ class LinearModel(Trainable):
         settings = self.settings
         # A splitter is code, which a checkpoint may not hold. The folds' results are kept in `cv_results_`.
         folds = settings.cv if isinstance(settings.cv, int | list) else getattr(settings.cv, "n_splits", 5)
-        self.save_hyperparameters(vars(settings) | {"cv": folds} | own)
+        self.arguments = vars(settings) | {"cv": folds} | own
+        self.hparams.update(self.arguments)
         if settings.in_features is not None:
             self.build(*self.blank(settings.in_features), torch.get_default_dtype())
 

@@ -87,12 +87,12 @@ class LinearClassifier(LinearModel):
 
     def read_target(self, data: TrainingData) -> Targets:
         classes, positions = find_classes(data.target, data.weight)
-        if self.hparams["num_classes"] not in (None, len(classes)):
+        if self.arguments["num_classes"] not in (None, len(classes)):
             raise InputError(
-                f"num_classes is {self.hparams['num_classes']}, but the training rows have {len(classes)} classes. "
+                f"num_classes is {self.arguments['num_classes']}, but the training rows have {len(classes)} classes. "
                 "Each class needs a row."
             )
-        factors = class_weights(self.hparams["class_weight"], classes, positions, data.weight)
+        factors = class_weights(self.arguments["class_weight"], classes, positions, data.weight)
         weight = data.weight
         if factors is not None:
             weight = np.take(factors, positions) * (1.0 if weight is None else weight)
@@ -101,7 +101,7 @@ class LinearClassifier(LinearModel):
         return Targets(facts, target, weight, _outputs(len(classes)), positions)
 
     def blank(self, features: int) -> tuple[Scaling, Facts]:
-        classes, given = np.arange(self.hparams["num_classes"] or 2), self.hparams["class_weight"]
+        classes, given = np.arange(self.arguments["num_classes"] or 2), self.arguments["class_weight"]
         factors = None if given == "balanced" else class_weights(given, classes, classes, None)
         scaling = Scaling.identity(features, _outputs(len(classes)), self.settings.fit_intercept)
         return scaling, self.blank_facts(Facts(classes=classes, class_weights=factors))
@@ -111,7 +111,7 @@ class LinearClassifier(LinearModel):
         if factors is not None:
             factor = torch.tensor(factors, dtype=torch.float64, device=positions.device)[positions]
             weight = factor if weight is None else weight.to(factor) * factor
-        elif self.hparams["class_weight"] == "balanced":
+        elif self.arguments["class_weight"] == "balanced":
             raise InputError('class_weight="balanced" needs the class counts. Call calibrate(features, target) first.')
         return self.loss_function.encode(positions[:, None].double(), len(self.classes_)), weight
 

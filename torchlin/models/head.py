@@ -63,11 +63,16 @@ class LinearHead(LightningModule, ABC):
 
         Given the `mean_weight` of all rows, it divides by that, so that batches of any size average to the same J.
         """
-        scores = self._layer_output(x) * self.target_scale
-        return self.mean_loss(scores, y, weight, mean_weight)
+        return self.mean_loss(self.centred_scores(x), y, weight, mean_weight)
 
-    def mean_loss(self, centred: Tensor, y: Any, weight: Tensor | None, mean_weight: float | None = None) -> Tensor:
-        """`batch_loss`, from scores that lack `target_shift`."""
+    def centred_scores(self, x: Tensor) -> Tensor:
+        """The scores in float64, less `target_shift`."""
+        return self._layer_output(x) * self.target_scale
+
+    def mean_loss(
+        self, centred: Tensor, y: Any, weight: Tensor | None, mean_weight: float | None = None, loss: Loss | None = None
+    ) -> Tensor:
+        """`batch_loss`, from `centred_scores`. A given `loss` replaces the model's."""
         target, weight = self.encode(y, weight)
         if (
             centred.ndim != 2
@@ -78,7 +83,7 @@ class LinearHead(LightningModule, ABC):
                 f"A batch needs one target and one weight per row, but its scores have shape {tuple(centred.shape)}, "
                 f"with {len(target)} targets and weights of shape {None if weight is None else tuple(weight.shape)}."
             )
-        losses = self.loss_function.value(centred, target.to(centred.device))
+        losses = (loss or self.loss_function).value(centred, target.to(centred.device))
         if weight is None:
             return losses.sum() / len(losses)
         weight = weight.to(losses)
@@ -167,7 +172,7 @@ class LinearHead(LightningModule, ABC):
                 parameter.data = torch.zeros(shape[: parameter.ndim], dtype=dtype, device=device)
         else:
             self.linear = _zero_layer(shape, scaling.intercept, dtype, device)
-        self._buffers.update({name: torch.tensor(getattr(scaling, name), device=device) for name in SCALES})
+        self._buffers.update({name: torch.from_numpy(getattr(scaling, name).copy()).to(device) for name in SCALES})
         self._dtype = dtype
         self.adopt(facts)
 

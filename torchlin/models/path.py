@@ -44,7 +44,8 @@ def regularization_path(model: Estimator, X: Any, y: Any, sample_weight: Any = N
         problem = problem.changed(l1_ratio=settings.l1_ratios[0])
         grid = alpha_grid(problem, check_alphas(plain(alphas)))
         order = np.argsort(-grid, kind="stable")
-        fits = list(solve_path(problem, grid[order], *([settings.solver, settings.max_iter] if model.exact else [])))
+        solver, max_iter = (settings.solver, settings.max_iter) if model.exact else ("auto", None)
+        fits = list(solve_path(problem, grid[order], solver, max_iter))
     weights, objectives, gaps, converged = (np.array(field)[np.argsort(order)] for field in zip(*fits, strict=True))
     if not converged.all():
         warnings.warn(

@@ -68,18 +68,18 @@ class LinearRegressor(LinearModel):
 
     def make_loss(self, facts: Facts) -> Loss:
         kind = LOSSES[self.settings.loss]
-        parameters = {Huber: facts.delta or HUBER_EFFICIENT, Quantile: self.hparams["quantile"]}
+        parameters = {Huber: facts.delta or HUBER_EFFICIENT, Quantile: self.arguments["quantile"]}
         return kind(parameters[kind]) if kind in parameters else kind()
 
     def read_target(self, data: TrainingData) -> Targets:
         target = _numbers(data.target).reshape(len(data.target), -1)
         outputs = target.shape[1]
-        if self.hparams["out_features"] not in (None, outputs):
-            raise InputError(f"out_features is {self.hparams['out_features']}, but y has shape {data.target.shape}.")
+        if self.arguments["out_features"] not in (None, outputs):
+            raise InputError(f"out_features is {self.arguments['out_features']}, but y has shape {data.target.shape}.")
         return Targets(Facts(delta=self._deltas(outputs), flat=data.target.ndim == 1), target, data.weight, outputs)
 
     def blank(self, features: int) -> tuple[Scaling, Facts]:
-        outputs = self.hparams["out_features"] or 1
+        outputs = self.arguments["out_features"] or 1
         facts = Facts(delta=self._deltas(outputs, HUBER_EFFICIENT), flat=outputs == 1)
         return Scaling.identity(features, outputs, self.settings.fit_intercept), self.blank_facts(facts)
 
@@ -97,7 +97,7 @@ class LinearRegressor(LinearModel):
         return regression_metrics(centred, *self.encode(y, weight))
 
     def _deltas(self, outputs: int, default: float | None = None) -> list[float] | None:
-        delta = self.hparams["delta"] or default
+        delta = self.arguments["delta"] or default
         if self.settings.loss != "huber" or delta is None:
             return None
         if isinstance(delta, list) and len(delta) != outputs:

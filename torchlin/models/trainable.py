@@ -40,18 +40,30 @@ class Run:
 
 
 class Trainable(Estimator):
+    """Under a Trainer, one epoch is one step of a solver, or one pass of `autograd` over the batches."""
+
+    arguments: dict[str, Any]
+    """What the constructor needs to build this model again."""
     _run: Run | None = None
+    _ended: tuple[Facts, dict[str, Any]] | None = None
+    """The facts and the course's state as `Trainer.fit` left them, for a checkpoint that is saved afterwards."""
     _labels: np.ndarray | None = None
     """The text labels that the batches of a torchlin DataModule stand for."""
 
+    def configure_callbacks(self) -> list[Any]:
+        # The one hook before Lightning's own checks, whose advice would not fit this model.
+        if self.trainer.state.fn == "fit":
+            check_trainer(self.trainer, self.settings.solver)
+        return []
+
     def setup(self, stage: str) -> None:
+        self.save_hyperparameters(dict(self.hparams))  # for loggers; it searches the stack, too slow for a constructor
         module = self.trainer.datamodule  # type: ignore[attr-defined]
         ours = isinstance(module, SplitDataModule)
         self._labels = np.array(module.classes) if ours and module.classes else None
         self._outputs: dict[int, list[Batch]] = defaultdict(list)
         if stage != "fit":
             return
-        check_trainer(self.trainer, self.settings.solver)
         loader = training_loader(self.trainer, one_step_per_epoch=not self.automatic_optimization)
         data = gather(loader)
         data = replace(data, target=self._labelled(data.target))
@@ -107,10 +119,12 @@ class Trainable(Estimator):
             self.trainer.should_stop = True
 
     def on_train_end(self) -> None:
-        if self.exact and self.facts.report is not None and not self.trainer.fast_dev_run:
+        if self.exact and self.facts.report is not None and not self.trainer.fast_dev_run:  # type: ignore[attr-defined]
             warn_if_short(self.facts.report, "max_iter" if self.course.done else "the Trainer's max_epochs")
 
     def teardown(self, stage: str) -> None:
+        if self._run is not None and self._run.course is not None:
+            self._ended = self.facts, self._run.course.state_dict()
         self._run = self._labels = None
 
     def _report(self) -> None:
@@ -166,12 +180,14 @@ class Trainable(Estimator):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         name = next(kind.__name__ for kind in type(self).__mro__ if kind.__module__.startswith("torchlin."))
-        course = self._run and self._run.course
-        state = course and _convert(course.state_dict(), np.ndarray | np.generic, _storable)
+        state = self._ended[1] if self._ended is not None and self._ended[0] is self.facts else None
+        if self._run is not None and self._run.course is not None:
+            state = self._run.course.state_dict()
+        state = _convert(state, np.ndarray | np.generic, _storable)
         checkpoint["torchlin"] = {
             "format": FORMAT_VERSION,
             "model": name,
-            "settings": dict(self.hparams),
+            "settings": self.arguments,
             "course": state,
         }
 
@@ -181,9 +197,9 @@ class Trainable(Estimator):
         stored, state, run = checkpoint["torchlin"], checkpoint["state_dict"], self._run
         check_version(stored["format"])
         for name in ("loss", "fit_intercept") if run is None else ("loss", "fit_intercept", "solver"):
-            if stored["settings"][name] != self.hparams[name]:
+            if stored["settings"][name] != self.arguments[name]:
                 raise InputError(
-                    f"The checkpoint has {name}={stored['settings'][name]!r}, but the model has {self.hparams[name]!r}."
+                    f"The checkpoint has {name}={stored['settings'][name]!r}, but the model has {self.arguments[name]!r}."
                 )
         if run is None:
             self.build_like(state)
@@ -206,7 +222,7 @@ class Trainable(Estimator):
         checkpoint["state_dict"] = state | self.state_dict()  # which Lightning loads next
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_run": None}
+        return super().__getstate__() | {"_run": None, "_ended": None}
 
     @property
     def _current(self) -> Run:

@@ -13,7 +13,7 @@ def check_trainer(trainer: Trainer, solver: str) -> None:
         raise InputError("torchlin trains in one process on one device. Pass devices=1 to the Trainer.")
     if trainer.strategy.root_device.type == "mps":
         raise InputError('MPS has no float64, which the scales need. Pass accelerator="cpu" to the Trainer.')
-    if trainer.reload_dataloaders_every_n_epochs:
+    if trainer.reload_dataloaders_every_n_epochs:  # type: ignore[attr-defined]
         raise InputError("J is defined by one set of rows. Remove reload_dataloaders_every_n_epochs.")
     if solver == "autograd":
         return
@@ -21,7 +21,7 @@ def check_trainer(trainer: Trainer, solver: str) -> None:
         if getattr(trainer, name) not in (None, default):
             raise InputError(f'The solver {solver!r} takes its own steps. Remove {name}, or use solver="autograd".')
     limit = trainer.limit_train_batches
-    if not trainer.fast_dev_run and not (isinstance(limit, float) and limit == 1):
+    if not (trainer.fast_dev_run or (isinstance(limit, float) and limit == 1)):  # type: ignore[attr-defined]
         warnings.warn(f"The solver {solver!r} reads all training rows, and ignores limit_train_batches.", stacklevel=2)
 
 

@@ -37,8 +37,7 @@ def row_loss(function: Callable[..., float]) -> Any:
     return _cached_if_possible(lambda **options: numba.cfunc(_ROW_LOSS, **options), function, error_model="numpy")
 
 
-@intrinsic
-def call_loss(typing, address, scores, target, parameters, slope, curvature):  # type: ignore[no-untyped-def]
+def _call_loss(typing, address, scores, target, parameters, slope, curvature):  # type: ignore[no-untyped-def]
     """Inside a kernel: call the loss at `address` on one row. The arguments are contiguous float64 vectors."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -51,6 +50,9 @@ def call_loss(typing, address, scores, target, parameters, slope, curvature):  #
         return builder.call(builder.inttoptr(values[0], kind.as_pointer()), arguments)
 
     return types.float64(address, scores, target, parameters, slope, curvature), generate
+
+
+call_loss: Any = intrinsic(_call_loss)
 
 
 @kernel

@@ -220,7 +220,9 @@ class Rows:
 
     def pool(self, parts: Sequence["Rows"]) -> None:
         """Take the Gram matrix from `parts`, views that hold each of these rows once, without another pass."""
-        self._products = sum(part._all_products() * (part.total_weight / self.total_weight) for part in parts)
+        self._products = (
+            np.sum([part._all_products() * part.total_weight for part in parts], axis=0) / self.total_weight
+        )
 
     def total(
         self, function: Callable[[Matrix, slice], tuple[Array, ...]], outputs: int = 1, copied: bool = False

@@ -196,4 +196,4 @@ class ProductHessian(Hessian):
 
 def _has_few_rows(problem: Problem) -> bool:
     count = len(problem.rows)
-    return count < problem.rows.width and count**3 * problem.outputs <= FEW_ROWS**3 and problem.penalty.l2.any()
+    return count < problem.rows.width and count**3 * problem.outputs <= FEW_ROWS**3 and bool(problem.penalty.l2.any())
