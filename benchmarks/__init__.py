@@ -1,0 +1,1 @@
+"""torchlin beside its peers. Run `python -m benchmarks --help`."""
