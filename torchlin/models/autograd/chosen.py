@@ -1,15 +1,14 @@
 """Training with the optimizer, the scheduler or the learning rate that the user chose."""
 
-import inspect
 import math
 from typing import Any
 
 import numpy as np
 import torch
+from lightning.pytorch import Trainer
 from torch import Tensor, optim
 from torch.optim import lr_scheduler
 
-from torchlin.data.loaders import Batch
 from torchlin.errors import DivergenceError, InputError
 from torchlin.models.autograd.curvature import stable_rate
 from torchlin.models.autograd.method import Method
@@ -32,15 +31,16 @@ BLOWN_UP = 1e4
 class Chosen(Method):
     """The optimizer sees the gradient of J ÷ `unit`, so that a rate means the same in dollars and in millions."""
 
-    def __init__(self, head: LinearHead, problem: Problem, plan: Plan, options: Options) -> None:
-        super().__init__(head, problem, plan, options)
-        self.unit = float(head.target_scale.max()) ** (problem.loss.degree or 0)
+    def __init__(
+        self, head: LinearHead, problem: Problem, plan: Plan, options: Options, trainer: Trainer | None
+    ) -> None:
+        super().__init__(head, problem, plan, options, trainer)
         self.ceiling = BLOWN_UP * max(problem.baseline, problem.evaluate(head.solver_weights()).objective, self.unit)
         self.steps = 0
         self.decaying: float | None = None
         """The first rate, where both it and its decay are left to torchlin."""
         self.optimizer = self._make_optimizer(options)
-        self.lr = float(self.optimizer.param_groups[0]["lr"])
+        self._lr = float(self.optimizer.param_groups[0]["lr"])
         self.optimizer.register_step_pre_hook(self._before_step)
 
         self.monitor: str | None = None
@@ -53,6 +53,10 @@ class Chosen(Method):
             l1 = torch.as_tensor(problem.penalty.l1[: head.linear.in_features]).to(head.target_scale)
             self.threshold = CumulativeThreshold(head.linear.weight, l1 * head.target_scale[:, None] / self.unit)
             self.optimizer.register_step_post_hook(self.threshold)
+
+    @property
+    def lr(self) -> float:
+        return self._lr
 
     def _make_optimizer(self, options: Options) -> optim.Optimizer:
         recipe = options.optimizer or Recipe("optimizer", "SGD", {})
@@ -72,7 +76,8 @@ class Chosen(Method):
         kind, arguments = recipe.resolve(), dict(recipe.init_args)
         if issubclass(kind, lr_scheduler.ReduceLROnPlateau):
             self.monitor = arguments.pop("monitor", None)
-            kind = lr_scheduler.ReduceLROnPlateau if "monitor" in inspect.signature(kind).parameters else kind
+            if kind.__module__.startswith("lightning."):  # the subclass that configs name only adds the monitor
+                kind = lr_scheduler.ReduceLROnPlateau
         if kind is lr_scheduler.OneCycleLR and not arguments.get("epochs") and math.isfinite(self.plan.steps):
             arguments["total_steps"] = arguments.get("total_steps") or int(self.plan.steps)
         return recipe.make(kind, self.optimizer, arguments)
@@ -82,26 +87,27 @@ class Chosen(Method):
         momentum = arguments.get("momentum")
         return rate * math.sqrt(1 - momentum) / 2 if isinstance(momentum, float) and 0 < momentum < 1 else rate
 
-    def for_lightning(self, validates: bool) -> Any:
+    def for_lightning(self) -> Any:
         if self.scheduler is None:
             return self.optimizer
         schedule = {"scheduler": self.scheduler, "interval": "step" if self.per_batch else "epoch"}
         if isinstance(self.scheduler, lr_scheduler.ReduceLROnPlateau):
-            every_epoch = validates and self.head.trainer.check_val_every_n_epoch == 1
+            every_epoch = self.trainer and self.trainer.enable_validation and self.trainer.check_val_every_n_epoch == 1
             schedule["monitor"] = self.monitor or ("loss/val" if every_epoch else "objective/value")
         return {"optimizer": self.optimizer, "lr_scheduler": schedule}
 
-    def steer(self, objective: Tensor, batch: Batch) -> Tensor:
-        if self.unit != 1 and objective.requires_grad:
+    def steer(self, objective: Tensor, rows: int) -> None:
+        if self.unit != 1:
             objective.register_hook(lambda gradient: gradient / self.unit)
-        return objective
 
     def _before_step(self, optimizer: optim.Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         group = optimizer.param_groups[0]
         if self.decaying is not None:
             group["lr"] = self.decaying * self.plan.remaining(self.steps)
-        self.lr, self.steps = float(group["lr"]), self.steps + 1
-        closure = kwargs.get("closure") or args[1]
+        self._lr, self.steps = float(group["lr"]), self.steps + 1
+        closure = args[1] if len(args) > 1 else kwargs.get("closure")
+        if closure is None or self.unit == 1:
+            return None
         # A line search compares values with gradients, so both must be in the same unit.
         return args[:1], {"closure": lambda: None if (value := closure()) is None else value / self.unit}
 

@@ -35,7 +35,6 @@ class AutogradCourse(Course):
     """Steps along the gradient of each batch's loss plus the penalty."""
 
     method: Method
-    plan: Plan
 
     def __init__(self, head: LinearHead, problem: Problem, data: TrainingData, batch_size: int | None) -> None:
         super().__init__(head, problem)
@@ -47,14 +46,22 @@ class AutogradCourse(Course):
         self._stored: dict[str, Any] | None = None
 
     def training_step(self, batch: Batch) -> Tensor:
-        head = self.head
-        loss = head.batch_loss(batch.x, batch.y, batch.weight, self.mean_weight)
-        penalty = head.penalty_value(l1=not self.method.proximal)
-        if self.method.proximal:  # the L1 term counts in the value, but not in the gradient
-            with torch.no_grad():
-                l1 = head.penalty_value() - penalty
-            penalty = penalty + l1
-        return self.method.steer(loss + penalty, batch)
+        self.method.before_batch()
+        scores = self.head.centred_scores(batch.x)
+        loss = self.head.mean_loss(scores, batch.y, batch.weight, self.mean_weight, self.method.loss)
+        objective = loss + self._penalty()
+        if objective.requires_grad:
+            self.method.steer(objective, len(scores))
+        return objective
+
+    def _penalty(self) -> Tensor | float:
+        """`head.penalty_value` in fewer operations. Under a proximal step, L1 is in the value but not the gradient."""
+        weight, value = self._weight, 0.0
+        if self._half_l2 is not None:
+            value = (weight.square() * self._half_l2).sum()
+        if self._l1 is not None:
+            value = value + ((weight.detach() if self.method.proximal else weight).abs() * self._l1).sum()
+        return value
 
     @property
     def done(self) -> bool:
@@ -69,7 +76,7 @@ class AutogradCourse(Course):
             # The rows' weights include their chances, which a batch expresses by repeating rows.
             self.mean_weight = self.problem.rows.total_weight / float(sampler.weights.sum())
         self._begin(Plan.under(trainer, len(self.problem.rows), self.batch_size, self.head.settings.max_iter))
-        return self.method.for_lightning(validates=trainer.enable_validation)
+        return self.method.for_lightning()
 
     def end_epoch(self) -> Report:
         trainer = self._trainer
@@ -113,12 +120,14 @@ class AutogradCourse(Course):
     # Either way
 
     def _begin(self, plan: Plan) -> None:
-        options = self.options
+        options, penalty = self.options, self.problem.penalty
         is_chosen = options.optimizer or options.lr_scheduler or self.head.settings.lr
-        self.plan = plan
+        self._weight, scale = self.head.linear.weight, self.head.target_scale[:, None]
+        l1, l2 = (torch.tensor(part[: self._weight.shape[1]]).to(scale) for part in (penalty.l1, penalty.l2))
+        self._l1, self._half_l2 = l1 * scale if l1.any() else None, l2 / 2 * scale**2 if l2.any() else None
         with serial_blas():
-            self.method = (Chosen if is_chosen else Tuned)(self.head, self.problem, plan, options)
-            if self._stored is not None:
+            self.method = (Chosen if is_chosen else Tuned)(self.head, self.problem, plan, options, self._trainer)
+            if self._stored is not None and self._stored["kind"] == type(self.method).__name__:
                 self.method.load_state_dict(self._stored)
 
     def _review(self, whole: bool) -> Point:
@@ -140,7 +149,8 @@ class AutogradCourse(Course):
         return report
 
     def state_dict(self) -> dict[str, Any]:
-        return {"epochs": self.epochs, "bound": self.bound, "method": self.method.state_dict()}
+        method = self.method.state_dict() | {"kind": type(self.method).__name__}
+        return {"epochs": self.epochs, "bound": self.bound, "method": method}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.epochs, self.bound, self._stored = state["epochs"], state["bound"], state["method"]

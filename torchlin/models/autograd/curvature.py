@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from torchlin.objective.arrays import Array
+from torchlin.objective.arrays import Array, namespace
+from torchlin.objective.losses import Loss
 from torchlin.solvers.problem import Problem
 from torchlin.solvers.textbook import gram_times, largest_eigenvalue
 
@@ -25,7 +26,16 @@ def stable_rate(problem: Problem, step_rows: int) -> float:
     return 1 / float(bend or 1.0)
 
 
-def row_curvature(problem: Problem, weights: np.ndarray, damping: float) -> Array:
-    rows = problem.rows
-    curvature = problem.loss.derivatives(rows.scores(weights), rows.target)[2]
-    return curvature + max(damping, 0 if problem.loss.smooth else 1) * typical_curvature(problem)
+def curvature_within(loss: Loss, scores: Array, target: Array, reach: Array) -> Array:
+    """Each score's curvature, raised to its mean over score ± reach.
+
+    A row where the loss is flat has no curvature, and would not resist a step that carries it far up a slope. The mean
+    sees the bend ahead, also where that is a kink.
+    """
+    xp, here = namespace(scores), loss.derivatives(scores, target)[2]
+    if loss.coupled:  # the curvature of softmax in one class is logistic in that class's log-odds
+        odds = xp.log(here.clip(1e-300)) - xp.log((1 - here).clip(1e-16))
+        rise, here = (xp.tanh((odds + reach) / 2) - xp.tanh((odds - reach) / 2)) / 2, here * (1 - here)
+    else:
+        rise = loss.derivatives(scores + reach, target)[1] - loss.derivatives(scores - reach, target)[1]
+    return xp.maximum(here, rise / (2 * reach))

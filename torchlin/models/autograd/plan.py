@@ -30,7 +30,7 @@ class Plan:
             batch_size = len(next(iter(trainer.train_dataloader))[0])  # type: ignore[arg-type]
         batches = trainer.num_training_batches
         batches = int(batches) if math.isfinite(batches) else math.ceil(rows / batch_size)
-        accumulated = min(trainer.accumulate_grad_batches, batches)
+        accumulated = trainer.accumulate_grad_batches
         epochs = min(_limit(trainer.max_epochs), _limit(max_iter))
         steps = min(epochs * math.ceil(batches / accumulated), _limit(trainer.max_steps))
         return cls(rows, min(batch_size, rows), batches, accumulated, max(steps, 1))
