@@ -20,16 +20,25 @@ class Batches:
 
     Every row appears once per epoch. With `shuffle`, the order is a function of the seed and the epoch alone, so a
     resumed run repeats exactly. `features` is a dense tensor, or a SciPy CSR matrix, whose batches are sparse COO
-    tensors.
+    tensors. `groups`, one label per row, is not part of a batch: cross-validation reads it to keep groups whole.
     """
 
     def __init__(
-        self, features: Any, target: Tensor, weight: Tensor | None = None, *, batch_size: int, shuffle: bool, seed: int
+        self,
+        features: Any,
+        target: Tensor,
+        weight: Tensor | None = None,
+        *,
+        batch_size: int,
+        shuffle: bool,
+        seed: int,
+        groups: np.ndarray | None = None,
     ) -> None:
         check_batch_size(batch_size)
         self.features = features
         self.target = target
         self.weight = weight
+        self.groups = groups
         self.batch_size = int(batch_size)
         self.shuffle = shuffle
         self.sampler = _EpochOrder(seed)  # Lightning looks for `set_epoch` under this name

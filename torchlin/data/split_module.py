@@ -14,7 +14,7 @@ from torch import Tensor
 
 from torchlin.data.batches import Batches, check_batch_size
 from torchlin.data.preparation import Preparation
-from torchlin.data.splits import check_fractions, split_rows
+from torchlin.data.splits import check_fractions, split_groups, split_rows
 from torchlin.errors import InputError
 
 # Evaluation takes no steps, so its batches are as large as memory comfortably allows: Lightning costs 1 ms for each.
@@ -98,12 +98,16 @@ class SplitDataModule(LightningDataModule, ABC):
         self.task = "classification" if is_labels else "regression"
 
     def _split(
-        self, features: Callable[[np.ndarray], Any], target: Tensor | np.ndarray, weight: Tensor | None = None
+        self,
+        features: Callable[[np.ndarray], Any],
+        target: Tensor | np.ndarray,
+        weight: Tensor | None = None,
+        groups: np.ndarray | None = None,
     ) -> None:
         """Fills `splits` and `classes`.
 
         `target` is a tensor of numbers or an array of text. `features` is given the training rows, which alone may
-        supply statistics, and returns the matrix of all rows.
+        supply statistics, and returns the matrix of all rows. Rows with the same value in `groups` share a split.
         """
         assert self.seed is not None
         self._settle_task(target)
@@ -112,7 +116,8 @@ class SplitDataModule(LightningDataModule, ABC):
             self.classes, target = [str(label) for label in labels], torch.from_numpy(positions).long()
             if self.task == "regression":
                 raise _text_target_error(self.classes)
-        rows = split_rows(self._strata(target), self.val_fraction, self.test_fraction, self.seed)
+        strata, how = self._strata(target), (self.val_fraction, self.test_fraction, self.seed)
+        rows = split_rows(strata, *how) if groups is None else split_groups(strata, groups, *how)
         matrix = features(rows["train"])
         self.splits = {
             name: Batches(
@@ -122,6 +127,7 @@ class SplitDataModule(LightningDataModule, ABC):
                 batch_size=self.batch_size if name == "train" else max(self.batch_size, EVALUATION_BATCH_SIZE),
                 shuffle=name == "train",
                 seed=self.seed,
+                groups=None if groups is None else groups[chosen],
             )
             for name, chosen in rows.items()
         }

@@ -18,7 +18,9 @@ def check_fractions(val_fraction: float, test_fraction: float) -> None:
         )
 
 
-def split_rows(strata: np.ndarray, val_fraction: float, test_fraction: float, seed: int) -> dict[str, np.ndarray]:
+def split_rows(
+    strata: np.ndarray, val_fraction: float, test_fraction: float, seed: int, unit: str = "row"
+) -> dict[str, np.ndarray]:
     """The sorted row numbers of "train", "val" and "test", each with its share of every value in `strata`.
 
     The rows are shuffled and then grouped by stratum, so evenly spaced picks are a stratified sample. One row of
@@ -35,8 +37,8 @@ def split_rows(strata: np.ndarray, val_fraction: float, test_fraction: float, se
     if sum(sizes.values()) > len(pool):
         classes = f" in {len(firsts):,} classes" if len(firsts) > 1 else ""
         raise InputError(
-            f"{count:,} rows{classes} are too few to hold out {sizes['val']:,} for validation and {sizes['test']:,} "
-            "for testing. Lower val_fraction and test_fraction; either may be 0."
+            f"{count:,} {unit}s{classes} are too few to hold out {sizes['val']:,} for validation and "
+            f"{sizes['test']:,} for testing. Lower val_fraction and test_fraction; either may be 0."
             + (" If the target is a quantity, use a regression loss." if classes else "")
         )
     held = {}
@@ -44,6 +46,25 @@ def split_rows(strata: np.ndarray, val_fraction: float, test_fraction: float, se
         picks = (2 * np.arange(size) + 1) * len(pool) // max(2 * size, 1)
         held[name], pool = np.sort(pool[picks]), np.delete(pool, picks)
     return {"train": np.sort(np.concatenate([order[firsts], pool])), "val": held["val"], "test": held["test"]}
+
+
+def split_groups(
+    strata: np.ndarray, groups: np.ndarray, val_fraction: float, test_fraction: float, seed: int
+) -> dict[str, np.ndarray]:
+    """As `split_rows`, but it deals whole groups, so the fractions are shares of the groups.
+
+    A group counts as its rarest class, which spreads the rare classes over the splits.
+    """
+    labels, group = np.unique(groups, return_inverse=True)
+    rarity = np.argsort(np.argsort(np.bincount(strata), kind="stable"))
+    rarest = np.full(len(labels), len(rarity))
+    np.minimum.at(rarest, group, rarity[strata])
+    dealt = split_rows(rarest, val_fraction, test_fraction, seed, "group")
+    # A class that only ever shares a group with a rarer one may have been dealt away from training.
+    for stratum in np.setdiff1d(strata, strata[np.isin(group, dealt["train"])]):
+        needed = group[np.argmax(strata == stratum)]
+        dealt = {name: (np.union1d if name == "train" else np.setdiff1d)(old, [needed]) for name, old in dealt.items()}
+    return {name: np.flatnonzero(np.isin(group, chosen)) for name, chosen in dealt.items()}
 
 
 def _size(fraction: float, count: int) -> int:

@@ -41,6 +41,8 @@ class TableDataModule(SplitDataModule):
         categorical: Columns to read as categories, whatever they look like.
         drop: Columns to leave out.
         na_values: Cells that mean "missing", besides empty ones.
+        groups: A column, such as a patient's number, whose equal values mark rows that belong together. They stay
+            in one split and in one fold of cross-validation. The column is not a feature.
     """
 
     def __init__(
@@ -58,6 +60,7 @@ class TableDataModule(SplitDataModule):
         categorical: Names = None,
         drop: Names = None,
         na_values: str | int | float | list[str | int | float] | None = None,
+        groups: str | int | bool | None = None,
     ) -> None:
         super().__init__(
             val_fraction=val_fraction, test_fraction=test_fraction, batch_size=batch_size, seed=seed, task=task
@@ -76,6 +79,9 @@ class TableDataModule(SplitDataModule):
         self.categorical = _as_texts(categorical, "categorical")
         self.drop = _as_texts(drop, "drop")
         self.na_values = _as_texts(na_values, "na_values")
+        self.groups = _as_texts(groups, "groups")
+        if len(self.groups) > 1:
+            raise InputError(f"data.groups takes one column, not {listing(self.groups)}.")
 
     def _load(self) -> None:
         self.notices = []
@@ -99,7 +105,8 @@ class TableDataModule(SplitDataModule):
     def _load_table(self, table: Table, targets: list[str]) -> None:
         if not targets:
             raise InputError(f"Set data.target to the column to predict. {table.name} has {listing(table.columns)}.")
-        for option, names in (("target", targets), ("categorical", self.categorical), ("drop", self.drop)):
+        named = {"target": targets, "categorical": self.categorical, "drop": self.drop, "groups": self.groups}
+        for option, names in named.items():
             table.require(names, f"data.{option} names")
         reject_total_row(table)
         table = replace(table, na_values=tuple(self.na_values))
@@ -109,18 +116,36 @@ class TableDataModule(SplitDataModule):
         if not has_target.all():
             self.notices.append(f"Dropped {counted(int((~has_target).sum()), 'row')} without a target.")
             table, target = table.take(np.flatnonzero(has_target)), target[has_target]
+        groups, unused = self._read_groups(table, targets), self.drop + self.groups
 
         def prepare(train: np.ndarray) -> Tensor:
-            self.preparation, guesses = learn_preparation(table, train, targets, self.categorical, self.drop)
+            self.preparation, guesses = learn_preparation(table, train, targets, self.categorical, unused)
             matrix, fills = self.preparation._encode(table)
             self.notices += guesses + fills
             return torch.from_numpy(matrix)
 
-        self._split(prepare, target if target.dtype.kind == "U" else self._numeric_target(target))
+        self._split(prepare, target if target.dtype.kind == "U" else self._numeric_target(target), groups=groups)
         self.notices += spelling_notices(targets[0], self.classes or [])
+        if groups is not None:
+            self.notices.append(f'Kept each of the {groups.max() + 1:,} groups of "{self.groups[0]}" in one split.')
+
+    def _read_groups(self, table: Table, targets: list[str]) -> np.ndarray | None:
+        """The number of each row's group."""
+        if not self.groups:
+            return None
+        (name,) = self.groups
+        if name in targets:
+            raise InputError(f'data.groups and data.target both name "{name}". Group the rows by another column.')
+        cells = table.text(name).to_numpy(dtype=str)
+        if (is_empty := cells == "").any():
+            raise InputError(
+                f'{table.name}, {table.index_unit} {table.frame.index[is_empty.argmax()]}: column "{name}" is empty, '
+                "but data.groups needs a group for every row. Fill the cell, or delete the row."
+            )
+        return np.unique(cells, return_inverse=True)[1]
 
     def _load_svmlight(self, path: Path) -> None:
-        for option in ("categorical", "drop", "na_values"):
+        for option in ("categorical", "drop", "na_values", "groups"):
             if getattr(self, option):
                 raise InputError(f"data.{option} does not apply to an svmlight file such as {path}. Remove it.")
         if self.targets:
