@@ -34,6 +34,15 @@ def test_the_loss_decides_the_kind_of_model():
     assert model.hparams.class_weight == "balanced"
 
 
+def test_a_flag_that_changes_the_solver_drops_only_what_the_file_set_for_the_old_one(tmp_path):
+    (tmp_path / "my.yaml").write_text("model: {solver: autograd, lr: 1, alpha: 2}\noptimizer: Adam")
+    line = f"--config {tmp_path}/my.yaml --data.source=wine"
+    changed = settings(f"{line} --model.solver sgd --model.solver_options.batch_size=4")
+    assert changed["model"] == {"solver": "sgd", "alpha": 2, "solver_options": {"batch_size": 4}}
+    assert "optimizer" not in changed
+    assert settings(f"{line} --model.solver=autograd") == settings(line)
+
+
 def test_early_stopping_can_be_turned_off():
     assert read_config(["--config=ridge.yaml", "--early_stopping=null"], "train").early_stopping is None
 
@@ -55,6 +64,11 @@ def test_early_stopping_can_be_turned_off():
         ("--trainer.devices=2", ["one device"]),
         ("--trainer.default_root_dir=houses.csv", ["houses.csv", "default_root_dir"]),
         ("--optimizer=Adom", ["optimizer", "Adom"]),
+        ("--model.solver=auto --optimizer=Adam", ["optimizer", "model.solver=autograd"]),
+        ("--model.alpha=cv --model.cv_split=grouped", ["data.groups"]),
+        ("--model.in_features=3", ["3", "10 features"]),
+        ("--loss_file=absent.py", ['"absent.py"']),
+        ("--loss_file=houses.csv", ["houses.csv", "Error"]),
         ("--lr_scheduler=StepLR", ["lr_scheduler needs", "step_size"]),
         ("--early_stopping.patience=-1", ["patience", "-1"]),
         ("--early_stopping.monitor=val_loss", ['"val_loss"', "loss/val"]),

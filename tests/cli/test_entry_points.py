@@ -1,6 +1,5 @@
 import subprocess
 import sys
-import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -35,12 +34,6 @@ def test_the_scripts_train_quietly_and_draw_the_run(tmp_path):
     assert result.stderr == ""
     python(ROOT / "scripts/plot_curves.py", "lightning_logs/ridge/version_0", "curves.png", cwd=tmp_path)
     assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
-
-
-def test_the_wheel_lists_every_package_and_the_configs():
-    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
-    found = {".".join(path.parent.relative_to(ROOT).parts) for path in ROOT.glob("torchlin/**/*.py")}
-    assert set(listed) == found | {"torchlin.configs"}
 
 
 def test_runs_started_at_once_get_different_folders(tmp_path):

@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from torchlin.objective.losses import LOSSES
+
 
 def train(torchlin, config, target):
     return torchlin(f"train --config {config} --data.source=houses.csv", f"--data.target={target}")
@@ -38,6 +40,25 @@ def test_formulas_stay_text_and_numbers_stay_numbers(torchlin, houses, labels, c
     houses.assign(city=np.where(houses.city == "Oslo", *labels)).to_csv("houses.csv", index=False)
     torchlin(f"predict {train(torchlin, 'hinge.yaml', 'city').folder} houses.csv")
     assert set(Path("predictions.csv").read_text().splitlines()) == {"prediction", *cells}
+
+
+def test_a_loss_of_ones_own_trains_and_predicts_only_when_its_file_is_named(torchlin, houses, request):
+    request.addfinalizer(lambda: LOSSES.pop("my_square", None))
+    Path("own.py").write_text(
+        "from torchlin import Loss\n"
+        "class Square(Loss):\n"
+        "    name = 'my_square'\n"
+        "    def value(self, scores, target): return (scores - target) ** 2\n"
+    )
+    line = "train --config huber.yaml --data.source=houses.csv --data.target=price --model.alpha=0.1"
+    expected = torchlin(line, "--model.loss=mse").summary["objective"]
+    run = torchlin(line, "--model.loss=my_square", "--loss_file=own.py")
+    assert run.summary["objective"] == pytest.approx(expected)
+    del LOSSES["my_square"]  # as in a new process
+    assert "--loss_file" in torchlin(f"predict {run.folder} houses.csv", status=1).err
+    houses.to_csv("new.csv", index=False)
+    torchlin(run.out.partition("Predict:  torchlin ")[2])
+    assert len(pd.read_csv("predictions.csv")) == len(houses)
 
 
 def test_bad_input_is_named_and_no_file_is_harmed(torchlin, houses):

@@ -29,6 +29,7 @@ def test_the_main_job_writes_its_run_folder_and_says_what_to_do_next(torchlin):
     events = EventAccumulator(str(run.folder)).Reload()
     tags = {"loss/train", "loss/val", "objective/value", "objective/gap", "lr", "r2/val", "r2/test", "final/r2/val"}
     assert tags <= set(events.Tags()["scalars"])
+    assert {"custom_scalars", "hparams"} <= {meta.plugin_data.plugin_name for meta in events.summary_metadata.values()}
     losses = events.Scalars("loss/val")
     assert [point.step for point in losses] == list(range(summary["epochs"]))
     assert summary["metrics"]["val"]["loss"] == pytest.approx(min(point.value for point in losses), rel=1e-6)
@@ -78,6 +79,14 @@ def test_the_saved_config_repeats_the_run_and_the_seed_changes_it(torchlin):
     assert again.folder == Path("lightning_logs/ridge/version_1")
     assert again.summary == first
     assert torchlin("train --config", again.folder / "config.yaml", "--seed_everything=1").summary != first
+
+
+def test_the_advice_to_solve_exactly_can_be_followed(torchlin):
+    line = "train --config sgd.yaml --trainer.max_epochs=2"
+    assert "--model.solver=auto" in torchlin(line).out
+    run = torchlin(line, "--model.solver=auto")
+    assert run.summary["converged"]
+    assert "Ignored what the config sets for the solver sgd: model.solver_options." in run.out
 
 
 def test_early_stopping_is_reported(torchlin):

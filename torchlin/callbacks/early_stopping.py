@@ -36,7 +36,7 @@ class EarlyStopping(callbacks.EarlyStopping):
 
     def _run_early_stopping_check(self, trainer: Trainer) -> None:
         model = trainer.lightning_module
-        if trainer.fast_dev_run or not selects_an_epoch(trainer, model, self.monitor):
+        if trainer.fast_dev_run or not selects_an_epoch(trainer, model, self.monitor):  # type: ignore[attr-defined]
             return
         logged = trainer.callback_metrics
         if self.monitor in logged:

@@ -58,11 +58,13 @@ class EpochProgress(ProgressBar):
         if self._bar is None or trainer.current_epoch == self._shown_epoch:
             return
         logged = trainer.callback_metrics
-        columns = [name for name in COLUMNS if name in logged]
+        # A solver may have no bound on its gap in its first epochs.
+        has_gap = "objective/value" in logged
+        columns = [name for name in COLUMNS if name in logged or (name == "objective/gap" and has_gap)]
         if columns != self._columns:
             self._columns = columns
             self._bar.console.print("epoch" + "".join(f"{name:>17}" for name in columns), style="bold")
-        values = "".join(f"{float(logged[name]):>17.6g}" for name in columns)
+        values = "".join(f"{float(logged[name]):>17.6g}" if name in logged else f"{'-':>17}" for name in columns)
         self._bar.console.print(f"{trainer.current_epoch:>5}{values}")
         self._shown_epoch, self._shown_time = trainer.current_epoch, time.monotonic()
 

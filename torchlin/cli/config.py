@@ -10,12 +10,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from jsonargparse import Namespace
 from lightning.pytorch import Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LRSchedulerTypeTuple
 
 from torchlin.callbacks import EarlyStopping
 from torchlin.callbacks.checkpoints import LAST
 from torchlin.cli.config_errors import explain
+from torchlin.cli.loss_file import import_losses
 from torchlin.cli.run_folder import CONFIG, find_checkpoint, run_folder_of, run_name
 from torchlin.data import TableDataModule
 from torchlin.data.table import listing
@@ -26,6 +28,8 @@ from torchlin.objective.losses import LOSSES
 MODELS = {model.task: model for model in (LinearRegressor, LinearClassifier)}
 # Tables are float64, which not every accelerator has, and the compiled solvers run on the CPU.
 TRAINER_DEFAULTS = {"accelerator": "cpu", "devices": 1, "enable_model_summary": False, "num_sanity_val_steps": 0}
+# These mean something else, or nothing, to another solver.
+SOLVER_SETTINGS = ("model.lr", "model.max_iter", "model.solver_options", "optimizer", "lr_scheduler")
 # A wheel carries the configs inside the package, and a clone beside it.
 _PACKAGE = Path(__file__).parents[1]
 SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
@@ -41,6 +45,7 @@ class Config:
     """The `trainer` section, with objects in place of class paths."""
     checkpoint: Path | None
     """The checkpoint to resume from."""
+    notices: list[str]
 
 
 def read_config(arguments: Sequence[str], prog: str) -> Config:
@@ -49,12 +54,13 @@ def read_config(arguments: Sequence[str], prog: str) -> Config:
         files, checkpoint, flags = _files_and_flags(arguments)
         if not files and not flags:
             raise InputError(f"Name a config, as in: {prog} --config ridge.yaml. {_shipped_names()}")
-        # A later setting replaces an earlier one, so files go first.
-        parsed = parser.parse_args([*(f"--config={file}" for file in files), *flags], defaults=False)
-        settings = json.loads(parser.dump(parsed, format="json", skip_none=False, skip_validation=True))
+        parsed, notices = _parse(parser, files, flags)
+        settings = json.loads(parser.dump(parsed, format="json", skip_unset=False, skip_validation=True))
         objects = parser.instantiate(parsed)
-    except (argparse.ArgumentError, UnicodeError) as error:
-        raise InputError(explain(str(error), parser)) from error
+    except InputError:
+        raise
+    except (argparse.ArgumentError, ValueError, TypeError) as error:  # the last two come from a section's constructor
+        raise InputError(explain(error, parser)) from error
 
     if settings.get("early_stopping"):
         settings["early_stopping"] = _short_form(settings["early_stopping"])
@@ -65,19 +71,28 @@ def read_config(arguments: Sequence[str], prog: str) -> Config:
         checkpoint = checkpoint or find_checkpoint(written, LAST)
     name = run_name(files[-1]) if files else "default"
     trainer_options = TRAINER_DEFAULTS | dict(objects.get("trainer", {}))
-    return Config(name, settings, objects.get("early_stopping"), trainer_options, checkpoint)
+    return Config(name, settings, objects.get("early_stopping"), trainer_options, checkpoint, notices)
 
 
 def build_model(settings: dict[str, Any]) -> LinearRegressor | LinearClassifier:
+    if settings.get("loss_file"):
+        import_losses(settings["loss_file"])
     options = dict(settings.get("model", {}))
     loss = options.get("loss", "mse")
     if not isinstance(loss, str) or loss not in LOSSES:
-        raise InputError(f'model.loss is "{loss}", which is not a loss. Choose one of {listing(list(LOSSES))}.')
+        raise InputError(
+            f'model.loss is "{loss}", which is not a loss. Choose one of {listing(list(LOSSES))}, '
+            "or set loss_file to the Python file that defines it."
+        )
     model = MODELS[LOSSES[loss].task]
     for name in options.keys() - _arguments(model):
         raise InputError(f'model.{name} does not apply to the {model.task} loss "{loss}". Remove it.')
     if sections := {key: settings[key] for key in ("optimizer", "lr_scheduler") if settings.get(key)}:
+        if options.get("solver") != "autograd":
+            raise InputError(f"The {next(iter(sections))} section needs model.solver=autograd. Set that, or remove it.")
         options["solver_options"] = (options.get("solver_options") or {}) | sections
+    if options.get("alpha") == "cv" and options.get("cv_split") == "grouped" and not settings["data"].get("groups"):
+        raise InputError('model.cv_split is "grouped". Set data.groups to the column that names the groups.')
     return model(**options)
 
 
@@ -107,6 +122,23 @@ def _files_and_flags(arguments: Sequence[str]) -> tuple[list[Path], Path | None,
     return files, checkpoint, flags
 
 
+def _parse(parser: LightningArgumentParser, files: list[Path], flags: list[str]) -> tuple[Namespace, list[str]]:
+    """Flags replace the files' settings. One that replaces the solver also removes what the files set for the old."""
+    configs = [f"--config={file}" for file in files]
+    parsed = parser.parse_args([*configs, *flags], defaults=False)
+    if not any(flag.partition("=")[0] == "--model.solver" for flag in flags):
+        return parsed, []
+    written = parser.parse_args([f"--data.source={parsed['data.source']}", *configs], defaults=False)
+    solver = written.get("model.solver")
+    stale = [key for key in SOLVER_SETTINGS if written.get(key)]
+    if solver in (None, parsed["model.solver"]) or not stale:
+        return parsed, []
+    for key in stale:
+        del written[key]
+    notice = f"Ignored what the config sets for the solver {solver}: {', '.join(stale)}."
+    return parser.parse_args(flags, namespace=written, defaults=False), [notice]
+
+
 def _parser(prog: str) -> LightningArgumentParser:
     parser = LightningArgumentParser(
         prog=prog,
@@ -117,6 +149,7 @@ def _parser(prog: str) -> LightningArgumentParser:
     parser.add_argument("-c", "--config", action="config", help="A YAML file, or the name of a shipped config.")
     parser.add_argument("--ckpt_path", type=str | None, help="A checkpoint or a run folder to resume.")
     parser.add_argument("--seed_everything", type=int, default=0, help="Decides the splits and the shuffles.")
+    parser.add_argument("--loss_file", type=str | None, help="A Python file that defines the loss in model.loss.")
     parser.add_class_arguments(LinearRegressor, "model", instantiate=False)
     parser.add_class_arguments(LinearClassifier, "model", as_group=False, skip=set(_arguments(LinearRegressor)))
     parser.add_class_arguments(TableDataModule, "data", instantiate=False)

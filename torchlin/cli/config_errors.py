@@ -4,11 +4,16 @@ import argparse
 import difflib
 import re
 
+from torchlin.errors import InputError
+
 TYPES = {"int": "a whole number", "float": "a number", "str": "text", "bool": "true or false", "list": "a list"}
 TYPES |= {"dict": "keys with values", "NoneType": "null"}
 
 
-def explain(report: str, parser: argparse.ArgumentParser) -> str:
+def explain(error: Exception, parser: argparse.ArgumentParser) -> str:
+    if isinstance(error.__cause__, InputError):
+        return str(error.__cause__)
+    report = str(error)
     if key := _unknown_key(report):
         known = [action.dest for action in parser._actions]
         close = difflib.get_close_matches(key, known, n=1, cutoff=0.8) or [k for k in known if k.endswith(f".{key}")]

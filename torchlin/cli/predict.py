@@ -8,6 +8,7 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from torchlin.cli.loss_file import import_losses
 from torchlin.cli.output import say
 from torchlin.cli.run_folder import find_checkpoint
 from torchlin.errors import InputError
@@ -22,6 +23,7 @@ def run(arguments: Sequence[str]) -> int:
     parser.add_argument("rows", help="a file with the columns that the model was trained on; the target may be absent")
     parser.add_argument("-o", "--output", default="predictions.csv", help="the file to write (default: %(default)s)")
     parser.add_argument("--encoding", default="utf-8", help="the encoding of the rows (default: %(default)s)")
+    parser.add_argument("--loss_file", help="the Python file that defines the model's loss, if that is your own")
     options = parser.parse_args(arguments)
 
     # These import torch, which `--help` and a mistyped flag should not wait for.
@@ -36,7 +38,12 @@ def run(arguments: Sequence[str]) -> int:
     output = os.path.expanduser(options.output)
     if os.path.exists(output) and any(os.path.samefile(output, given) for given in (checkpoint, source)):
         raise InputError(f"Writing to {output} would destroy an input. Give --output another name.")
-    model = load(checkpoint)
+    if options.loss_file:
+        import_losses(options.loss_file)
+    try:
+        model = load(checkpoint)
+    except InputError as error:
+        raise InputError(str(error).replace("import its class first", "name its file with --loss_file")) from error
     if model.preparation is None:
         raise InputError(
             f"{checkpoint} was trained on arrays, so it knows no column names. Use torchlin.load(path).predict(X)."

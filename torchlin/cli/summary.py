@@ -33,6 +33,7 @@ def summarise(model: Model, data: TableDataModule) -> dict[str, Any]:
         "penalty": model.hparams["penalty"],
         "alpha": float(model.alpha_),
         "l1_ratio": float(model.l1_ratio_),
+        "cv": model.facts.cv_results,
         "solver": report.solver,
         "exact": model.exact,
         "objective": float(report.objective),

@@ -14,20 +14,24 @@ SHOWN_METRICS = ("loss", "rmse", "mae", "r2", "accuracy", "f1", "auroc")
 SHOWN_COEFFICIENTS = 8
 
 
-def show_data(data: TableDataModule) -> None:
+def show_data(data: TableDataModule, notices: list[str]) -> None:
     assert data.preparation is not None
     sizes = ", ".join(f"{len(rows.target):,} {name}" for name, rows in data.splits.items())
     features = counted(len(data.preparation.feature_names), "feature")
     say(f"{data.source}: predicting {listing(data.preparation.target_names)} from {features}. Rows: {sizes}.", "bold")
-    for notice in data.notices:
+    for notice in data.notices + notices:
         say(f"  {notice}")
     say()
 
 
-def show_summary(summary: dict[str, Any], data: TableDataModule, folder: Path, checkpoint: Path) -> None:
+def show_summary(
+    summary: dict[str, Any], data: TableDataModule, folder: Path, checkpoint: Path, loss_file: str | None
+) -> None:
     penalty = "no penalty"
     if summary["penalty"] != "none":
         penalty = f"{summary['penalty']} penalty with alpha {summary['alpha']:.4g}"
+        penalty += f" and l1_ratio {summary['l1_ratio']:.4g}" if summary["penalty"] == "elasticnet" else ""
+        penalty += ", chosen by cross-validation" if summary["cv"] else ""
     say()
     say(f"Model: {summary['loss']} loss, {penalty}, solver {summary['solver']}.", "bold")
     say(f"Training ended after {counted(summary['epochs'], 'epoch')}: {summary['ended']}.")
@@ -41,18 +45,21 @@ def show_summary(summary: dict[str, Any], data: TableDataModule, folder: Path, c
     say()
     say(f"Files:    {shell_path(folder)}")
     say(f"Curves:   tensorboard --logdir {shell_path(folder.parent)}")
-    say(f"Predict:  torchlin predict {shell_path(checkpoint)} new.csv --output predictions.csv")
+    own_loss = f" --loss_file {shell_path(Path(loss_file).expanduser())}" if loss_file else ""
+    say(f"Predict:  torchlin predict {shell_path(checkpoint)} new.csv --output predictions.csv{own_loss}")
 
 
 def _distance(summary: dict[str, Any]) -> str:
     objective, gap = summary["objective"], summary["gap"]
+    message = summary["message"].rstrip(".")
+    account = message and f"{message[0].upper()}{message[1:]}."
     start = f"Objective {_number(objective)}"
     if gap is None:
-        return f"{start}, with no bound on its distance from the optimum. {summary['message']}"
+        return f"{start}, with no bound on its distance from the optimum. {account}"
     if summary["converged"]:
         return f"{start}, certified to be within {gap:.2g} of the optimum."
     share = f" ({100 * gap / (objective - gap):.2g}%)" if 2 * gap < objective else ""
-    advice = summary["message"] if summary["exact"] else "--model.solver=auto solves it exactly."
+    advice = account if summary["exact"] else "--model.solver=auto solves it exactly."
     return f"{start}, at most {gap:.3g}{share} above the optimum. {advice}"
 
 

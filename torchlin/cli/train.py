@@ -42,7 +42,7 @@ def run(arguments: Sequence[str]) -> int:
     data.setup()
     if config.checkpoint:
         _check_resumable(load(config.checkpoint), model, data)
-    show_data(data)
+    show_data(data, config.notices)
 
     continued = _folder_to_continue(config)
     folder = continued or create_run_folder(_root(config), config.name)
@@ -72,7 +72,7 @@ def _train(config: Config, model: LinearRegressor | LinearClassifier, data: Tabl
     if not os.path.exists(checkpoints.best_model_path):
         raise InputError("No epoch ran, so there is no model. Raise trainer.max_epochs.")
 
-    summary = summarise(load(checkpoints.best_model_path), data) | {
+    summary: dict[str, Any] = summarise(load(checkpoints.best_model_path), data) | {
         "epochs": trainer.current_epoch,
         "best_epoch": checkpoints.best_epoch,
         "ended": why_training_ended(trainer, load(checkpoints.last_model_path), stopping),
@@ -82,7 +82,7 @@ def _train(config: Config, model: LinearRegressor | LinearClassifier, data: Tabl
     step = checkpoints.best_epoch - 1
     logger.log_metrics({tag: value for tag, value in results.items() if tag.endswith("/test")}, step)
     logger.log_results(results | {key: summary[key] for key in ("objective", "gap") if summary[key] is not None}, step)
-    show_summary(summary, data, folder, folder / CHECKPOINTS / BEST)
+    show_summary(summary, data, folder, folder / CHECKPOINTS / BEST, config.settings.get("loss_file"))
     return 0
 
 
