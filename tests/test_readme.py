@@ -1,0 +1,37 @@
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+def python_blocks(page):
+    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(code):
+        names = {"__name__": "example"}
+        exec(code, names)
+        return names
+
+    return run
+
+
+def test_the_ten_lines_of_the_readme_run_as_written(run):
+    (code,) = python_blocks("README.md")
+    assert len(code.splitlines()) == 10
+    names = run(code)
+    assert names["model"].report_.converged
+    report = names["batched"].report_
+    assert report.gap < 0.01 * report.objective
+
+
+def test_the_callbacks_example_of_the_command_page_runs_as_written(run):
+    (code,) = [block for block in python_blocks("docs/command.md") if "Trainer(" in block]
+    run(code)
+    assert Path("lightning_logs/version_0/checkpoints/best.ckpt").is_file()
