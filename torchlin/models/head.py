@@ -85,7 +85,7 @@ class LinearHead(LightningModule, ABC):
             )
         losses = (loss or self.loss_function).value(centred, target.to(centred.device))
         if weight is None:
-            return losses.sum() / len(losses)
+            return losses.mean() if losses.shape[1] == 1 else losses.sum() / len(losses)
         weight = weight.to(losses)
         total = weight.sum().clamp(min=1e-300) if mean_weight is None else mean_weight * len(losses)
         return losses.sum(dim=1) @ weight / total
@@ -187,6 +187,12 @@ class LinearHead(LightningModule, ABC):
             if getattr(self, name).dtype != torch.float64:
                 self._buffers[name] = scale.to(getattr(self, name).device)
         return self
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "_current_fx_name":  # Lightning sets it 44 times a step, and torch's checks took a tenth of the time
+            self.__dict__[name] = value
+        else:
+            super().__setattr__(name, value)
 
     def get_extra_state(self) -> Tensor:
         return self.facts.to_tensor()

@@ -56,9 +56,10 @@ class AutogradCourse(Course):
 
     def _penalty(self) -> Tensor | float:
         """`head.penalty_value` in fewer operations. Under a proximal step, L1 is in the value but not the gradient."""
-        weight, value = self._weight, 0.0
+        weight = self._weight
+        value: Tensor | float = 0.0
         if self._half_l2 is not None:
-            value = (weight.square() * self._half_l2).sum()
+            value = (weight * self._half_l2 * weight).sum()
         if self._l1 is not None:
             value = value + ((weight.detach() if self.method.proximal else weight).abs() * self._l1).sum()
         return value

@@ -1,7 +1,5 @@
 """How sharply J bends, which decides how long a step may be."""
 
-import numpy as np
-
 from torchlin.objective.arrays import Array, namespace
 from torchlin.objective.losses import Loss
 from torchlin.solvers.problem import Problem

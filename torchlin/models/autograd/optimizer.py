@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.optim import Optimizer
 
 from torchlin.models.autograd.metric import Metric
@@ -54,6 +55,9 @@ class PreconditionedSGD(Optimizer):
         self.steps, self.rate = 0, self.peak
         self.epoch: Epoch | None = None
         self.l1_slope = np.zeros_like(head.solver_weights())
+        self._parts: list[tuple[Tensor, Any]] = [(head.linear.weight, slice(head.linear.in_features))]
+        if head.linear.bias is not None:
+            self._parts.append((head.linear.bias, -1))
         self.rows, self.gain = 0, 1.0
         """How many rows the pending gradient is from, and the factor that makes it the sum over them."""
 
@@ -105,15 +109,17 @@ class PreconditionedSGD(Optimizer):
 
     def _gradient(self) -> np.ndarray:
         """Of the mean over the rows, in a solver's units."""
-        parts = [
-            torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
-            for parameter in self.param_groups[0]["params"]
-        ]
-        return torch.column_stack(parts).double().numpy(force=True) * (self.gain / self.rows / self.scale)
+        gradient = np.zeros_like(self.l1_slope)
+        for parameter, columns in self._parts:
+            if parameter.grad is not None:
+                gradient[:, columns] = parameter.grad.numpy(force=True)
+        return gradient * (self.gain / self.rows / self.scale)
 
     def _subtract(self, change: np.ndarray) -> None:
-        weight, *bias = self.param_groups[0]["params"]
         change = change / self.scale
-        weight.detach().sub_(torch.from_numpy(change[:, : weight.shape[1]]).to(weight.device))
-        if bias:
-            bias[0].detach().sub_(torch.from_numpy(change[:, -1]).to(weight.device))
+        for parameter, columns in self._parts:
+            if parameter.is_cpu:  # on arrays this small, NumPy takes a fraction of torch's time
+                values = parameter.detach().numpy()
+                values -= change[:, columns]
+            else:
+                parameter.detach().sub_(torch.from_numpy(change[:, columns]).to(parameter.device))
