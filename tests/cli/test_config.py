@@ -68,7 +68,7 @@ def test_early_stopping_can_be_turned_off():
         ("--model.alpha=cv --model.cv_split=grouped", ["data.groups"]),
         ("--model.in_features=3", ["3", "10 features"]),
         ("--loss_file=absent.py", ['"absent.py"']),
-        ("--loss_file=houses.csv", ["houses.csv", "Error"]),
+        ("--loss_file=houses.csv", ["houses.csv", ".py"]),
         ("--lr_scheduler=StepLR", ["lr_scheduler needs", "step_size"]),
         ("--early_stopping.patience=-1", ["patience", "-1"]),
         ("--early_stopping.monitor=val_loss", ['"val_loss"', "loss/val"]),
