@@ -1,4 +1,4 @@
-"""The preconditioner: a matrix H near the Hessian of J, in the richest form that the problem's width allows."""
+"""The preconditioner: a matrix H near the Hessian of J, and its form for up to about a thousand columns."""
 
 from abc import ABC, abstractmethod
 from itertools import combinations
@@ -9,7 +9,6 @@ from torchlin.objective.arrays import Array
 from torchlin.rows import Rows
 from torchlin.solvers.problem import Problem
 from torchlin.solvers.quadratic import minimise_quadratic
-from torchlin.solvers.textbook import largest_eigenvalue
 
 LARGEST_MATRIX = 1100
 """A matrix of this side takes 10 MB, and forming it costs about as much as the steps of an epoch."""
@@ -59,26 +58,9 @@ class MatrixMetric(Metric):
         return (values.reshape(len(matrices), -1, self.side) @ matrices).reshape(values.shape)
 
 
-class DiagonalMetric(Metric):
-    def __init__(self, diagonal: np.ndarray) -> None:
-        self.diagonal = diagonal
-
-    def times(self, change: np.ndarray) -> np.ndarray:
-        return self.diagonal * change
-
-    def solve(self, gradient: np.ndarray) -> np.ndarray:
-        return gradient / self.diagonal
-
-    def threshold(self, start: np.ndarray, pull: np.ndarray, l1: np.ndarray) -> np.ndarray:
-        free, limit = start - pull / self.diagonal, l1 / self.diagonal
-        return free - free.clip(-limit, limit)
-
-
-def make_metric(problem: Problem, scores: Array, curvature: Array, ridge: np.ndarray, step_rows: int) -> Metric:
+def matrix_metric(problem: Problem, scores: Array, curvature: Array, ridge: np.ndarray) -> Metric:
     """H = mean(curvature·z·zᵀ) + diag(ridge), for one `curvature` per score and one `ridge` per weight."""
     rows, outputs, loss = problem.rows, problem.outputs, problem.loss
-    if rows.width > LARGEST_MATRIX:
-        return _diagonal(rows, curvature, ridge, step_rows)
     if loss.coupled and outputs * rows.width <= LARGEST_MATRIX and outputs <= MOST_JOINT_CLASSES:
         return MatrixMetric(_softmax(rows, loss.derivatives(scores, rows.target)[2], curvature)[None], ridge)
     if loss.coupled:
@@ -99,18 +81,3 @@ def _softmax(rows: Rows, probability: Array, curvature: Array) -> np.ndarray:
     for a, b in combinations(range(classes), 2):
         blocks[a, :, b] = blocks[b, :, a] = -rows.gram(probability[:, a] * probability[:, b])
     return blocks.reshape(classes * rows.width, -1)
-
-
-def _diagonal(rows: Rows, curvature: Array, ridge: np.ndarray, step_rows: int) -> Metric:
-    """The Hessian's diagonal, scaled so that a rate of 1 per epoch is the longest stable step on each batch."""
-    own = np.stack([rows.gram_diagonal(column) for column in curvature.T])
-    diagonal, shared = own + ridge, curvature.mean(axis=1)[:, None]
-    root = np.sqrt(diagonal.mean(axis=0))
-
-    def times(direction: np.ndarray) -> np.ndarray:
-        return rows.sweep(direction / root, lambda scores, span: (shared[span] * scores,))[0] / root
-
-    # A batch bends more than all rows do, by a share of the curvature of one row, which is the trace.
-    whole, single = largest_eigenvalue(times, rows.width, 5), (own / diagonal).sum(axis=1, keepdims=True)
-    share = step_rows / len(rows)
-    return DiagonalMetric(diagonal * share * (max(whole, 1.0) + (1 - share) * single / step_rows))

@@ -11,8 +11,9 @@ from torch import Tensor
 from torchlin.data.arrays import as_tensor
 from torchlin.errors import DivergenceError
 from torchlin.models.autograd.curvature import curvature_within
+from torchlin.models.autograd.low_rank import LowRankMetric
 from torchlin.models.autograd.method import Method
-from torchlin.models.autograd.metric import make_metric
+from torchlin.models.autograd.metric import LARGEST_MATRIX, matrix_metric
 from torchlin.models.autograd.optimizer import Epoch, PreconditionedSGD
 from torchlin.models.autograd.options import Options
 from torchlin.models.autograd.plan import USUAL_EPOCHS, Plan
@@ -72,12 +73,10 @@ class Tuned(Method):
 
     def review(self, whole: bool) -> Point:
         optimizer = self.optimizer
+        optimizer.threshold()
         if whole and optimizer.epoch is not None:
-            optimizer.threshold()
             self._close(optimizer.epoch.start, self.head.solver_weights())
             optimizer.epoch = None
-        else:
-            optimizer.threshold()
         weights = self.head.solver_weights()
         if not np.isfinite(weights).all():
             raise DivergenceError(
@@ -99,7 +98,10 @@ class Tuned(Method):
                 self.followed, self.loss = rounded, WithRoundedSlope(rounded)
             curvature = curvature_within(self.followed, scores, rows.target, self._reach())
             ridge = self._ridge(epoch.start, size)
-            optimizer.metric = make_metric(problem, scores, curvature, ridge, self.plan.step_rows)
+            if rows.width <= LARGEST_MATRIX:
+                optimizer.metric = matrix_metric(problem, scores, curvature, ridge)
+            else:
+                optimizer.metric = LowRankMetric(rows, curvature, ridge, self.plan.step_rows)
         optimizer.epoch, optimizer.budget = epoch, size
 
     def _rounding(self, step: int) -> float:
@@ -145,7 +147,11 @@ class Tuned(Method):
             better = searching & (value < best)
             kept[better], best[better] = part, value[better]
             searching &= better | (best > before)
-        self.head.store_weights(np.where(kept == 1, end, start + kept * move))
+        weights = np.where(kept == 1, end, start + kept * move)
+        if self.proximal and (kept < 1).any():  # an average loses the zeros that only one of its two ends has
+            sparse = np.where((kept < 1) & (start * end == 0) & (self.problem.penalty.l1 > 0), 0.0, weights)
+            weights = np.where(self._terms_of_j(self.followed, sparse, rows.scores(sparse)) <= before, sparse, weights)
+        self.head.store_weights(weights)
         self.moves = [move * np.maximum(kept, 0.25), *self.moves][:REMEMBERED]
         optimizer.pace = (optimizer.pace * np.where(kept == 1, FASTER, SLOWER)).clip(SLOWEST, 1)
 
