@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader, TensorDataset, WeightedRandomSampler
 
 from torchlin import LinearClassifier, LinearRegressor
 from torchlin.data import Batches
+from torchlin.errors import InputError
 
 X, y = map(torch.tensor, datasets.load_diabetes(return_X_y=True, scaled=False))
 LASSO = {"penalty": "l1", "alpha": 4.0}
@@ -168,3 +169,15 @@ def test_resuming_in_the_middle_of_an_epoch(tmp_path):
     model = LinearRegressor(solver="autograd", **LASSO)
     train(model, checkpoint=tmp_path / "middle.ckpt", max_epochs=30)
     assert excess(model, **LASSO) < 0.01
+
+
+def test_resuming_with_another_optimizer_is_refused(tmp_path):
+    train(
+        LinearRegressor(solver="autograd"),
+        max_epochs=1,
+        callbacks=[ModelCheckpoint(tmp_path, "first")],
+        enable_checkpointing=True,
+    )
+    model = LinearRegressor(solver="autograd", solver_options={"optimizer": "Adam"})
+    with pytest.raises(InputError, match="cannot be resumed by Adam"):
+        train(model, checkpoint=tmp_path / "first.ckpt", max_epochs=2)

@@ -13,6 +13,7 @@ from torch.utils.data import WeightedRandomSampler
 from torchlin.data.arrays import TrainingData, as_tensor
 from torchlin.data.batches import Batches
 from torchlin.data.loaders import Batch
+from torchlin.errors import InputError
 from torchlin.models.autograd.chosen import Chosen
 from torchlin.models.autograd.method import Method
 from torchlin.models.autograd.options import parse_options
@@ -128,8 +129,14 @@ class AutogradCourse(Course):
         self._l1, self._half_l2 = l1 * scale if l1.any() else None, l2 / 2 * scale**2 if l2.any() else None
         with serial_blas():
             self.method = (Chosen if is_chosen else Tuned)(self.head, self.problem, plan, options, self._trainer)
-            if self._stored is not None and self._stored["kind"] == type(self.method).__name__:
-                self.method.load_state_dict(self._stored)
+            if self._stored is None:
+                return
+            if (stored := self._stored["optimizer"]) != (now := type(self.method.optimizer).__name__):
+                raise InputError(
+                    f"The checkpoint was trained by {stored}, and cannot be resumed by {now}. "
+                    "Keep its optimizer and lr, or start a new run."
+                )
+            self.method.load_state_dict(self._stored)
 
     def _review(self, whole: bool) -> Point:
         self.epochs += whole
@@ -150,7 +157,7 @@ class AutogradCourse(Course):
         return report
 
     def state_dict(self) -> dict[str, Any]:
-        method = self.method.state_dict() | {"kind": type(self.method).__name__}
+        method = self.method.state_dict() | {"optimizer": type(self.method.optimizer).__name__}
         return {"epochs": self.epochs, "bound": self.bound, "method": method}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
