@@ -51,8 +51,16 @@ def test_default_fit_is_the_same_in_dollars_and_millions(loss, penalty):
 
 @pytest.mark.parametrize(
     "convert",
-    [np.asfortranarray, torch.tensor, sp.csc_matrix, sp.coo_array, pd.DataFrame, np.ndarray.tolist]
-    + [lambda values: torch.tensor(values).to_sparse(), lambda values: values.repeat(2, axis=1)[:, ::2]],
+    [
+        np.asfortranarray,
+        torch.tensor,
+        sp.csc_matrix,
+        sp.coo_array,
+        pd.DataFrame,
+        np.ndarray.tolist,
+        lambda values: torch.tensor(values).to_sparse(),
+        lambda values: values.repeat(2, axis=1)[:, ::2],
+    ],
 )
 @pytest.mark.parametrize("loss", ["mse", "absolute", "logistic"])
 def test_storage_of_x_does_not_matter(convert, loss):
@@ -118,8 +126,14 @@ def test_several_targets_equal_separate_fits(loss):
 
 @pytest.mark.parametrize(
     "names",
-    [["a", "b", "c"], [-1.5, 0.5, 7.0], [b"a", b"b", b"c"], [datetime.date(2020, 1, day) for day in (1, 2, 3)]]
-    + [np.arange("2020-01-01", "2020-01-04", dtype="datetime64[D]"), np.array([1, 5, 9], dtype=np.uint8)],
+    [
+        ["a", "b", "c"],
+        [-1.5, 0.5, 7.0],
+        [b"a", b"b", b"c"],
+        [datetime.date(2020, 1, day) for day in (1, 2, 3)],
+        np.arange("2020-01-01", "2020-01-04", dtype="datetime64[D]"),
+        np.array([1, 5, 9], dtype=np.uint8),
+    ],
 )
 def test_labels_of_any_type_come_back(names):
     y = np.array(names)[LABELS]

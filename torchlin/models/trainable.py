@@ -199,7 +199,7 @@ class Trainable(Estimator):
         for name in ("loss", "fit_intercept") if run is None else ("loss", "fit_intercept", "solver"):
             if stored["settings"][name] != self.arguments[name]:
                 raise InputError(
-                    f"The checkpoint has {name}={stored['settings'][name]!r}, but the model has {self.arguments[name]!r}."
+                    f"The checkpoint has {name}={stored['settings'][name]!r}, not {self.arguments[name]!r}."
                 )
         if run is None:
             self.build_like(state)

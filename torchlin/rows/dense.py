@@ -21,7 +21,7 @@ class DenseMatrix(DenseAlgebra):
 
     def chunk_length(self, outputs: int, copied: bool) -> int:
         if self.in_place and outputs == 1 and not copied:
-            return 8192
+            return min(8192, 1_000_000 // (len(self.origin) + 1) + 64)
         # A copy should stay in the core's own cache, but be long enough for BLAS to reach its speed.
         return max(80_000 // (len(self.origin) + 1 + outputs), 256)
 

@@ -150,6 +150,16 @@ class Rows:
         total, *means = self.total(lambda chunk, span: chunk.sweep(lifted, lambda f: weighted(f, span)), len(weights))
         return self._lower(total), *means
 
+    def mean_outer(self, weights: np.ndarray, respond: Callable[[Array, slice], Array]) -> np.ndarray:
+        """mean(v·vᵀ), for the vector v that `respond` makes of each row's scores."""
+        lifted = self._lift(weights)
+
+        def outer(chunk: Matrix, span: slice) -> tuple[Array]:
+            scaled = respond(chunk.times(lifted), span) * self.share[span, None] ** 0.5
+            return (scaled.T @ scaled,)
+
+        return self.total(outer, len(weights))[0]
+
     def hessian_times(self, loss: Loss, curvature: Array, change: np.ndarray) -> np.ndarray:
         """The Hessian of the mean loss, given each row's curvature, times `change`."""
         lifted = self._lift(change)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from torchlin.solvers.duality import estimated_gap
+from torchlin.solvers.hessian import is_explicit
 from torchlin.solvers.line_search import NO_PROGRESS
 from torchlin.solvers.newton import Newton
 from torchlin.solvers.problem import Problem
@@ -26,12 +27,16 @@ class WorkingSets(Newton):
 
     def _step(self) -> None:
         problem, point = self.problem, self.point
-        chosen, complete = self._choose() if not self.everything else (np.arange(0), True)
-        if self.everything or len(chosen) > problem.rows.width / 2:
-            self.everything = True
+        if not self.everything:
+            chosen, complete = self._choose()
+            part = problem.columns(chosen) if len(chosen) <= problem.rows.width / 2 else problem
+            # A few frequent words hold most of a text's values. Such a set pays only if its Hessian can be formed.
+            bulky = not is_explicit(part) and part.rows.matrix.size > problem.rows.matrix.size / 2
+            self.everything = part is problem or bulky
+        if self.everything:
             super()._step()
             return
-        inner = Newton(problem.columns(chosen), point.weights[:, chosen])
+        inner = Newton(part, point.weights[:, chosen])
         # Precision is wasted while columns are still missing from the set.
         inner.descend(abs(point.objective) * (min(problem.tol, 1e-6) ** 2 if complete else 1e-4), max_steps=30)
         weights = problem.zeros()
@@ -47,8 +52,9 @@ class WorkingSets(Newton):
         pull = np.divide(abs(self.point.gradient).max(axis=0), l1, out=np.full(len(l1), np.inf), where=l1 > 0)
         pull[weights.any(axis=0)] = np.inf
         support, wanted = int(np.isinf(pull).sum()), int((pull > 1).sum())
-        # A few spare columns cost little, and often save another pass over all of them.
-        size = min(support + max(support, 40), wanted + max(wanted // 8, 20), len(pull))
+        # A few spare columns cost little, and often save another pass over all of them. With many rows per
+        # column the set stays well conditioned, so it may grow faster.
+        size = min(support + max(support, 40, len(self.problem.rows) // 10), wanted + max(wanted // 8, 20), len(pull))
         return np.sort(np.argpartition(-pull, size - 1)[:size]), size >= wanted
 
     def _settled(self) -> bool:

@@ -10,19 +10,19 @@ from torchlin.objective.losses import Loss
 from torchlin.solvers.base import Solver
 from torchlin.solvers.cd import WorkingSets
 from torchlin.solvers.closed_form import ClosedForm, fits_closed_form
+from torchlin.solvers.covariance import LARGEST_COVARIANCE
 from torchlin.solvers.gd import GradientDescent
-from torchlin.solvers.interior import InteriorPoint, suits_interior
-from torchlin.solvers.lbfgs import LARGEST_COVARIANCE, Lbfgs
+from torchlin.solvers.kinks import KinkedNewton
+from torchlin.solvers.lbfgs import Lbfgs
 from torchlin.solvers.newton import Newton
 from torchlin.solvers.outputs import PerOutput
 from torchlin.solvers.problem import Problem
 from torchlin.solvers.sag import Sag, Saga
 from torchlin.solvers.sgd import StochasticGradient
-from torchlin.solvers.smoothing import SmoothedNewton
 
 SOLVERS: dict[str, tuple[type[Solver], ...]] = {
     "closed_form": (ClosedForm,),
-    "newton": (Newton, SmoothedNewton),
+    "newton": (Newton, KinkedNewton),
     "lbfgs": (Lbfgs,),
     "cd": (WorkingSets,),
     "gd": (GradientDescent,),
@@ -72,8 +72,6 @@ def make_solver(
 ) -> Solver:
     """A solver that is ready for its first step. `options` are the user's, and `batch_size` is the loader's."""
     kind = solver_class(fastest(problem) if name == "auto" else name, problem.loss, problem.penalty.has_l1)
-    if kind is SmoothedNewton and suits_interior(problem):
-        kind = InteriorPoint
     defaults = {"batch_size": batch_size} if batch_size and hasattr(kind.Options, "batch_size") else {}
     make = partial(kind, lr=lr, options=kind.parse_options(defaults | (options or {})))
     independent = problem.outputs > 1 and not problem.loss.coupled

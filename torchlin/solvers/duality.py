@@ -58,28 +58,52 @@ def estimated_gap(problem: Problem, point: Point) -> float:
 
 def _balanced_slopes(problem: Problem, point: Point) -> DualPoint:
     """The slopes at `point`, balanced for the intercept. They are never stored, so this needs no memory."""
-    rows, loss = problem.rows, problem.loss
-    gradient, mass = point.gradient, point.mass
-    if mass is None:
-        _, gradient, mass = rows.evaluate(loss, point.weights)
+    rows, loss, weights = problem.rows, problem.loss, point.weights
+    if point.mass is None:
+        value, gradient, mass = rows.evaluate(loss, weights)
+    else:
+        value, gradient, mass = point.objective - problem.penalty.value(weights), point.gradient, point.mass
+    rounding = _rounding(problem, (0 * mass if loss.coupled else mass) ** 2)  # mean |u| is at most u's root mean square
+    balanced = not rows.coordinates.intercept or bool((abs(gradient[:, -1]) <= rounding[:, -1]).all())
+    nudge = _intercept_step(problem, point) if loss.coupled and not balanced else None
 
     def sweep(shrink: float) -> tuple[np.ndarray, ...]:
         def respond(scores: Array, span: slice) -> tuple[Array, ...]:
             target = rows.target[span]
-            dual = loss.derivatives(scores, target)[1]
-            if rows.coordinates.intercept:
+            _, dual, curvature = loss.derivatives(scores, target)
+            if nudge is not None:
+                dual -= loss.curvature_times(curvature, like(nudge, dual))
+            elif rows.coordinates.intercept:
                 dual = loss.balance(dual, target, gradient[:, -1], mass)
             return dual, loss.conjugate(dual if shrink == 1 else shrink * dual, target), dual * dual
 
-        return rows.sweep(point.weights, respond)
+        return rows.sweep(weights, respond)
 
-    correlation, whole, square = sweep(1.0)
+    if balanced and problem.penalty.has_l1 and loss.quadratic:
+        # Where u is the slope at f, loss*(u) = u·f − loss(f). The gradient holds the rest, so no pass is needed.
+        correlation, whole = gradient, np.vdot(gradient, weights) - value + np.vdot(rounding, abs(weights))
+    else:
+        correlation, whole, square = sweep(1.0)
+        rounding = _rounding(problem, square)
 
     def conjugate(shrink: float) -> float:
         # loss* is convex and loss*(0) ≤ 0, so it lies below this line. Where that costs little, it saves a pass.
         return shrink * float(whole.sum()) if 1 - shrink <= problem.tol / 8 else float(sweep(shrink)[1].sum())
 
-    return DualPoint(correlation, _rounding(problem, square), conjugate)
+    return DualPoint(correlation, rounding, conjugate)
+
+
+def _intercept_step(problem: Problem, point: Point) -> np.ndarray | None:
+    """Newton's step in softmax's intercepts alone, if it is short enough to keep all probabilities positive.
+
+    The change that it makes to the slopes balances them exactly, and costs the bound only its square.
+    """
+    rows = problem.rows
+    products = rows.mean_outer(point.weights, lambda f, span: problem.loss.derivatives(f, rows.target[span])[2])
+    curvature = np.diag(products.sum(axis=1)) - products
+    step = np.linalg.lstsq(curvature, point.gradient[:, -1], rcond=1e-12)[0]
+    solved = np.allclose(curvature @ step, point.gradient[:, -1], rtol=1e-9, atol=1e-16)
+    return step if solved and np.ptp(step) < 0.5 else None
 
 
 def _stored(problem: Problem, dual: Array, correlation: np.ndarray) -> DualPoint:

@@ -16,13 +16,6 @@ from torchlin.solvers.problem import Problem
 Solve = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
-def suits_interior(problem: Problem) -> bool:
-    """Whether smoothing would find too many rows near the kink to save work, and the matrix here is affordable."""
-    count, width = len(problem.rows), problem.rows.width
-    side = width if problem.penalty.is_zero else min(count, width)
-    return (problem.is_small or count < 50 * width) and side <= 3000
-
-
 class InteriorPoint(Solver):
     """A primal-dual interior-point method, with Mehrotra's correction.
 
@@ -32,8 +25,6 @@ class InteriorPoint(Solver):
     whichever are fewer. About 20 steps are needed however hard the problem is, and a warm start saves none of them.
     """
 
-    name = "newton"
-    joint = False
     carried = ("iterate", "multiplier", "room", "parts", "idle")
 
     def __init__(self, problem: Problem, start: np.ndarray | None = None, **settings: Any) -> None:

@@ -7,42 +7,51 @@ import numpy as np
 
 from torchlin.objective.losses import Loss
 from torchlin.solvers.base import Solver
+from torchlin.solvers.covariance import CovarianceModel
 from torchlin.solvers.duality import estimated_gap
-from torchlin.solvers.hessian import MatrixHessian, basis_for
 from torchlin.solvers.line_search import NO_PROGRESS, line_search, promise
 from torchlin.solvers.problem import Problem
 from torchlin.solvers.separation import SEPARABLE, separates
 
 MEMORY = 20
 UPDATES_PER_STEP = 10
-LARGEST_COVARIANCE = 2100
 
 
 class Lbfgs(Solver):
-    """W ← W − t·H⁻¹g, where H is c·ZᵀZ/n + L2, corrected by the latest changes of the gradient.
+    """W ← W − t·H⁻¹g, where H is a `CovarianceModel`, corrected by the latest changes of the gradient.
 
-    The covariance removes the correlation of the columns, so only the spread of the loss's curvature is left to learn;
-    c is its mean along the latest update. A step is up to ten updates of one pass each, and needs no matrix larger
-    than the covariance. `auto` picks this for many classes without an L1 term.
+    The covariance removes the correlation of the columns, so only the spread of the loss's curvature is left to learn.
+    A step is up to ten updates of one pass each, and needs no matrix larger than the covariance. `auto` picks this for
+    many classes without an L1 term.
     """
 
     name = "lbfgs"
     max_iter = 500
+    carried = ("updates", "scale", "promised")
 
     def __init__(self, problem: Problem, start: np.ndarray | None = None, **settings: Any) -> None:
+        if start is not None and problem.loss.coupled:  # see `CovarianceModel.divide`
+            start = start - start.mean(axis=0)
         super().__init__(problem, start, **settings)
-        rows = problem.rows
         self.history: deque[tuple[np.ndarray, np.ndarray, float]] = deque(maxlen=MEMORY)
         self.promised = np.inf
-        if rows.width <= LARGEST_COVARIANCE:
-            self.covariance, self.basis = rows.gram(), basis_for(problem, rows.matrix.precision)
-        else:
-            self.covariance, self.basis = rows.gram_diagonal(), None
-        self._use_curvature(problem.loss.max_curvature or 1.0)
+        self.model = CovarianceModel(problem)
+        self.updates = 0 if start is None else 3
+        self.scale = 1.0
+        """By how much the model's steps fell short along the latest update."""
 
     @classmethod
     def refusal(cls, loss: Loss, has_l1: bool) -> str | None:
         return "a loss with a kink" if not loss.smooth else "an L1 penalty" if has_l1 else None
+
+    def state_dict(self) -> dict[str, Any]:
+        learnt = {"history": list(self.history), "curvature": self.model.curvature, "centre": self.model.centre.copy()}
+        return super().state_dict() | learnt
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.history = deque(map(tuple, state["history"]), maxlen=MEMORY)
+        self.model.curvature, self.model.centre = state["curvature"], state["centre"]
 
     def _step(self) -> None:
         for _ in range(UPDATES_PER_STEP):
@@ -54,6 +63,12 @@ class Lbfgs(Solver):
 
     def _update(self) -> None:
         problem, point, l2 = self.problem, self.point, self.problem.penalty.l2
+        # The curvature changes most in the first updates, so it is measured at updates 1, 3, 9, 27 and so on.
+        if self.updates and 3**20 % self.updates == 0 and not problem.loss.quadratic:
+            self.model.refresh(point.weights)
+            self.history.clear()
+            self.scale = 1.0
+        self.updates += 1
         step = -self._divide(point.gradient + l2 * point.weights)
         self.promised = promise(problem, point, step)
         self.point, length = line_search(problem, point, step)
@@ -61,30 +76,15 @@ class Lbfgs(Solver):
             self.stopped = "" if self.history else NO_PROGRESS
             self.history.clear()
             return
-        moved, turned = self.weights - point.weights, self.point.gradient - point.gradient
-        spread = float(
-            np.vdot(moved @ self.covariance if self.covariance.ndim == 2 else moved * self.covariance, moved)
-        )
+        moved = self.weights - point.weights
+        turned = self.point.gradient - point.gradient + l2 * moved
         bend = float(np.vdot(moved, turned))
-        # On a straight stretch of the loss the curvature is zero; the steps then grow until they leave it.
-        curvature = max(bend / spread, self.curvature / 10) if spread > 0 else self.curvature
-        if bend > 1e-10 * self.curvature * spread:
-            turned += l2 * moved
-            self.history.append((moved, turned, 1 / float(np.vdot(moved, turned))))
+        if bend > 1e-6 * length * self.promised:
+            self.history.append((moved, turned, 1 / bend))
+            self.scale = bend / float(np.vdot(turned, self.model.divide(turned)))
         else:
             self.history.clear()
-        if not 0.8 < curvature / self.curvature < 1.25:
-            self._use_curvature(curvature)
-
-    def _use_curvature(self, curvature: float) -> None:
-        self.curvature = curvature
-        if self.covariance.ndim == 2:
-            covariance = self.covariance if self.basis is None else np.eye(len(self.basis))
-            self._precondition = MatrixHessian(self.problem, curvature * covariance, self.basis).solve
-        else:
-            diagonal = curvature * self.covariance + self.problem.penalty.l2
-            inverse = np.divide(1, diagonal, out=np.zeros_like(diagonal), where=diagonal > 0)
-            self._precondition = lambda gradient, damping=0.0, accuracy=0.0: inverse * gradient
+            self.scale *= 10
 
     def _divide(self, gradient: np.ndarray) -> np.ndarray:
         """H⁻¹·gradient, by the two-loop recursion."""
@@ -92,7 +92,7 @@ class Lbfgs(Solver):
         for moved, turned, inverse in reversed(self.history):
             shares.append(inverse * np.vdot(moved, gradient))
             gradient = gradient - shares[-1] * turned
-        result = self._precondition(gradient)
+        result = self.scale * self.model.divide(gradient)
         for moved, turned, inverse in self.history:
             result += (shares.pop() - inverse * np.vdot(turned, result)) * moved
         return result

@@ -80,7 +80,10 @@ class Problem:
             value, gradient, error = self.form.evaluate(weights)
             if error <= min(self.tol, 1e-6) / 100 * (value + penalty):
                 return Point(weights, value + penalty, gradient, None)
-        value, gradient, mass = self.rows.evaluate(self.loss, weights)
+        # Along a path each fit starts where the last one ended, and the loss there does not depend on α.
+        if "latest" not in self._facts or not np.array_equal(self._facts["latest"][0], weights):
+            self._facts["latest"] = weights.copy(), *self.rows.evaluate(self.loss, weights)
+        _, value, gradient, mass = self._facts["latest"]
         if self.tilt is not None:
             value, gradient = value + float(np.vdot(self.tilt, weights)), gradient + self.tilt
         return Point(weights, value + penalty, gradient, mass)

@@ -1,11 +1,11 @@
-"""Newton's method for the losses with a kink: hinge, absolute and quantile."""
+"""Newton's method for the losses with a kink, where the rows far outnumber the columns."""
 
 from typing import Any
 
 import numpy as np
 
 from torchlin.objective.arrays import Array, like, namespace, to_numpy
-from torchlin.objective.losses import Kinked, Loss, Smoothed
+from torchlin.objective.losses import Smoothed
 from torchlin.solvers.base import Solver
 from torchlin.solvers.cd import WorkingSets
 from torchlin.solvers.duality import bound_from
@@ -21,11 +21,9 @@ class SmoothedNewton(Solver):
 
     The smoothed slope u = clip(u₀ + r/μ) is centred on the last step's slope u₀, so it converges to the dual optimum
     before μ reaches zero, and serves as the dual point. Rows far from the kink keep their slope, and enter a step only
-    as one linear term, so late steps cost about three passes. `auto` picks this for every loss with a kink.
+    as one linear term, so late steps cost about three passes.
     """
 
-    name = "newton"
-    joint = False
     carried = ("width", "dual")
 
     def __init__(self, problem: Problem, start: np.ndarray | None = None, **settings: Any) -> None:
@@ -39,17 +37,12 @@ class SmoothedNewton(Solver):
         self.residual = -rows.target if self.cold else rows.scores(self.weights) - rows.target
         self.slack = self.objective
         """mean(loss − u·r): what the gap would be if u were exactly feasible."""
-        self.extra_steps = 0
-
-    @classmethod
-    def refusal(cls, loss: Loss, has_l1: bool) -> str | None:
-        return None if isinstance(loss, Kinked) else "a loss whose kink it does not know"
+        self.unsolved = 0
 
     @property
-    def done(self) -> bool:
-        """Where steps are cheap they go on to the vertex itself, which gives the weights all their digits."""
-        settled = not self.problem.is_small or self.extra_steps >= 4 or self.slack <= 1e-12 * self.objective
-        return bool(self.stopped) or (self.proved and settled)
+    def stalled(self) -> bool:
+        """Five to ten stages are usual, and each is usually solved at the first attempt."""
+        return bool(self.stopped) or self.unsolved > 1 or self.iterations >= 16
 
     def certify(self) -> None:
         self.bound = max(self.bound, bound_from(self.problem, self.weights, self.dual, thorough=bool(self.stopped)))
@@ -66,7 +59,6 @@ class SmoothedNewton(Solver):
 
     def _step(self) -> None:
         problem, rows = self.problem, self.problem.rows
-        self.extra_steps += self.proved
         allowed = problem.allowed_gap(self.objective)
         precision = 1e-3 * self.slack if self.slack > 100 * allowed else 1e-9 * allowed
         shift = self.width * self.dual
@@ -77,6 +69,7 @@ class SmoothedNewton(Solver):
         self.point = Point(weights, loss + problem.penalty.value(weights), self.point.gradient, None)
         self.residual, self.cold = residual, False
         if not solved:  # the same stage again, from where it got to
+            self.unsolved += 1
             return
         self.dual = ((residual + shift) / self.width).clip(self.low, self.high)
         self.slack = float(rows.mean(value - self.dual * residual)[0])
@@ -102,7 +95,7 @@ class SmoothedNewton(Solver):
                 tilt = scale * rows.correlate(slope * like(~near[:, None], slope))
                 stage = smoothed.changed(rows=kept, alpha=scale * problem.alpha, tilt=tilt)
                 stage.inherit(problem)
-            inner = WorkingSets(stage, start).descend(scale * precision, max_steps=50 if near is None else 30)
+            inner = WorkingSets(stage, start).descend(scale * precision, max_steps=25)
             solved = bool(inner.stopped) or inner.promised <= scale * precision
             residual = rows.scores(inner.weights) - rows.target
             if near is None:
@@ -119,7 +112,7 @@ class SmoothedNewton(Solver):
         """Which rows may reach the kink in this stage, or None if they are too many to be worth a copy."""
         rows = self.problem.rows
         count = max(count, 12 * rows.width, int((distance <= reach).sum()))
-        if self.cold or self.problem.is_small or count > len(rows) // 6:
+        if self.cold or count > len(rows) // 6:
             return None
         near = distance <= np.partition(distance, count)[count]
         return near if near.sum() <= len(rows) // 5 and float(to_numpy(rows.share) @ near) > 0 else None

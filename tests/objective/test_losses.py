@@ -1,0 +1,85 @@
+"""One set of properties for every loss."""
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose
+
+from torchlin import InputError, Loss
+from torchlin.objective import losses
+
+CASES = [
+    losses.SquaredError(), losses.Huber([0.5, 1, 2]), losses.Absolute(), losses.Quantile(0.2), losses.Hinge(),
+    losses.SquaredHinge(), losses.Logistic(), losses.CrossEntropy(), losses.Softmax(),
+]  # fmt: skip
+every_loss = pytest.mark.parametrize("loss", CASES, ids=lambda loss: type(loss).__name__)
+
+
+def sample(loss, scale=2.0, seed=0):
+    rng = np.random.default_rng(seed)
+    scores, positions = scale * rng.standard_normal((200, 3)), rng.integers(3, size=(200, 1)).astype(float)
+    return scores, loss.encode(positions, 3) if loss.task == "classification" else rng.standard_normal((200, 3))
+
+
+@every_loss
+@pytest.mark.parametrize("scale", [2.0, 1e4])
+def test_kernel_torch_and_autograd_agree(loss, scale):
+    scores, target = sample(loss, scale)
+    value, slope, curvature = loss.derivatives(scores, target)
+    f = torch.tensor(scores, requires_grad=True)
+    expected = loss.value(f, torch.tensor(target)).sum(dim=1, keepdim=True)
+    assert_allclose(value, expected.detach(), rtol=1e-13, atol=1e-15)
+    assert_allclose(slope, torch.autograd.grad(expected.sum(), f)[0], atol=1e-14)
+    for ours, torchs in zip((value, slope, curvature), loss.derivatives(f.detach(), torch.tensor(target)), strict=True):
+        assert_allclose(ours, torchs, rtol=1e-12, atol=1e-14)
+
+
+@every_loss
+def test_curvature_is_the_change_of_the_slope(loss):
+    (scores, target), change = sample(loss), sample(loss, seed=1)[0]
+    above, below = (loss.derivatives(scores + step * change, target)[1] for step in (1e-7, -1e-7))
+    assert_allclose(
+        loss.curvature_times(loss.derivatives(scores, target)[2], change), (above - below) / 2e-7, atol=1e-6
+    )
+
+
+@every_loss
+def test_conjugate_meets_fenchels_inequality_and_is_tight_at_the_slope(loss):
+    scores, target = sample(loss)
+    value, slope, _ = loss.derivatives(scores, target)
+    conjugate = loss.conjugate(slope, target).sum(axis=1)
+    assert_allclose(conjugate, (slope * scores).sum(axis=1) - value[:, 0], atol=1e-12)
+    other = sample(loss, seed=1)[0]
+    assert (conjugate >= (slope * other).sum(axis=1) - loss.derivatives(other, target)[0][:, 0] - 1e-12).all()
+
+
+@every_loss
+def test_balanced_slopes_have_mean_zero_inside_the_domain(loss):
+    scores, target = sample(loss)
+    slope = loss.derivatives(scores + np.array([3, 0, -1]), target)[1]
+    balanced = loss.balance(slope, target, slope.mean(axis=0), loss.mass(slope, target).mean(axis=0))
+    assert_allclose(balanced.mean(axis=0), 0, atol=1e-14)
+    assert_allclose(loss.confine(balanced, target), balanced, atol=1e-14)
+    assert np.isfinite(loss.conjugate(balanced, target)).all()
+
+
+def test_logistic_loss_keeps_its_digits_far_in_the_tail():
+    margins = np.array([[5.0], [20.0], [37.0], [300.0]])
+    value = losses.Logistic().derivatives(margins, np.ones((4, 1)))[0]
+    assert_allclose(value, np.log1p(np.exp(-margins)), rtol=1e-15)
+
+
+def test_general_conjugate_is_a_tight_upper_bound():
+    loss = losses.Huber([0.5, 1, 2])
+    scores, target = sample(loss)
+    slope = 0.9 * loss.derivatives(scores, target)[1]
+    assert_allclose(Loss.conjugate(loss, slope, target), slope * target + slope**2 / 4, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [(lambda self, f, y: (f - y).square().sum(), "without summing"), (lambda self, f, y: f - y, "never negative")],
+)
+def test_a_loss_that_breaks_the_contract_is_refused(value, message):
+    with pytest.raises(InputError, match=message):
+        type("Broken", (Loss,), {"value": value})().derivatives(*sample(losses.Absolute()))

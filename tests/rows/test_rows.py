@@ -1,0 +1,87 @@
+"""Every back end, held to a few lines of NumPy and to the others."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+import torch
+from numpy.testing import assert_allclose
+
+from tests.reference import CLASSIFICATION, L1_RATIO, REGRESSION, Case, make_data
+from torchlin.data.arrays import TrainingData
+from torchlin.models.posing import Posing
+from torchlin.objective.arrays import to_numpy
+from torchlin.objective.losses import SquaredError
+from torchlin.rows import Rows
+from torchlin.rows.rows import Coordinates
+from torchlin.solvers import make_solver
+
+no_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+DEVICES = ["cpu", pytest.param("cuda", marks=no_gpu)]
+
+
+@pytest.mark.parametrize("store", [np.asarray, np.asfortranarray, np.float32, sp.csr_array, torch.tensor])
+@pytest.mark.parametrize("outputs", [1, 3])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_questions(store, outputs, intercept):
+    rng, n = np.random.default_rng(0), 20_001  # several chunks
+    X = (rng.standard_normal((n, 9)) * (rng.random((n, 9)) < 0.5)).astype(np.float32).astype(float)
+    y, weight, factor = rng.standard_normal((n, outputs)), rng.integers(3, size=n), rng.random(n)
+    rows, share = Rows.of(store(X), y, weight), weight / weight.sum()
+    mean, variance = rows.moments()
+    assert_allclose([mean, variance], [share @ X, share @ (X - share @ X) ** 2])
+
+    rows = rows.replace(coordinates=Coordinates(mean + 1, variance, intercept))
+    Z = np.column_stack([(X - mean - 1) * variance, np.ones((n, int(intercept)))])
+    W = rng.standard_normal((outputs, rows.width))
+    residual = Z @ W.T - y
+    value, gradient, _ = rows.evaluate(SquaredError(), W)
+    assert_allclose(to_numpy(rows.scores(W)), Z @ W.T, atol=1e-12)
+    assert_allclose(value, share @ (residual**2).sum(axis=1))
+    assert_allclose(gradient, 2 * residual.T * share @ Z)
+    assert_allclose(rows.gram(), Z.T * share @ Z)
+    assert_allclose(rows.gram(rows.matrix.array(factor)), Z.T * share * factor @ Z)
+    assert_allclose(rows.gram_diagonal(rows.matrix.array(factor)), share * factor @ Z**2)
+    assert_allclose(rows.target_products()[0], y.T * share @ Z)
+    assert_allclose(rows.take(np.arange(5, 200)).row_products(W[0]), Z[5:200] * W[0] @ Z[5:200].T, atol=1e-12)
+
+
+def solve_in_torch(case, device):
+    model, data = case.model(), TrainingData(torch.tensor(case.X, device=device), case.y)
+    (problem, scaling), _ = Posing(model, data, model.read_target(data)).settle()
+    solver = make_solver("auto", problem).run()
+    assert solver.proved
+    return scaling.to_user(solver.weights)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("penalty", L1_RATIO)
+@pytest.mark.parametrize("loss", REGRESSION + CLASSIFICATION)
+def test_plain_torch_finds_the_tuned_optimum(loss, penalty, device):
+    case = Case(*make_data(loss, classes=3), loss, penalty)
+    assert case.objective(*solve_in_torch(case, device)) == pytest.approx(case.fit().report_.objective, rel=1e-6)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    ("loss", "penalty", "shape"),
+    [
+        ("hinge", "l2", {"rows": 20_000, "columns": 12}),
+        ("logistic", "l1", {"rows": 20_000, "columns": 12}),
+        ("logistic", "l2", {"rows": 2000, "columns": 110, "classes": 4}),
+        ("huber", "l2", {"rows": 40, "columns": 1100}),
+        ("mse", "l1", {"rows": 40, "columns": 1100}),
+    ],
+)
+def test_plain_torch_follows_the_paths_of_large_problems(loss, penalty, shape, device):
+    case = Case(*make_data(loss, **shape), loss, penalty)
+    assert case.objective(*solve_in_torch(case, device)) == pytest.approx(case.fit().report_.objective, rel=1e-6)
+
+
+@no_gpu
+@pytest.mark.parametrize("loss", REGRESSION + CLASSIFICATION)
+def test_tensors_on_a_gpu_stay_there(loss):
+    case = Case(*make_data(loss), loss, "l2")
+    X = torch.tensor(case.X, device="cuda")
+    model = case.model().fit(X, case.y)
+    assert model(X).is_cuda
+    assert_allclose(model.predict(X).cpu(), case.fit().predict(case.X), atol=1e-5)
