@@ -23,5 +23,6 @@ def test_peer_gets_the_loosest_tolerance_that_reaches_the_optimum(monkeypatch):
     )
 
     monkeypatch.setattr(race, "ours", lambda _, tol=1e-6: peer.solve(1e-5))
+    monkeypatch.setattr(race, "peers", lambda _: {"peer": Peer(lambda tol: best)})
     with pytest.raises(RuntimeError, match="below the certified optimum"):
         race.race("small", problem, 1)

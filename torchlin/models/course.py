@@ -118,4 +118,6 @@ class SolverCourse(Course):
         return self.solver.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.solver.load_state_dict(state)
+        with serial_blas():
+            self.solver.load_state_dict(state)
+            self.solver.certify()  # a run that had converged takes no further step

@@ -25,6 +25,18 @@ class WorkingSets(Newton):
         super().__init__(problem, start, **settings)
         self.everything = not problem.penalty.has_l1 or problem.form is not None or problem.rows.width <= 100
 
+    def _start(self) -> np.ndarray:
+        """A small α on wide rows is approached from above, so that the support never outgrows the rows by much."""
+        problem = self.problem
+        if not problem.penalty.has_l1 or problem.rows.width <= len(problem.rows) or problem.tilt is not None:
+            return super()._start()
+        weights, l1 = problem.zeros(), problem.penalty.l1
+        excess = float((abs(problem.evaluate(weights).gradient)[:, l1 > 0] / l1[l1 > 0]).max())
+        for factor in 3.0 ** np.arange(np.log(max(excess, 1)) // np.log(3) - 2, 0, -1):
+            stage = WorkingSets(problem.changed(alpha=factor * problem.alpha), weights)
+            weights = stage.descend(1e-3 * stage.objective, max_steps=8).weights
+        return weights
+
     def _step(self) -> None:
         problem, point = self.problem, self.point
         if not self.everything:

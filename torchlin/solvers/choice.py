@@ -11,6 +11,7 @@ from torchlin.solvers.base import Solver
 from torchlin.solvers.cd import WorkingSets
 from torchlin.solvers.closed_form import ClosedForm, fits_closed_form
 from torchlin.solvers.covariance import LARGEST_COVARIANCE
+from torchlin.solvers.dual_ascent import DualAscent, suits_dual
 from torchlin.solvers.gd import GradientDescent
 from torchlin.solvers.kinks import KinkedNewton
 from torchlin.solvers.lbfgs import Lbfgs
@@ -72,6 +73,8 @@ def make_solver(
 ) -> Solver:
     """A solver that is ready for its first step. `options` are the user's, and `batch_size` is the loader's."""
     kind = solver_class(fastest(problem) if name == "auto" else name, problem.loss, problem.penalty.has_l1)
+    if name == "auto" and suits_dual(problem):
+        kind = DualAscent
     defaults = {"batch_size": batch_size} if batch_size and hasattr(kind.Options, "batch_size") else {}
     make = partial(kind, lr=lr, options=kind.parse_options(defaults | (options or {})))
     independent = problem.outputs > 1 and not problem.loss.coupled

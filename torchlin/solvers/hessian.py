@@ -45,7 +45,7 @@ class Hessian(ABC):
 def is_explicit(problem: Problem, insist: bool = False) -> bool:
     size = problem.outputs * problem.rows.width
     # Under L1, more weights than rows make the Hessian singular, which only the matrix's own lasso can handle.
-    if insist or problem.penalty.is_zero or (problem.penalty.has_l1 and len(problem.rows) < 2 * problem.rows.width):
+    if insist or problem.penalty.is_zero or (problem.penalty.has_l1 and len(problem.rows) < problem.rows.width):
         return size <= EVER_EXPLICIT
     return size <= ALWAYS_EXPLICIT and problem.outputs <= 12  # softmax needs a Gram matrix per pair of classes
 
@@ -128,6 +128,9 @@ def cholesky(matrix: np.ndarray) -> np.ndarray:
 class ProductHessian(Hessian):
     """Preconditioned conjugate gradients. Each iteration is one pass over the rows."""
 
+    rounds = 0
+    """How often an L1 step may pin the weights that it would carry past zero, and solve again for the others."""
+
     def __init__(self, problem: Problem, rows: Rows, curvature: Array) -> None:
         self.problem, self.rows, self.curvature = problem, rows, curvature
         self.own = curvature * (1 - curvature) if problem.loss.coupled else curvature
@@ -159,7 +162,20 @@ class ProductHessian(Hessian):
         """Newton's step within one orthant, where the L1 term is linear. The line search stops weights at zero."""
         penalty, weights = self.problem.penalty, point.weights
         slope = penalty.steepest(weights, point.gradient)
-        step = -self.solve(slope, damping, max(accuracy, 0.03), free=(weights != 0) | (slope != 0))
+        free, accuracy = (weights != 0) | (slope != 0), max(accuracy, 0.03)
+        step = -self.solve(slope, damping, accuracy, free)
+        side = np.where(weights == 0, -np.sign(slope), np.sign(weights)) * (penalty.l1 > 0)
+        for _ in range(self.rounds):
+            crossing = free & ((weights + step) * side < 0)
+            if not crossing.any():
+                break
+            free &= ~crossing
+            pinned = np.where(free, 0.0, -weights)
+            bent = slope + self.rows.hessian_times(self.problem.loss, self.curvature, pinned)
+            revised = pinned - self.solve(bent, damping, accuracy, free)
+            if np.vdot(slope, revised) >= 0:
+                break
+            step = revised
         return np.where((weights == 0) & (penalty.l1 > 0) & (step * slope > 0), 0.0, step)
 
     def _by_diagonal(self, ridge: np.ndarray, free: np.ndarray | None) -> Callable[[np.ndarray], np.ndarray]:

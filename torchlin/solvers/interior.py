@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import lapack
 
-from torchlin.objective.arrays import to_numpy
+from torchlin.objective.arrays import Array, to_numpy
 from torchlin.solvers.base import Solver
 from torchlin.solvers.duality import bound_from
 from torchlin.solvers.hessian import basis_for, cholesky
@@ -52,9 +52,12 @@ class InteriorPoint(Solver):
             self.proved and self._slack <= enough * max(self.objective, 1e-3 * self.problem.baseline)
         )
 
+    @property
+    def dual(self) -> Array:
+        return self.problem.rows.matrix.array(self._per_row(self.multiplier[: self.count]).clip(*self.limits))
+
     def certify(self) -> None:
-        problem, dual = self.problem, self._per_row(self.multiplier[: self.count]).clip(*self.limits)
-        bound = bound_from(problem, self.iterate, problem.rows.matrix.array(dual), thorough=self.idle > 1)
+        bound = bound_from(self.problem, self.iterate, self.dual, thorough=self.idle > 1)
         self.idle = 0 if bound > self.bound else self.idle
         self.bound = max(self.bound, bound)
 
@@ -109,43 +112,45 @@ class InteriorPoint(Solver):
 
     def _factorise(self, softness: np.ndarray) -> Solve:
         """Solves Aᵀ·Δa + L2·Δw = −imbalance and softness·Δa − A·Δw = excess, where A maps weights to kinks."""
-        problem, rows, count = self.problem, self.problem.rows, self.count
+        problem = self.problem
         ridge = problem.penalty.l2.copy()
-        ridge[self.kinked] += 1 / softness[count:]
-        if count >= rows.width or problem.penalty.is_zero:
-            basis = basis_for(problem, rows.matrix.precision)
-            gram = rows.gram(rows.matrix.array(self._per_row(1 / softness[:count])[:, 0]), basis)
-            basis = np.eye(rows.width) if basis is None else basis
-            factor = cholesky(
-                gram
-                + (np.diag(ridge) if len(basis) == rows.width and problem.penalty.has_l1 else (basis * ridge) @ basis.T)
-            )
+        ridge[self.kinked] += 1 / softness[self.count :]
+        by_columns = self.count >= problem.rows.width or problem.penalty.is_zero
+        return (self._by_columns if by_columns else self._by_rows)(softness, ridge)
 
-            def by_columns(imbalance: np.ndarray, excess: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-                pull = imbalance + self._correlate(excess / softness)
-                weights = -lapack.dpotrs(factor, basis @ pull[0])[0][None] @ basis
-                return weights, (excess + self._scores(weights)) / softness
+    def _by_columns(self, softness: np.ndarray, ridge: np.ndarray) -> Solve:
+        rows, basis = self.problem.rows, basis_for(self.problem, self.problem.rows.matrix.precision)
+        gram = rows.gram(rows.matrix.array(self._per_row(1 / softness[: self.count])[:, 0]), basis)
+        factor = cholesky(gram + (np.diag(ridge) if basis is None else (basis * ridge) @ basis.T))
 
-            return by_columns
+        def solve(imbalance: np.ndarray, excess: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            (pull,) = imbalance + self._correlate(excess / softness)
+            step = -lapack.dpotrs(factor, pull if basis is None else basis @ pull)[0][None]
+            weights = step if basis is None else step @ basis
+            return weights, (excess + self._scores(weights)) / softness
 
+        return solve
+
+    def _by_rows(self, softness: np.ndarray, ridge: np.ndarray) -> Solve:
+        problem, rows, count = self.problem, self.problem.rows, self.count
         inverse = np.divide(1, ridge, out=np.zeros_like(ridge), where=ridge > 0)
         products = rows.row_products(inverse) if len(self.kinked) else problem.row_kernel / problem.alpha
         factor = cholesky(products[np.ix_(self.live, self.live)] + np.diag(softness[:count]))
         ones = lapack.dpotrs(factor, np.ones(count))[0]
 
-        def by_rows(imbalance: np.ndarray, excess: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        def solve(imbalance: np.ndarray, excess: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             pull, multiplier = imbalance.copy(), np.zeros_like(excess)
             pull[0, self.kinked] += (excess / softness)[count:]
             multiplier[:count] = lapack.dpotrs(factor, (excess - self._scores(inverse * pull))[:count])[0]
+            # The intercept has no ridge to divide by. Its step is the one that balances the multipliers.
             intercept = -(pull[0, -1] + multiplier.sum()) / ones.sum() * rows.coordinates.intercept
             multiplier[:count] += intercept * ones
-            pushed = self._correlate(multiplier)
-            weights = -inverse * (pull + pushed)
+            weights = -inverse * (pull + self._correlate(multiplier))
             weights[0, -1] += intercept
             multiplier[count:] = (excess[count:] + weights[0, self.kinked]) / softness[count:]
             return weights, multiplier
 
-        return by_rows
+        return solve
 
     def _scores(self, weights: np.ndarray) -> np.ndarray:
         return np.append(to_numpy(self.problem.rows.scores(weights))[self.live, 0], weights[0, self.kinked])

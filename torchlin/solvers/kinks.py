@@ -1,4 +1,4 @@
-"""Which of its two forms Newton's method takes for a loss with a kink."""
+"""Which of its forms Newton's method takes for a loss with a kink."""
 
 from typing import Any
 
@@ -6,7 +6,9 @@ import numpy as np
 
 from torchlin.objective.losses import Kinked, Loss
 from torchlin.solvers.base import Solver
+from torchlin.solvers.duality import bound_from
 from torchlin.solvers.interior import InteriorPoint
+from torchlin.solvers.line_search import NO_PROGRESS
 from torchlin.solvers.problem import Problem
 from torchlin.solvers.smoothing import SmoothedNewton
 
@@ -25,11 +27,17 @@ class KinkedNewton(Solver):
     name = "newton"
     joint = False
 
-    def __init__(self, problem: Problem, start: np.ndarray | None = None, **settings: Any) -> None:
+    def __init__(
+        self, problem: Problem, start: np.ndarray | None = None, screens: bool = True, **settings: Any
+    ) -> None:
         count, width = len(problem.rows), problem.rows.width
-        self.affordable = (width if problem.penalty.is_zero else min(count, width)) <= LARGEST_MATRIX
+        largest = LARGEST_MATRIX * (2 if problem.l1_ratio == 1 else 1)  # a linear program has no good alternative
+        self.affordable = (width if problem.penalty.is_zero else min(count, width)) <= largest
         short = problem.is_small or count < ROWS_PER_WEIGHT * width
-        self.inner: Solver = (InteriorPoint if short and self.affordable else SmoothedNewton)(problem, start)
+        kind: Any = InteriorPoint if short and self.affordable else SmoothedNewton
+        self.inner: Any = (GrowingColumns if short and screens and problem.penalty.has_l1 and width > 500 else kind)(
+            problem, start
+        )
         self.problem, self.lr, self.iterations, self.bound = problem, None, 0, 0.0
         self._gather()
 
@@ -53,7 +61,8 @@ class KinkedNewton(Solver):
         return self.inner.state_dict() | {"iterations": self.iterations}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.inner = (InteriorPoint if "room" in state else SmoothedNewton)(self.problem, state["weights"])
+        if "room" in state:
+            self.inner = InteriorPoint(self.problem, state["weights"])
         self.inner.load_state_dict(state)
         self.iterations = state["iterations"]
         self._gather()
@@ -67,3 +76,31 @@ class KinkedNewton(Solver):
 
     def _gather(self) -> None:
         self.point, self.stopped, self.bound = self.inner.point, self.inner.stopped, max(self.bound, self.inner.bound)
+
+
+class GrowingColumns(Solver):
+    """Under L1, solve on a few columns, add those that correlate too much with the multipliers, and repeat."""
+
+    carried = ("chosen", "pull")
+
+    def __init__(self, problem: Problem, start: np.ndarray | None = None) -> None:
+        super().__init__(problem, start)
+        self.chosen = (self.weights[0] != 0) | (problem.penalty.l1 == 0)
+        self.pull = abs(self.point.gradient[0])
+
+    def certify(self) -> None:
+        """Each step has done so, while it had the multipliers."""
+
+    def _step(self) -> None:
+        problem, l1 = self.problem, self.problem.penalty.l1
+        excess = np.divide(self.pull, l1, out=np.zeros_like(l1), where=~self.chosen)
+        if self.iterations and excess.max() <= 1:
+            self.stopped = NO_PROGRESS
+        count = min(max(int(self.chosen.sum()) // 2, 100), 2 * int((excess > 1).sum()) + 50)
+        self.chosen = self.chosen.copy()
+        self.chosen[np.argsort(-excess)[:count]] = True
+        part = KinkedNewton(problem.columns(np.flatnonzero(self.chosen)), screens=False)
+        weights = problem.zeros()
+        weights[:, self.chosen] = part.run().weights
+        self.point, self.pull = problem.evaluate(weights), abs(problem.rows.correlate(part.inner.dual)[0])
+        self.bound = max(self.bound, bound_from(problem, weights, part.inner.dual))

@@ -38,6 +38,7 @@ class Newton(Solver):
         """The decrease that the latest step aimed at: about twice J − J* before it."""
         self.contraction = 1.0
         self.products = 0
+        self.cut_short = False
         super().__init__(problem, start, **settings)
 
     @classmethod
@@ -72,15 +73,18 @@ class Newton(Solver):
         orthant = isinstance(model, ProductHessian) and problem.penalty.has_l1
         damping = 0.0 if problem.loss.quadratic and not orthant else self.damping * slope / problem.unit
         accuracy = min(max((self.promised / (abs(point.objective) or 1.0)) ** 0.25, 0.02), 0.3)
+        if isinstance(model, ProductHessian):
+            model.rounds = 5 if self.cut_short else 0
         step = model.step(point, damping, accuracy)
         promised = abs(promise(problem, point, step))  # an orthant step may overshoot zero, where the search stops it
         self.point, length = line_search(problem, point, step, orthant)
         self.contraction, self.promised = promised / self.promised if self.promised > 0 else 1.0, promised
         self.products += model.products
+        self.cut_short |= length < 1
 
         self.damping = self.damping / 4 if length == 1 else min(max(self.damping, 1e-4) * 4 / (length or 0.01), 1e3)
         sampled, quick = self.sample is not problem.rows, length == 1 and self.contraction < 0.05
-        constant = problem.loss.quadratic and not sampled and self.products < 300
+        constant = problem.loss.quadratic and not sampled and (model.products == 0 or not self._products_are_slow())
         self.model = model if constant or (sampled and quick and self.iterations) else None
         if sampled and fresh and (length < 1 or self.contraction > 0.25):
             self.sample = _sample(problem, 3 * len(self.sample))
@@ -96,13 +100,18 @@ class Newton(Solver):
             basis = basis_for(problem, precision)
             return MatrixHessian(problem, 2 * (problem.form.gram if basis is None else np.eye(len(basis))), basis)
         curvature = problem.loss.derivatives(rows.scores(self.weights), rows.target)[2]
-        model = hessian(problem, rows, curvature, precision, insist=self.products >= 300)
+        model = hessian(problem, rows, curvature, precision, insist=self._products_are_slow())
         if rows is not problem.rows and isinstance(model, MatrixHessian) and model.basis is None:
             # A rare level that the sample missed would look flat. In all rows, its column has variance 1.
             missed = 1 - rows.gram_diagonal()
             typical = rows.mean(curvature)[:, None] * np.where(missed > 0.5, missed, 0.0)
             model.matrix[np.diag_indices_from(model.matrix)] += typical.ravel()
         return model
+
+    def _products_are_slow(self) -> bool:
+        """Whether the passes of conjugate gradients have cost as much as some factorisations of the Hessian."""
+        rows = self.problem.rows
+        return self.products >= max(300, (self.problem.outputs * rows.width) ** 3 / (30 * rows.matrix.size + 1))
 
     def _settled(self) -> bool:
         """The gap bounds J, not the weights. Where it is cheap, one more step gives them twice the digits."""

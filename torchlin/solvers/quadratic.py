@@ -41,8 +41,12 @@ def _minimise(
     factored[support[:count]] = True
     total = 0.0
     for _ in range(200):
-        gain = _sweep(H, g, l1, x)
-        total += gain
+        # A sweep costs as much as one change to the factor, so sweeps go on while each changes the support by more.
+        for _ in range(300):
+            gain, changes = _sweep(H, g, l1, x)
+            total += gain
+            if changes <= 1:
+                break
         if gain <= 1e-20 * total:
             break
         for position in range(count - 1, -1, -1):
@@ -80,19 +84,20 @@ def _minimise(
 
 
 @kernel
-def _sweep(H: np.ndarray, g: np.ndarray, l1: np.ndarray, x: np.ndarray) -> float:
-    """Minimise over each weight in turn. Returns a measure of the progress, without moves at rounding level."""
-    gain = 0.0
+def _sweep(H: np.ndarray, g: np.ndarray, l1: np.ndarray, x: np.ndarray) -> tuple[float, int]:
+    """Minimise over each weight in turn. Returns the progress above rounding level, and how many changed sign."""
+    gain, changes = 0.0, 0
     for j in range(len(x)):
         if H[j, j] > 0:
             pull = H[j, j] * x[j] - g[j]
             moved = np.sign(pull) * max(abs(pull) - l1[j], 0.0) / H[j, j]
             change = moved - x[j]
             if abs(change) > 1e-14 * (abs(x[j]) + l1[j] / H[j, j]):
+                changes += np.sign(moved) != np.sign(x[j])
                 x[j] = moved
                 _add(g, change, H[j])
                 gain += H[j, j] * change * change
-    return gain
+    return gain, changes
 
 
 @kernel

@@ -70,6 +70,7 @@ class SmoothedNewton(Solver):
         self.residual, self.cold = residual, False
         if not solved:  # the same stage again, from where it got to
             self.unsolved += 1
+            self.stopped = "Newton's method no longer solves its stages" if self.unsolved >= 10 else ""
             return
         self.dual = ((residual + shift) / self.width).clip(self.low, self.high)
         self.slack = float(rows.mean(value - self.dual * residual)[0])

@@ -1,0 +1,45 @@
+"""Problems large enough for row samples, smoothing, working sets and conjugate gradients."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from sklearn.linear_model import LogisticRegression
+
+from tests.reference import CLASSIFICATION, L1_RATIO, REGRESSION, Case, make_data
+
+
+@pytest.mark.parametrize("penalty", L1_RATIO)
+@pytest.mark.parametrize("loss", REGRESSION + CLASSIFICATION)
+def test_copies_of_few_rows_have_their_optimum(loss, penalty):
+    """Forty thousand rows with heavy tails and a rare level, whose answer CVXPY gives from 400 weighted ones."""
+    rng, (X, y) = np.random.default_rng(1), make_data(loss, rows=400, columns=8, seed=1)
+    X = np.column_stack([X * np.exp(rng.standard_normal(X.shape)), np.arange(400) < 8])
+    copies = np.where(np.arange(400) < 8, 1, rng.integers(1, 200, 400))
+    few = Case(X, y, loss, penalty, 1e-3, copies.astype(float))
+    model, optimum = few.model().fit(X.repeat(copies, axis=0), y.repeat(copies)), few.optimum()
+    assert model.report_.converged
+    assert few.objective(model.coef_, model.intercept_) - optimum <= model.report_.gap + 1e-11 * optimum
+
+
+@pytest.mark.parametrize("max_iter", [1, 2, None])
+@pytest.mark.filterwarnings("ignore::torchlin.ConvergenceWarning")
+def test_softmax_on_many_unequal_classes(max_iter):
+    X, y = make_data("logistic", rows=3000, columns=40, classes=15)
+    y = np.where(np.arange(3000) % 4 < 3, y % 2, y)
+    case = Case(X, y, "logistic", "l2", 1e-3, standardize=False)
+    peer = LogisticRegression(C=1 / 3, solver="newton-cholesky", tol=1e-10).fit(X, y)
+    report = case.fit(max_iter=max_iter).report_
+    assert (report.solver, report.converged or max_iter is not None) == ("lbfgs", True)
+    assert report.objective - case.objective(peer.coef_, peer.intercept_) <= report.gap
+
+
+@pytest.mark.parametrize("penalty", ["l2", "l1", "elasticnet"])
+@pytest.mark.parametrize("loss", ["mse", "logistic", "hinge"])
+def test_sparse_rows_are_never_made_dense(loss, penalty):
+    """Dense, these rows would take 1.6 GB."""
+    rng, n, d = np.random.default_rng(0), 4000, 50_000
+    X = sp.csr_array((np.ones(8 * n), (np.arange(8 * n) // 8, (d ** rng.random(8 * n)).astype(int))), shape=(n, d))
+    scores = X @ rng.standard_normal(d) + rng.standard_normal(n)
+    model = Case(X, None, loss, penalty, 0.02).model().fit(X, scores if loss == "mse" else scores > np.median(scores))
+    assert model.report_.converged
+    assert not model.coef_.ravel()[X.sum(axis=0) == 0].any()
