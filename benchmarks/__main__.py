@@ -50,8 +50,8 @@ def main(argv: Sequence[str] | None = None) -> None:
             problem = read(name, options.data) if name in REAL else build(name, options.seed, options.size)
             results.append(race(name, problem, options.repeats))
         print(f"{HEADER}\n" * (len(results) == 1) + table_row(results[-1]), flush=True)
-    if len(counted := [result for result in results if result.name in (*GENERATED, *EPOCHS)]) > 1:
-        print(f"\nGeometric mean of the {len(counted)} generated workloads: {mean_ratio(counted):.1f}×.")
+    if len(counted := [result for result in results if result.name in GENERATED]) > 1:
+        print(f"\nGeometric mean of the {len(counted)} generated fits: {mean_ratio(counted):.1f}×.")
     if options.chart and results:
         draw(results, options.chart)
     for name in (name for name in names if name in RESOURCES):

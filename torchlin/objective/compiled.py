@@ -55,6 +55,24 @@ def _call_loss(typing, address, scores, target, parameters, slope, curvature):  
 call_loss: Any = intrinsic(_call_loss)
 
 
+def _prefetch(typing: Any, array: Any, row: Any, offset: Any) -> Any:
+    """Inside a kernel: start to load the memory `offset` bytes into `array[row]`. It never faults."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        view = context.make_array(signature.args[0])(context, builder, values[0])
+        byte, word = ir.IntType(8).as_pointer(), ir.IntType(32)
+        distance = builder.add(builder.mul(values[1], builder.extract_value(view.strides, 0)), values[2])
+        kind = ir.FunctionType(ir.VoidType(), [byte, word, word, word])
+        address = builder.gep(builder.bitcast(view.data, byte), [distance])
+        builder.call(builder.module.declare_intrinsic("llvm.prefetch", [byte], kind), [address, *map(word, (0, 3, 1))])
+        return context.get_dummy_value()
+
+    return types.void(array, types.intp, types.intp), generate
+
+
+prefetch: Any = intrinsic(_prefetch)
+
+
 @kernel
 def map_loss(
     address: int, scores: np.ndarray, target: np.ndarray, parameters: np.ndarray

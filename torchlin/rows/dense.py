@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from torchlin.objective.arrays import Array
-from torchlin.objective.compiled import call_loss, kernel
+from torchlin.objective.compiled import call_loss, kernel, prefetch
 from torchlin.objective.losses import Loss
 from torchlin.rows.matrix import DenseAlgebra, Matrix
 
@@ -23,7 +23,7 @@ class DenseMatrix(DenseAlgebra):
         if self.in_place and outputs == 1 and not copied:
             return min(8192, 1_000_000 // (len(self.origin) + 1) + 64)
         # A copy should stay in the core's own cache, but be long enough for BLAS to reach its speed.
-        return max(80_000 // (len(self.origin) + 1 + outputs), 256)
+        return max(80_000 // (len(self.origin) + 1 + outputs), 768 if copied else 16 + 4 * min(outputs, 60))
 
     def columns(self, index: np.ndarray) -> "DenseMatrix":
         return DenseMatrix(np.take(self.values, index, axis=1), self.origin[index])
@@ -112,14 +112,36 @@ def _evaluate(
     y: np.ndarray,
     share: np.ndarray,
 ) -> tuple[np.ndarray, float, np.ndarray]:
-    gradient, total, mass = np.zeros((1, X.shape[1] + 1)), 0.0, np.zeros(1)
-    score, slope, curvature = np.empty(1), np.empty(1), np.empty(1)
-    for i in range(len(X)):
-        if share[i] != 0:
-            score[0] = _score(X[i], origin, w)
-            total += share[i] * call_loss(loss, score, y[i], parameters, slope, curvature)
-            mass[0] += share[i] * abs(slope[0])
-            _add_row(X[i], origin, share[i] * slope[0], gradient[0])
+    """Four rows at a time, so that the processor can work on four losses at once while the next rows load."""
+    (n, d), total, mass = X.shape, 0.0, np.zeros(1)
+    gradient, u = np.zeros((1, d + 1)), np.empty(4)
+    score, target, slope, curvature = np.empty(1), np.empty(y.shape[1]), np.empty(1), np.empty(1)
+    for a in range(0, n, 4):
+        b, c, e = min(a + 1, n - 1), min(a + 2, n - 1), min(a + 3, n - 1)
+        if share[a] + share[b] + share[c] + share[e] == 0:
+            continue
+        fa = fb = fc = fe = w[d]
+        for j in range(d):
+            fa += (X[a, j] - origin[j]) * w[j]
+            fb += (X[b, j] - origin[j]) * w[j]
+            fc += (X[c, j] - origin[j]) * w[j]
+            fe += (X[e, j] - origin[j]) * w[j]
+        u[0], u[1], u[2], u[3] = fa, fb, fc, fe
+        for k in range(4):
+            for offset in range(0, min(d * X.itemsize, 1024), 64):
+                prefetch(X, a + k + 8, offset)
+            score[0], u[k] = u[k], 0.0
+            if a + k < n and share[a + k] != 0:
+                for j in range(len(target)):
+                    target[j] = y[a + k, j]
+                total += share[a + k] * call_loss(loss, score, target, parameters, slope, curvature)
+                u[k] = share[a + k] * slope[0]
+                mass[0] += abs(u[k])
+        ua, ub, uc, ue = u[0], u[1], u[2], u[3]
+        for j in range(d):
+            o = origin[j]
+            gradient[0, j] += ua * (X[a, j] - o) + ub * (X[b, j] - o) + uc * (X[c, j] - o) + ue * (X[e, j] - o)
+        gradient[0, d] += ua + ub + uc + ue
     return gradient, total, mass
 
 

@@ -33,7 +33,7 @@ class TorchMatrix(DenseAlgebra):
         # Long chunks keep a device busy between launches; each costs 8 bytes per value while it is read.
         return max(8_000_000 // (len(self.origin) + 1 + outputs), 256)
 
-    def tasks(self) -> int:
+    def tasks(self, effort: int) -> int:
         return 1  # torch spreads each operation by itself
 
     def raw(self) -> np.ndarray:

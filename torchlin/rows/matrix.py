@@ -53,9 +53,12 @@ class Matrix(ABC):
     def chunk_length(self, outputs: int, copied: bool) -> int:
         """How many rows to take at a time; `copied` says that the work needs them as a dense float64 array."""
 
-    def tasks(self) -> int:
-        """Into how many tasks for threads a pass is split. Each must be long enough to pay for a thread's start."""
-        return min(max(self.size // 400_000, 1), 64)
+    def tasks(self, effort: int) -> int:
+        """Into how many tasks for threads a pass is split, if it costs `effort` times as much as reading the values.
+
+        Each must be long enough to pay for a thread's start, and an even number shares out better.
+        """
+        return min(max(self.size * effort // 2_000_000 * 2, 1), 64)
 
     @abstractmethod
     def raw(self) -> np.ndarray:

@@ -244,7 +244,11 @@ class Rows:
         count = -(-n // length)
         count += count % 2  # an even number shares out better
         spans = [slice(n * i // count, n * (i + 1) // count) for i in range(count)]
-        sums = summed(lambda span: function(self.matrix.rows(span), span), spans, self.matrix.tasks())
+        sums = summed(
+            lambda span: function(self.matrix.rows(span), span),
+            spans,
+            self.matrix.tasks(4 if copied or outputs > 1 else 1),
+        )
         return tuple(map(to_numpy, sums))
 
     def _all_products(self) -> np.ndarray:

@@ -46,6 +46,9 @@ class SparseMatrix(Matrix):
         entries = max(400_000, 20 * len(self.origin))
         return max(min(entries * (self.stop - self.start) // max(self.size, 1), 2_000_000 // outputs), 256)
 
+    def tasks(self, effort: int) -> int:
+        return super().tasks(3 * effort)  # a stored value costs about three dense ones
+
     def raw(self) -> np.ndarray:
         return self.values[self.start : self.stop].toarray() + self.origin
 

@@ -9,34 +9,13 @@ import math
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
-from torchlin.objective.compiled import kernel
+from torchlin.objective.compiled import kernel, prefetch
 
 GAIN, L1, L2, LAST = range(4)
 """How a lazy column's line begins. A line keeps all that a step needs of the column in one place in memory."""
 AHEAD = 16
 """How many visits early a row is requested: enough to hide the wait for memory, too few to be evicted again."""
-
-
-def _prefetch(typing: Any, array: Any, row: Any, offset: Any) -> Any:
-    """Inside a kernel: start to load the memory `offset` bytes into `array[row]`. It never faults."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        view = context.make_array(signature.args[0])(context, builder, values[0])
-        byte, word = ir.IntType(8).as_pointer(), ir.IntType(32)
-        distance = builder.add(builder.mul(values[1], builder.extract_value(view.strides, 0)), values[2])
-        kind = ir.FunctionType(ir.VoidType(), [byte, word, word, word])
-        address = builder.gep(builder.bitcast(view.data, byte), [distance])
-        builder.call(builder.module.declare_intrinsic("llvm.prefetch", [byte], kind), [address, *map(word, (0, 3, 1))])
-        return context.get_dummy_value()
-
-    return types.void(array, types.intp, types.intp), generate
-
-
-prefetch: Any = intrinsic(_prefetch)
 
 
 @kernel

@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from torchlin.selection.squares import gram_path, wide_path
 from torchlin.solvers import Problem, make_solver
-from torchlin.solvers.quadratic import lasso_path
+from torchlin.solvers.duality import bound_at
+from torchlin.solvers.problem import Point
 
 
 class PathPoint(NamedTuple):
@@ -39,36 +41,21 @@ def solve_path(
     problem: Problem, alphas: np.ndarray, solver: str = "auto", max_iter: int | None = None
 ) -> Iterator[PathPoint]:
     """A certified fit for each α."""
-    guesses = gram_path(problem, alphas) if problem.form is not None and solver == "auto" else None
+    guesses: Iterator[Point] = iter(())
+    if solver == "auto" and problem.form is not None:
+        path = zip(alphas, gram_path(problem, alphas), strict=True)
+        guesses = (problem.changed(alpha=alpha).evaluate(weights) for alpha, weights in path)
+    elif solver == "auto" and problem.loss.quadratic and problem.l1_ratio > 0 and problem.outputs == 1:
+        guesses = wide_path(problem, alphas)
     weights = None
-    for step, alpha in enumerate(alphas):
-        here = problem.changed(alpha=float(alpha))
-        fit = make_solver(solver, here, weights if guesses is None else guesses[step])
-        if guesses is not None and alpha > 0:
-            fit.certify()
-        if not fit.proved:
-            fit.run(max_iter)
-        weights, gap = fit.weights, here.gap(fit.objective, fit.bound)
-        yield PathPoint(weights, fit.objective, gap, gap <= here.allowed_gap(fit.objective))
-
-
-def gram_path(problem: Problem, alphas: np.ndarray) -> np.ndarray:
-    """The weights of least squares for every α, from the Gram matrix alone."""
-    form, factors, ratio = problem.form, problem.factors, problem.l1_ratio
-    assert form is not None
-    if ratio > 0:
-        l1, l2 = np.outer(alphas * ratio, factors), np.outer(alphas * (1 - ratio), factors**2)
-        gram = np.ascontiguousarray(2 * form.gram)
-        return np.stack([lasso_path(gram, -2 * cross, l1, l2) for cross in form.cross], axis=1)
-    # In the eigenvectors of the Gram matrix, ridge divides each coordinate by its own eigenvalue plus α/2.
-    free, weights = factors == 0, np.zeros((len(alphas), *form.cross.shape))
-    scale = 1 / factors[~free]
-    values, vectors = np.linalg.eigh(form.gram[np.ix_(~free, ~free)] * scale * scale[:, None])
-    divisor = values.clip(0) + alphas[:, None, None] / 2
-    shrunk = form.cross[:, ~free] * scale @ vectors / np.where(divisor > 1e-15 * values[-1], divisor, np.inf)
-    weights[..., ~free] = shrunk @ vectors.T * scale
-    weights[..., free] = form.cross[:, free]  # the columns are centred, so the intercept is on its own
-    return weights
+    for alpha in alphas:
+        here, point = problem.changed(alpha=float(alpha)), next(guesses, None)
+        gap = np.inf if point is None or alpha == 0 else here.gap(point.objective, bound_at(here, point))
+        if point is None or gap > here.allowed_gap(point.objective):
+            fit = make_solver(solver, here, weights if point is None else point.weights).run(max_iter)
+            point, gap = fit.point, here.gap(fit.objective, fit.bound)
+        weights = point.weights
+        yield PathPoint(weights, point.objective, gap, gap <= here.allowed_gap(point.objective))
 
 
 def _null_gradient(problem: Problem) -> np.ndarray:

@@ -12,7 +12,8 @@ from torchlin.objective.arrays import to_numpy
 from torchlin.rows import Rows
 from torchlin.rows.parallel import mapped
 from torchlin.selection.folds import Fold
-from torchlin.selection.path import alpha_grid, gram_path, solve_path
+from torchlin.selection.path import alpha_grid, solve_path
+from torchlin.selection.squares import gram_path
 from torchlin.solvers import Problem
 from torchlin.solvers.gram import GramForm, suits_gram
 from torchlin.solvers.scaling import Framing
@@ -127,7 +128,8 @@ def _pooled_views(rows: Rows, folds: list[Fold]) -> Callable[[np.ndarray], Rows]
         return rows.reweighted
     share = to_numpy(rows.share)
     members = [mask for mask in (role == number for number in range(role.max() + 1)) if share @ mask > 0]
-    parts = [(int(mask.argmax()), rows.reweighted(mask)) for mask in members]
+    spans = [slice(int(mask.argmax()), len(mask) - int(mask[::-1].argmax())) for mask in members]
+    parts = [(span.start, rows.take(span).reweighted(mask[span])) for span, mask in zip(spans, members, strict=True)]
     rows.pool([part for _, part in parts])
 
     def view(counts: np.ndarray) -> Rows:

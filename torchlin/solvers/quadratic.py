@@ -17,9 +17,9 @@ def minimise_quadratic(H: np.ndarray, gradient: np.ndarray, l1: np.ndarray, x: n
 
 
 @kernel
-def lasso_path(H: np.ndarray, gradient: np.ndarray, l1: np.ndarray, l2: np.ndarray) -> np.ndarray:
-    """The minima for each row of `l1` and `l2` in turn, of a quadratic with this gradient at zero."""
-    path, x = np.empty_like(l1), np.zeros(len(H))
+def lasso_path(H: np.ndarray, gradient: np.ndarray, l1: np.ndarray, l2: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """The minima for each row of `l1` and `l2` in turn, of a quadratic with this gradient at zero, starting from x."""
+    path = np.empty_like(l1)
     penalised, factor, support, count = H.copy(), np.empty_like(H), np.empty(len(H), np.intp), 0
     for step in range(len(l1)):
         slope = gradient + l2[step] * x
