@@ -46,8 +46,8 @@ class DenseMatrix(DenseAlgebra):
         return super().times(weights)
 
     def correlate(self, u: np.ndarray) -> np.ndarray:
-        if self.in_place and u.shape[1] == 1:
-            return _correlate(self.values, self.origin, u.ravel())
+        if self.in_place and u.shape[1] <= 8:  # with more, BLAS makes up for the copy that it needs
+            return _correlate(self.values, self.origin, np.ascontiguousarray(u))
         return super().correlate(u)
 
     def squares(self, h: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -79,10 +79,15 @@ def _score(x: np.ndarray, origin: np.ndarray, w: np.ndarray) -> float:
 
 
 @kernel
-def _add_row(x: np.ndarray, origin: np.ndarray, factor: float, out: np.ndarray) -> None:
-    for j in range(len(x)):
-        out[j] += factor * (x[j] - origin[j])
-    out[len(x)] += factor
+def _add_rows(X: np.ndarray, a: int, origin: np.ndarray, u: np.ndarray, out: np.ndarray) -> None:
+    """Add four rows from `a` on, times u. Past the last row u must be zero."""
+    n, d = X.shape
+    b, c, e = min(a + 1, n - 1), min(a + 2, n - 1), min(a + 3, n - 1)
+    ua, ub, uc, ue = u[0], u[1], u[2], u[3]
+    for j in range(d):
+        o = origin[j]
+        out[j] += ua * (X[a, j] - o) + ub * (X[b, j] - o) + uc * (X[c, j] - o) + ue * (X[e, j] - o)
+    out[d] += ua + ub + uc + ue
 
 
 @kernel
@@ -95,10 +100,13 @@ def _times(X: np.ndarray, origin: np.ndarray, w: np.ndarray) -> np.ndarray:
 
 @kernel
 def _correlate(X: np.ndarray, origin: np.ndarray, u: np.ndarray) -> np.ndarray:
-    out = np.zeros((1, X.shape[1] + 1))
-    for i in range(len(X)):
-        if u[i] != 0:
-            _add_row(X[i], origin, u[i], out[0])
+    out, four = np.zeros((u.shape[1], X.shape[1] + 1)), np.empty(4)
+    for a in range(0, len(X), 4):
+        for output in range(len(out)):
+            for k in range(4):
+                four[k] = u[a + k, output] if a + k < len(X) else 0.0
+            if four[0] != 0 or four[1] != 0 or four[2] != 0 or four[3] != 0:
+                _add_rows(X, a, origin, four, out[output])
     return out
 
 
@@ -137,11 +145,7 @@ def _evaluate(
                 total += share[a + k] * call_loss(loss, score, target, parameters, slope, curvature)
                 u[k] = share[a + k] * slope[0]
                 mass[0] += abs(u[k])
-        ua, ub, uc, ue = u[0], u[1], u[2], u[3]
-        for j in range(d):
-            o = origin[j]
-            gradient[0, j] += ua * (X[a, j] - o) + ub * (X[b, j] - o) + uc * (X[c, j] - o) + ue * (X[e, j] - o)
-        gradient[0, d] += ua + ub + uc + ue
+        _add_rows(X, a, origin, u, gradient[0])
     return gradient, total, mass
 
 

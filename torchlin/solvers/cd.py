@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from torchlin.solvers.duality import estimated_gap
-from torchlin.solvers.hessian import is_explicit
+from torchlin.solvers.hessian import ALWAYS_EXPLICIT, EVER_EXPLICIT
 from torchlin.solvers.line_search import NO_PROGRESS
 from torchlin.solvers.newton import Newton
 from torchlin.solvers.problem import Problem
@@ -41,14 +41,11 @@ class WorkingSets(Newton):
         problem, point = self.problem, self.point
         if not self.everything:
             chosen, complete = self._choose()
-            part = problem.columns(chosen) if len(chosen) <= problem.rows.width / 2 else problem
-            # A few frequent words hold most of a text's values. Such a set pays only if its Hessian can be formed.
-            bulky = not is_explicit(part) and part.rows.matrix.size > problem.rows.matrix.size / 2
-            self.everything = part is problem or bulky
+            self.everything = len(chosen) > problem.rows.width / 2 or self._is_bulky(chosen)
         if self.everything:
             super()._step()
             return
-        inner = Newton(part, point.weights[:, chosen])
+        inner = Newton(problem.columns(chosen), point.weights[:, chosen])
         # Precision is wasted while columns are still missing from the set.
         inner.descend(abs(point.objective) * (min(problem.tol, 1e-6) ** 2 if complete else 1e-4), max_steps=30)
         weights = problem.zeros()
@@ -68,6 +65,14 @@ class WorkingSets(Newton):
         # column the set stays well conditioned, so it may grow faster.
         size = min(support + max(support, 40, len(self.problem.rows) // 10), wanted + max(wanted // 8, 20), len(pull))
         return np.sort(np.argpartition(-pull, size - 1)[:size]), size >= wanted
+
+    def _is_bulky(self, chosen: np.ndarray) -> bool:
+        """A few frequent words hold most of a text's values. Such a set pays only if its Hessian can be formed."""
+        rows, size = self.problem.rows, self.problem.outputs * len(chosen)
+        if size <= (EVER_EXPLICIT if len(rows) < len(chosen) else ALWAYS_EXPLICIT):
+            return False
+        some = rows.matrix.rows(np.arange(0, len(rows), len(rows) // 100 + 1))
+        return some.columns(chosen[: len(chosen) - rows.coordinates.intercept]).size > some.size / 2
 
     def _settled(self) -> bool:
         return not self.everything or super()._settled()

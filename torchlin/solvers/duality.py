@@ -7,10 +7,9 @@ weight imposes: mean(u) = 0 for an intercept, and mean(u·z) = 0 for every colum
 import numpy as np
 
 from torchlin.objective.arrays import Array, like, namespace
-from torchlin.objective.certificate import ROUNDING, DualPoint, lower_bound
+from torchlin.objective.certificate import DualPoint, lower_bound
 from torchlin.solvers.hessian import hessian
 from torchlin.solvers.problem import EPS, Point, Problem
-from torchlin.solvers.whitening import column_noise
 
 
 def bound_at(problem: Problem, point: Point, thorough: bool = False) -> float:
@@ -56,14 +55,16 @@ def estimated_gap(problem: Problem, point: Point) -> float:
     return estimate
 
 
-def _balanced_slopes(problem: Problem, point: Point) -> DualPoint:
+def _balanced_slopes(problem: Problem, point: Point, retry: bool = True) -> DualPoint:
     """The slopes at `point`, balanced for the intercept. They are never stored, so this needs no memory."""
     rows, loss, weights = problem.rows, problem.loss, point.weights
     if point.mass is None:
         value, gradient, mass = rows.evaluate(loss, weights)
     else:
         value, gradient, mass = point.objective - problem.penalty.value(weights), point.gradient, point.mass
-    rounding = _rounding(problem, (0 * mass if loss.coupled else mass) ** 2)  # mean |u| is at most u's root mean square
+    rounding = correlation_rounding(
+        problem, (0 * mass if loss.coupled else mass) ** 2
+    )  # mean |u| is at most u's root mean square
     balanced = not rows.coordinates.intercept or bool((abs(gradient[:, -1]) <= rounding[:, -1]).all())
     nudge = _intercept_step(problem, point) if loss.coupled and not balanced else None
 
@@ -84,13 +85,28 @@ def _balanced_slopes(problem: Problem, point: Point) -> DualPoint:
         correlation, whole = gradient, np.vdot(gradient, weights) - value + np.vdot(rounding, abs(weights))
     else:
         correlation, whole, square = sweep(1.0)
-        rounding = _rounding(problem, square)
+        rounding = correlation_rounding(problem, square)
+        if retry and rows.coordinates.intercept and (abs(correlation[:, -1]) > rounding[:, -1]).any():
+            # The loop behind `point` rounds its scores otherwise, which shows when the residuals are tiny.
+            return _balanced_slopes(problem, _swept(problem, point), retry=False)
 
     def conjugate(shrink: float) -> float:
         # loss* is convex and loss*(0) ≤ 0, so it lies below this line. Where that costs little, it saves a pass.
         return shrink * float(whole.sum()) if 1 - shrink <= problem.tol / 8 else float(sweep(shrink)[1].sum())
 
     return DualPoint(correlation, rounding, conjugate)
+
+
+def _swept(problem: Problem, point: Point) -> Point:
+    """The same point, with the gradient and the mass of the very slopes that `Rows.sweep` sees."""
+    rows, loss = problem.rows, problem.loss
+
+    def respond(scores: Array, span: slice) -> tuple[Array, Array]:
+        slope = loss.derivatives(scores, rows.target[span])[1]
+        return slope, loss.mass(slope, rows.target[span])
+
+    gradient, mass = rows.sweep(point.weights, respond)
+    return point._replace(gradient=gradient, mass=mass)
 
 
 def _intercept_step(problem: Problem, point: Point) -> np.ndarray | None:
@@ -110,14 +126,14 @@ def _stored(problem: Problem, dual: Array, correlation: np.ndarray) -> DualPoint
     rows = problem.rows
     return DualPoint(
         correlation,
-        _rounding(problem, rows.mean(dual * dual)),
+        correlation_rounding(problem, rows.mean(dual * dual)),
         lambda shrink: float(rows.mean(problem.loss.conjugate(shrink * dual, rows.target)).sum()),
     )
 
 
-def _rounding(problem: Problem, mean_square: np.ndarray) -> np.ndarray:
+def correlation_rounding(problem: Problem, mean_square: np.ndarray) -> np.ndarray:
     """Per weight, the correlation that rounding alone can give a dual point of this mean square."""
-    return np.sqrt(mean_square)[:, None] * (ROUNDING + 2 * column_noise(problem.rows, EPS))
+    return np.sqrt(mean_square)[:, None] * problem.noise
 
 
 def _projected_bound(problem: Problem, weights: np.ndarray, dual: Array, freedom: Array) -> float:

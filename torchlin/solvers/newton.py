@@ -12,16 +12,19 @@ from torchlin.solvers.hessian import Hessian, MatrixHessian, ProductHessian, bas
 from torchlin.solvers.line_search import NO_PROGRESS, line_search, promise
 from torchlin.solvers.problem import Problem
 from torchlin.solvers.separation import SEPARABLE, separates
+from torchlin.solvers.subsample import Minorant, draw, misses_columns
 
 ROWS_PER_WEIGHT = 150
 """The size of the Hessian's row sample. A step then divides J − J* by about 50, and costs about two passes."""
+PILOT_ROWS_PER_WEIGHT = 30
+"""The same for the first steps, which need only come within a few percent."""
 
 
 class Newton(Solver):
     """W ← W + t·argmin_D (g·D + ½·DᵀHD + R(W + D)), with the length t from a line search.
 
-    The gradient g and the gap come from all rows, in one pass per step. The Hessian H comes from a sample of them,
-    which grows if steps disappoint, and is kept while they do not. Beyond a thousand weights H is not formed, and
+    The gradient g comes from all rows, in one pass per step. The Hessian H is kept while steps are quick. It comes from
+    a sample of the rows, which grows if it misses a rare level, or if steps disappoint. Beyond a thousand weights H is not formed, and
     conjugate gradients solve for D. `auto` picks this for most smooth losses.
     """
 
@@ -30,8 +33,10 @@ class Newton(Solver):
 
     def __init__(self, problem: Problem, start: np.ndarray | None = None, **settings: Any) -> None:
         self.problem = problem
-        self.sample = _sample(problem, ROWS_PER_WEIGHT * problem.rows.width)
+        self.sample = _first_sample(problem)
         self.model: Hessian | None = None
+        self.stale = True
+        """Whether the next step needs a new `model`."""
         self.damping = 1e-3
         """Limits a step to about 1/damping typical scores, which matters where the loss has no curvature."""
         self.promised = np.inf
@@ -40,6 +45,8 @@ class Newton(Solver):
         self.products = 0
         self.cut_short = False
         super().__init__(problem, start, **settings)
+        while self.sample is not problem.rows and problem.tilt is None and misses_columns(self.sample):
+            self._grow_sample()
 
     @classmethod
     def refusal(cls, loss: Loss, has_l1: bool) -> str | None:
@@ -48,6 +55,13 @@ class Newton(Solver):
     @property
     def done(self) -> bool:
         return bool(self.stopped) or (self.proved and self._settled())
+
+    def certify(self) -> None:
+        if self._sample_may_prove():
+            self.bound = max(self.bound, self._bound_by_sample())
+            if self.proved:
+                return
+        super().certify()
 
     def descend(self, precision: float, max_steps: int) -> "Newton":
         """Step, without a certificate, until a step aims at less than `precision`."""
@@ -61,14 +75,16 @@ class Newton(Solver):
         problem = self.problem
         if self.sample is problem.rows or problem.tilt is not None:
             return problem.zeros()
-        pilot = Newton(problem.changed(rows=self.sample))
+        pilot = Newton(problem.changed(rows=self.sample), problem.zeros())
+        fewer = draw(self.sample, PILOT_ROWS_PER_WEIGHT * problem.rows.width, largest=len(self.sample) // 2)
+        pilot.sample = self.sample if misses_columns(fewer) else fewer
         pilot.descend(0.02 * pilot.objective, max_steps=3)
         return pilot.descend(0.02 * pilot.objective, max_steps=8).weights
 
     def _step(self) -> None:
         problem, point = self.problem, self.point
-        fresh = self.model is None
-        model = self.model or self._hessian()
+        fresh = self.stale
+        model = self.model = self._hessian() if fresh or self.model is None else self.model
         slope = float(np.linalg.norm(problem.penalty.steepest(point.weights, point.gradient)))
         orthant = isinstance(model, ProductHessian) and problem.penalty.has_l1
         damping = 0.0 if problem.loss.quadratic and not orthant else self.damping * slope / problem.unit
@@ -83,12 +99,18 @@ class Newton(Solver):
         self.cut_short |= length < 1
 
         self.damping = self.damping / 4 if length == 1 else min(max(self.damping, 1e-4) * 4 / (length or 0.01), 1e3)
-        sampled, quick = self.sample is not problem.rows, length == 1 and self.contraction < 0.05
+        sampled = self.sample is not problem.rows
+        quick = length == 1 and self.contraction < 0.05 and promised < 0.02 * abs(point.objective)
         constant = problem.loss.quadratic and not sampled and (model.products == 0 or not self._products_are_slow())
-        self.model = model if constant or (sampled and quick and self.iterations) else None
+        self.stale = not (constant or (quick and not problem.is_small))
         if sampled and fresh and (length < 1 or self.contraction > 0.25):
-            self.sample = _sample(problem, 3 * len(self.sample))
-        if length == 0 and not sampled and (damping == 0 or self.damping >= 1e3 or promised <= 1e-12 * point.objective):
+            self._grow_sample()
+        if (
+            length == 0
+            and not sampled
+            and (fresh or constant)
+            and (damping == 0 or self.damping >= 1e3 or promised <= 1e-12 * point.objective)
+        ):
             self.stopped = NO_PROGRESS
         if separates(problem, self.point):
             self.stopped = SEPARABLE
@@ -100,13 +122,34 @@ class Newton(Solver):
             basis = basis_for(problem, precision)
             return MatrixHessian(problem, 2 * (problem.form.gram if basis is None else np.eye(len(basis))), basis)
         curvature = problem.loss.derivatives(rows.scores(self.weights), rows.target)[2]
-        model = hessian(problem, rows, curvature, precision, insist=self._products_are_slow())
-        if rows is not problem.rows and isinstance(model, MatrixHessian) and model.basis is None:
-            # A rare level that the sample missed would look flat. In all rows, its column has variance 1.
-            missed = 1 - rows.gram_diagonal()
-            typical = rows.mean(curvature)[:, None] * np.where(missed > 0.5, missed, 0.0)
-            model.matrix[np.diag_indices_from(model.matrix)] += typical.ravel()
-        return model
+        return hessian(problem, rows, curvature, precision, insist=self._products_are_slow())
+
+    def _grow_sample(self) -> None:
+        rows = self.problem.rows
+        self.sample = draw(rows, 3 * len(self.sample), largest=len(rows) // 8)
+
+    def _sample_may_prove(self) -> bool:
+        """Whether J − J*, as the next step would estimate it, is small enough for a `Minorant` to show."""
+        problem, model = self.problem, self.model
+        if self.sample is problem.rows or model is None or problem.penalty.is_zero:
+            return False
+        error = promise(problem, self.point, model.step(self.point, 0.0, 0.0)) / 2
+        part = self.sample.total_weight / problem.rows.total_weight
+        return error <= 0.4 * part * problem.allowed_gap(self.objective)
+
+    def _bound_by_sample(self) -> float:
+        assert isinstance(self.model, MatrixHessian)
+        minorant = Minorant(self.problem, self.point, self.sample)
+        inner = Newton(minorant.problem, self.weights)
+        inner.sample, inner.damping = self.sample, 0.0
+        inner.model, inner.stale = MatrixHessian(inner.problem, self.model.matrix, self.model.basis), False
+        enough = self.problem.allowed_gap(self.objective) / minorant.part / 20
+        if self.problem.penalty.has_l1:  # shrinking the dual point costs a share of all of J, not of the penalty alone
+            enough *= self.problem.penalty.value(self.weights) / (self.objective or 1.0)
+        for steps in range(1, 6):
+            if estimated_gap(inner.problem, inner.descend(0.0, steps).point) <= enough:
+                break
+        return minorant.bound(inner.weights)
 
     def _products_are_slow(self) -> bool:
         """Whether the passes of conjugate gradients have cost as much as some factorisations of the Hessian."""
@@ -123,22 +166,16 @@ class Newton(Solver):
 
     def _promising(self) -> bool:
         allowed = self.problem.allowed_gap(self.objective)
-        if self.problem.form is not None or self.promised <= 1e-6 * allowed:
+        if self.problem.form is not None or self.promised <= 1e-6 * allowed or self._sample_may_prove():
             return True
         if self.problem.penalty.is_zero:
             return self.promised * min(self.contraction, 1) <= allowed / 10 and self._settled()
         return self._settled() and estimated_gap(self.problem, self.point) <= allowed / 2
 
 
-def _sample(problem: Problem, count: int) -> Rows:
-    """About `count` rows, or all of them where a copy would be large or save little."""
-    rows = problem.rows
-    count = min(max(count, 2000), len(rows) // 8) if count <= ROWS_PER_WEIGHT * rows.width else count
+def _first_sample(problem: Problem) -> Rows:
+    """At most an eighth of the rows, or all of them where a sample would save little."""
+    rows, largest = problem.rows, len(problem.rows) // 8
     if problem.form is not None or problem.is_small or not is_explicit(problem):
         return rows
-    if not 20 * rows.width <= count <= len(rows) // 8:
-        return rows
-    # One row from each of `count` equal runs, so that sorted or periodic data is fairly represented.
-    edges = np.arange(count + 1) * len(rows) // count
-    positions = np.random.default_rng(0).integers(edges[:-1], edges[1:])
-    return rows.take(positions) if float(rows.share[positions].sum()) > 0.2 * count / len(rows) else rows
+    return draw(rows, min(max(ROWS_PER_WEIGHT * rows.width, 2000), largest), largest)

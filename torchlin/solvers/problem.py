@@ -12,7 +12,7 @@ from torchlin.objective.losses import Loss
 from torchlin.objective.penalty import Penalty
 from torchlin.rows import Rows
 from torchlin.solvers.gram import GramForm, suits_gram
-from torchlin.solvers.whitening import Whitening, whiten
+from torchlin.solvers.whitening import Whitening, column_noise, whiten
 
 Fact = TypeVar("Fact")
 EPS = float(np.finfo(np.float64).eps)
@@ -118,6 +118,11 @@ class Problem:
         """The size of a score."""
         degree = self.loss.degree
         return self._fact("unit", lambda: (self.baseline ** (1 / degree) if degree else 1.0) or 1.0)
+
+    @property
+    def noise(self) -> np.ndarray:
+        """Per column, the rounding error of its correlation with numbers of size 1."""
+        return self._fact("noise", lambda: ROUNDING + 2 * column_noise(self.rows, EPS))
 
     @property
     def is_small(self) -> bool:

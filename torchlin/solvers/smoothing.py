@@ -38,6 +38,7 @@ class SmoothedNewton(Solver):
         self.slack = self.objective
         """mean(loss − u·r): what the gap would be if u were exactly feasible."""
         self.unsolved = 0
+        self.correlated = zero, problem.zeros()
 
     @property
     def stalled(self) -> bool:
@@ -93,7 +94,7 @@ class SmoothedNewton(Solver):
             if near is not None:
                 kept = smoothed.rows.take(np.flatnonzero(near))
                 scale = rows.total_weight / kept.total_weight
-                tilt = scale * rows.correlate(slope * like(~near[:, None], slope))
+                tilt = scale * self._correlate(slope * like(~near[:, None], slope))
                 stage = smoothed.changed(rows=kept, alpha=scale * problem.alpha, tilt=tilt)
                 stage.inherit(problem)
             inner = WorkingSets(stage, start).descend(scale * precision, max_steps=25)
@@ -108,6 +109,12 @@ class SmoothedNewton(Solver):
                 near, start = near | crossed, inner.weights
             else:
                 near = self._nearest(distance, 0.0, 3 * int(near.sum()))
+
+    def _correlate(self, slope: Array) -> np.ndarray:
+        """`Rows.correlate`, by the change since the last call. That is zero for most rows, which a pass skips."""
+        before, correlation = self.correlated
+        self.correlated = slope, correlation + self.problem.rows.correlate(slope - before)
+        return self.correlated[1]
 
     def _nearest(self, distance: np.ndarray, reach: float, count: int = 0) -> np.ndarray | None:
         """Which rows may reach the kink in this stage, or None if they are too many to be worth a copy."""
