@@ -6,6 +6,10 @@ import scipy.sparse as sp
 from sklearn.linear_model import LogisticRegression
 
 from tests.reference import CLASSIFICATION, L1_RATIO, REGRESSION, Case, make_data
+from torchlin.data.arrays import TrainingData
+from torchlin.models.posing import Posing
+from torchlin.solvers.newton import Newton
+from torchlin.solvers.subsample import Minorant
 
 
 @pytest.mark.parametrize("penalty", L1_RATIO)
@@ -43,3 +47,30 @@ def test_sparse_rows_are_never_made_dense(loss, penalty):
     model = Case(X, None, loss, penalty, 0.02).model().fit(X, scores if loss == "mse" else scores > np.median(scores))
     assert model.report_.converged
     assert not model.coef_.ravel()[X.sum(axis=0) == 0].any()
+
+
+@pytest.mark.parametrize("penalty", ["l2", "l1"])
+def test_levels_that_a_row_sample_misses_cost_few_steps(penalty):
+    """Two sets of one-hot columns, each collinear with the intercept, whose rarest levels have a handful of rows."""
+    rng, n = np.random.default_rng(0), 30_000
+    X = np.hstack([np.eye(25)[rng.geometric(0.3, n).clip(1, 25) - 1] for _ in range(2)])
+    y = X @ rng.standard_normal(50) + rng.logistic(size=n) > 0
+    report = Case(X, y, "logistic", penalty, 1e-4, standardize=False).fit(tol=1e-9).report_
+    assert report.converged
+    assert report.iterations <= 10
+
+
+@pytest.mark.parametrize("steps", [0, 1, 2, 3, 6])
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("penalty", ["l2", "l1", "elasticnet"])
+@pytest.mark.parametrize(("loss", "classes"), [("huber", 2), ("logistic", 2), ("logistic", 3), ("squared_hinge", 2)])
+def test_a_sample_never_proves_too_much_and_near_the_optimum_proves_enough(loss, classes, penalty, intercept, steps):
+    X, y = make_data(loss, rows=600, classes=classes)
+    case = Case(X, y, loss, penalty, weight=np.arange(600) % 4 * 1.0, intercept=intercept)
+    model, data = case.model(), TrainingData.of(X, y, case.weight)
+    problem, optimum = Posing(model, data, model.read_target(data)).settle()[0].problem, case.optimum()
+    point = Newton(problem).descend(0.0, 2 * steps).point
+    minorant = Minorant(problem, point, problem.rows.take(np.arange(0, 600, 3)))
+    bounds = [minorant.bound(Newton(minorant.problem, point.weights).descend(0.0, inner).weights) for inner in (0, 8)]
+    assert max(bounds) <= optimum * (1 + 1e-12)
+    assert steps < 6 or bounds[1] >= optimum * (1 - 1e-8)

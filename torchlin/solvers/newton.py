@@ -24,8 +24,8 @@ class Newton(Solver):
     """W ← W + t·argmin_D (g·D + ½·DᵀHD + R(W + D)), with the length t from a line search.
 
     The gradient g comes from all rows, in one pass per step. The Hessian H is kept while steps are quick. It comes from
-    a sample of the rows, which grows if it misses a rare level, or if steps disappoint. Beyond a thousand weights H is not formed, and
-    conjugate gradients solve for D. `auto` picks this for most smooth losses.
+    a sample of the rows, which grows if it misses a rare level, or if steps disappoint. Beyond a thousand weights H is
+    not formed, and conjugate gradients solve for D. `auto` picks this for most smooth losses.
     """
 
     name = "newton"
