@@ -62,5 +62,6 @@ def start(seed: int, size: float, repeats: int) -> Iterator[str]:
 
 def floor(seed: int, size: float, repeats: int) -> Iterator[str]:
     problem = build("ridge", seed, size)
-    fit, product = (fastest(run, repeats) for run in (partial(ours, problem), lambda: problem.X.T @ problem.X))
+    runs = partial(ours, problem), lambda: problem.X.T @ problem.X
+    fit, product = np.min([[fastest(run, 1) for run in runs] for _ in range(repeats)], axis=0)  # in turns
     yield f"`ridge` takes {fit / product:.2f} times as long as NumPy's XᵀX alone."

@@ -65,4 +65,4 @@ def _blocks(rows: int, count: int) -> list[tuple[np.ndarray, np.ndarray]]:
 def _counts(part: Any, rows: int) -> np.ndarray:
     if not len(part):
         raise ValueError("a fold is empty")
-    return np.bincount(np.arange(rows)[np.asarray(part)], minlength=rows)
+    return np.bincount(np.arange(rows)[np.asarray(part)], minlength=rows).astype(np.int32)

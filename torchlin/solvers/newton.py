@@ -57,11 +57,12 @@ class Newton(Solver):
         return bool(self.stopped) or (self.proved and self._settled())
 
     def certify(self) -> None:
-        if self._sample_may_prove():
-            self.bound = max(self.bound, self._bound_by_sample())
-            if self.proved:
-                return
-        super().certify()
+        by_sample = self._bound_by_sample() if self._sample_may_prove() else 0.0
+        self.bound = max(self.bound, by_sample)
+        # After a near miss, the next step is cheaper than a proof from all rows.
+        near_miss = self.objective - by_sample <= 10 * self.problem.allowed_gap(self.objective) and not self.stopped
+        if not (by_sample and (self.proved or near_miss)):
+            super().certify()
 
     def descend(self, precision: float, max_steps: int) -> "Newton":
         """Step, without a certificate, until a step aims at less than `precision`."""
@@ -146,7 +147,7 @@ class Newton(Solver):
         enough = self.problem.allowed_gap(self.objective) / minorant.part / 20
         if self.problem.penalty.has_l1:  # shrinking the dual point costs a share of all of J, not of the penalty alone
             enough *= self.problem.penalty.value(self.weights) / (self.objective or 1.0)
-        for steps in range(1, 6):
+        for steps in range(1, 9):
             if estimated_gap(inner.problem, inner.descend(0.0, steps).point) <= enough:
                 break
         return minorant.bound(inner.weights)

@@ -108,8 +108,13 @@ class Problem:
                 return float(1 if self.loss.coupled else self.outputs)
             if self.form is not None:
                 return self.form.target_square
-            target = self.rows.target
-            return float(self.rows.mean(self.loss.derivatives(0 * target[:, : self.outputs], target)[0])[0])
+            rows = self.rows
+
+            def at_zero(chunk: Any, span: slice) -> tuple[Any]:
+                target = rows.target[span]
+                return (rows.share[span] @ self.loss.derivatives(0 * target[:, : self.outputs], target)[0],)
+
+            return float(rows.total(at_zero)[0][0])
 
         return self._fact("baseline", measure)
 
