@@ -35,3 +35,14 @@ def test_the_callbacks_example_of_the_command_page_runs_as_written(run):
     (code,) = [block for block in python_blocks("docs/command.md") if "Trainer(" in block]
     run(code)
     assert Path("lightning_logs/version_0/checkpoints/best.ckpt").is_file()
+
+
+@pytest.mark.parametrize("page", ["models", "objective"])
+def test_the_examples_of_a_page_run_in_order(run, page):
+    assert run("\n".join(python_blocks(f"docs/{page}.md")))["model"].report_.converged
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+def test_links_lead_to_files(page):
+    links = re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", page.read_text(encoding="utf-8"))
+    assert [link for link in links if not (page.parent / link).exists()] == []
