@@ -16,7 +16,7 @@ from benchmarks.report import HEADER, draw, mean_ratio, table_row
 from benchmarks.workloads import GENERATED, REAL, SMALL, build, read
 from torchlin import ConvergenceWarning
 
-EPOCHS = {"sgd_epoch": epochs.sgd_epoch, "autograd_epoch": epochs.autograd_epoch}
+EPOCHS = {name: getattr(epochs, name) for name in ("sgd_epoch", "sgd_epoch_sparse", "autograd_epoch")}
 RESOURCES = {name: getattr(resources, name) for name in ("floor", "memory", "growth", "start")}
 RACES = (*GENERATED, *EPOCHS, *REAL, *SMALL)
 

@@ -3,6 +3,7 @@
 import logging
 
 import numpy as np
+import scipy.sparse as sp
 import torch
 from lightning.pytorch import LightningModule, Trainer
 from sklearn.linear_model import SGDRegressor
@@ -33,12 +34,21 @@ class Plain(LightningModule):
 
 
 def sgd_epoch(seed: int, size: float, repeats: int) -> Result:
-    X, y = _rows(seed, size)
+    return _race_sgd("sgd_epoch", *_rows(seed, size), repeats)
+
+
+def sgd_epoch_sparse(seed: int, size: float, repeats: int) -> Result:
+    rng = np.random.default_rng(seed)
+    X = sp.random_array((int(100_000 * size), 100_000), density=3e-4, format="csr", rng=rng)
+    return _race_sgd("sgd_epoch_sparse", X, X @ rng.standard_normal(100_000) + rng.standard_normal(X.shape[0]), repeats)
+
+
+def _race_sgd(name: str, X: np.ndarray | sp.csr_array, y: np.ndarray, repeats: int) -> Result:
     ours = fastest(
         lambda: Ridge(alpha=ALPHA, solver="sgd", max_iter=1, solver_options={"batch_size": 1}).fit(X, y), repeats
     )
     theirs = fastest(lambda: SGDRegressor(alpha=ALPHA / 2, max_iter=1, tol=None).fit(X, y), repeats)
-    return Result("sgd_epoch", f"{len(X):,} × 50", ours, "SGDRegressor", theirs, "batch 1")
+    return Result(name, "{:,} × {:,}".format(*X.shape), ours, "SGDRegressor", theirs, "batch 1")
 
 
 def autograd_epoch(seed: int, size: float, repeats: int) -> Result:

@@ -22,7 +22,7 @@ import time, lightning, numpy, torch
 X = numpy.random.default_rng(0).standard_normal((500, 10))
 start = time.perf_counter()
 import torchlin
-torchlin.LogisticRegression().fit(X, X[:, 0] + X[::-1, 1] > 0)
+torchlin.LogisticRegression(penalty="l1").fit(X, X[:, 0] + X[::-1, 1] > 0)
 print(time.perf_counter() - start)
 """
 

@@ -42,3 +42,15 @@ def test_the_wheel_trains_from_a_shipped_config_in_another_folder(tmp_path):
     }
     assert run(sys.executable, site / "bin/torchlin", "train", "--config", "ridge.yaml", **installed).stderr == ""
     assert (elsewhere / "lightning_logs/ridge/version_0/summary.json").is_file()
+
+
+def test_a_fit_needs_no_folder_for_its_compiled_loops(tmp_path):
+    """As in a read-only install. A file stands where each cache would go, which stops root too."""
+    shutil.copytree(ROOT / "torchlin", tmp_path / "torchlin", ignore=shutil.ignore_patterns("__pycache__"))
+    for path in tmp_path.glob("torchlin/**/__init__.py"):
+        (path.parent / "__pycache__").touch()
+    (tmp_path / "file").touch()
+    nowhere = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(tmp_path / "file"))
+    code = "import torchlin; print(torchlin.LogisticRegression().fit([[0], [1], [2]], [0, 1, 0]).report_.converged)"
+    assert run(sys.executable, "-c", code, cwd=tmp_path, env=os.environ | nowhere).stdout == "True\n"
+    assert not list(tmp_path.rglob("*.nbi"))

@@ -2,7 +2,7 @@
 
 Coordinate descent alone needs thousands of sweeps on correlated columns. But once the signs are known, the L1 term is
 linear and one solve gives the minimum. The factor of the support is updated as weights enter and leave, at a cost of
-(support)² each.
+(support)² each. Loops are spelled out, because Numba takes seconds to compile each assignment to a slice.
 """
 
 import numpy as np
@@ -13,22 +13,24 @@ from torchlin.objective.compiled import kernel
 @kernel
 def minimise_quadratic(H: np.ndarray, gradient: np.ndarray, l1: np.ndarray, x: np.ndarray) -> None:
     """Move x to the minimum of q(x) + Σ l1·|x|, where q has Hessian H and, at the given x, this gradient."""
-    _minimise(H, gradient.copy(), l1, x, np.empty_like(H), np.empty(len(x), np.intp), 0)
+    _minimise(H, gradient.copy(), l1, x, np.empty_like(H), np.empty(len(x), np.intp), np.intp(0))
 
 
 @kernel
 def lasso_path(H: np.ndarray, gradient: np.ndarray, l1: np.ndarray, l2: np.ndarray, x: np.ndarray) -> np.ndarray:
     """The minima for each row of `l1` and `l2` in turn, of a quadratic with this gradient at zero, starting from x."""
-    path = np.empty_like(l1)
-    penalised, factor, support, count = H.copy(), np.empty_like(H), np.empty(len(H), np.intp), 0
+    path = np.zeros(l1.shape)
+    penalised, factor, support, count = H.copy(), np.empty_like(H), np.empty(len(H), np.intp), np.intp(0)
     for step in range(len(l1)):
-        slope = gradient + l2[step] * x
+        slope = gradient.copy()
         for j in range(len(H)):
+            if penalised[j, j] != H[j, j] + l2[step, j]:  # the factor is of another matrix
+                count = 0
             penalised[j, j] = H[j, j] + l2[step, j]
             if x[j] != 0:
-                _add(slope, x[j], H[j])
-        count = _minimise(penalised, slope, l1[step], x, factor, support, 0 if l2[step].any() else count)
-        path[step] = x
+                _add(slope, x[j], penalised[j])
+        count = _minimise(penalised, slope, l1[step], x, factor, support, count)
+        _add(path[step], 1.0, x)
     return path
 
 
@@ -38,7 +40,8 @@ def _minimise(
 ) -> int:
     """L·Lᵀ is H on the first `count` entries of `support`, before and after. Returns the new count."""
     factored = np.zeros(len(x), np.bool_)
-    factored[support[:count]] = True
+    for position in range(count):
+        factored[support[position]] = True
     total = 0.0
     for _ in range(200):
         # A sweep costs as much as one change to the factor, so sweeps go on while each changes the support by more.
@@ -58,8 +61,10 @@ def _minimise(
                 factored[j] = True
                 count = _append(H, L, support, count, j)
 
-        before = x.copy()
-        slope = np.array([g[j] + l1[j] * np.sign(x[j]) for j in support[:count]])
+        before, slope = x.copy(), np.empty(count)
+        for position in range(count):
+            j = support[position]
+            slope[position] = g[j] + l1[j] * np.sign(x[j])
         while count:
             step = _solve(L, slope[:count])
             length, blocked = 1.0, -1
@@ -74,8 +79,8 @@ def _minimise(
             if blocked < 0:
                 break
             x[support[blocked]], factored[support[blocked]] = 0.0, False
-            slope *= 1 - length
-            slope[blocked : count - 1] = slope[blocked + 1 : count].copy()
+            for position in range(count - 1):
+                slope[position] = (1 - length) * slope[position + (position >= blocked)]
             count = _remove(L, support, count, blocked)
         for j in range(len(x)):
             if x[j] != before[j]:
@@ -133,7 +138,10 @@ def _append(H: np.ndarray, L: np.ndarray, support: np.ndarray, count: int, j: in
     _forward(L, row)
     # A column that depends on the others gets a tiny pivot. The next step then runs along the dependence, until one
     # of the weights involved reaches zero.
-    L[count, count] = np.sqrt(max(H[j, j] - (row * row).sum(), 0.0) + 1e-12 * H[j, j] + 1e-300)
+    pivot = H[j, j]
+    for value in row:
+        pivot -= value * value
+    L[count, count] = np.sqrt(max(pivot, 0.0) + 1e-12 * H[j, j] + 1e-300)
     support[count] = j
     return count + 1
 
