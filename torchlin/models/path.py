@@ -49,8 +49,8 @@ def regularization_path(model: Estimator, X: Any, y: Any, sample_weight: Any = N
     weights, objectives, gaps, converged = (np.array(field)[np.argsort(order)] for field in zip(*fits, strict=True))
     if not converged.all():
         warnings.warn(
-            f"{(~converged).sum()} of {len(grid)} fits stopped short of tol, the first at alpha="
-            f"{grid[~converged].max():.3g}. Their gaps say by how much. Raise the smallest alpha, max_iter or tol.",
+            f"{(~converged).sum()} of {len(grid)} fits did not converge, the first at alpha="
+            f"{grid[~converged].max():.3g}. Fit the model at that alpha to learn why, or raise the smallest alpha.",
             ConvergenceWarning,
             stacklevel=2,
         )

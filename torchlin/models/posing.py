@@ -14,7 +14,7 @@ from torchlin.models.facts import Facts
 from torchlin.models.head import LinearHead
 from torchlin.objective.losses import Huber
 from torchlin.rows import Rows
-from torchlin.selection.defaults import default_penalty, huber_delta
+from torchlin.selection.defaults import capped_spread, default_penalty, huber_delta
 from torchlin.selection.folds import make_folds
 from torchlin.selection.validation import cross_validate
 from torchlin.solvers import SOLVERS, solver_class
@@ -61,7 +61,10 @@ class Posing:
         if settings.penalty == "none":
             alpha = 0.0
         elif alpha is None:
-            alpha, l1_ratio = default_penalty(l1_ratio, self.framing.loss.degree, self.spread)
+            loss, spread = self.framing.loss, self.spread
+            if isinstance(loss, Huber) and l1_ratio:
+                spread = capped_spread(self.unpenalised.problem.rows, spread)
+            alpha, l1_ratio = default_penalty(l1_ratio, loss.degree, spread)
         elif settings.cross_validates:
             alpha, l1_ratio, cv_results = self._cross_validate()
         problem, scaling = self._pose(raw=True) if self._follows_textbook() else self.unpenalised

@@ -51,7 +51,8 @@ class Rows:
             return cls(SparseMatrix(features, np.zeros(d)), target, weight)
         if origin is None:
             # The median of a few rows is near the mean, and exactly the value of a constant column.
-            few = features[:: max(n // 9, 1)]
+            counted = range(n) if weight is None else np.flatnonzero(to_numpy(weight))
+            few = features[list(counted[:: max(len(counted) // 9, 1)])]
             few = to_numpy(few.double()) if isinstance(few, torch.Tensor) else few.astype(np.float64)
             origin = np.sort(few, axis=0)[len(few) // 2]
         kind = TorchMatrix if isinstance(features, torch.Tensor) else DenseMatrix
@@ -216,14 +217,14 @@ class Rows:
 
         `with_gram` gets them from the pass that `gram` and `target_products` will need anyway.
         """
-        for moved in (False, True):
+        for moves_left in range(12, -1, -1):  # a move gains 15 digits, and one is nearly always enough
             if with_gram:
                 self._all_products()
             first, second = self._sums(None)
             offset = first[:-1] / first[-1]
             mean, variance = self.matrix.origin + offset, second[:-1] / first[-1] - offset**2
             cancelled = offset**2 > 1e3 * variance  # three digits of the variance are lost
-            if moved or not cancelled.any():
+            if not (moves_left and cancelled.any()):
                 break
             self.matrix, self._products = self.matrix.moved(np.where(cancelled, mean, self.matrix.origin)), None
         return mean, np.where(variance <= 1e-12 * offset**2, 0.0, variance)

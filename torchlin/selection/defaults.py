@@ -4,6 +4,7 @@ import numpy as np
 
 from torchlin.objective.arrays import to_numpy
 from torchlin.objective.losses import Huber
+from torchlin.rows import Rows
 from torchlin.solvers import Problem, make_solver
 
 DEFAULT_ALPHA = 1e-4
@@ -21,6 +22,16 @@ def default_penalty(l1_ratio: float, degree: int | None, spread: np.ndarray) -> 
     s = (float(np.sqrt(np.mean(spread**2))) if degree else 1.0) or 1.0
     l1, l2 = l1_ratio * s ** ((degree or 1) - 1), (1 - l1_ratio) * s ** ((degree or 2) - 2)
     return DEFAULT_ALPHA * (l1 + l2), l1 / (l1 + l2)
+
+
+def capped_spread(rows: Rows, spread: np.ndarray) -> np.ndarray:
+    """The target's spread, but at most three robust standard deviations.
+
+    Huber's slopes do not grow with an outlier, so an L1 term that did would set every weight to zero.
+    """
+    share, target = to_numpy(rows.share), to_numpy(rows.target)
+    centre = _median(target, share) if rows.coordinates.intercept else 0.0
+    return np.minimum(spread, 3 * _robust_scale(target - centre, share))
 
 
 def huber_delta(problem: Problem) -> np.ndarray:

@@ -9,6 +9,7 @@ from torchlin.selection.squares import gram_path, wide_path
 from torchlin.solvers import Problem, make_solver
 from torchlin.solvers.duality import bound_at
 from torchlin.solvers.problem import Point
+from torchlin.solvers.reporting import report_on
 
 
 class PathPoint(NamedTuple):
@@ -51,11 +52,16 @@ def solve_path(
     for alpha in alphas:
         here, point = problem.changed(alpha=float(alpha)), next(guesses, None)
         gap = np.inf if point is None or alpha == 0 else here.gap(point.objective, bound_at(here, point))
-        if point is None or gap > here.allowed_gap(point.objective):
-            fit = make_solver(solver, here, weights if point is None else point.weights).run(max_iter)
-            point, gap = fit.point, here.gap(fit.objective, fit.bound)
-        weights = point.weights
-        yield PathPoint(weights, point.objective, gap, gap <= here.allowed_gap(point.objective))
+        if point is not None and gap <= here.allowed_gap(point.objective):
+            weights = point.weights
+            yield PathPoint(weights, point.objective, gap, True)
+            continue
+        # With no penalty, only a start from zero gives the answer of least norm.
+        start = None if alpha == 0 else weights if point is None else point.weights
+        fit = make_solver(solver, here, start).run(max_iter)
+        report = report_on(here, fit.point, fit.bound, solver=fit.name, iterations=fit.iterations, stopped=fit.stopped)
+        weights = fit.weights
+        yield PathPoint(weights, fit.objective, fit.objective if report.gap is None else report.gap, report.converged)
 
 
 def _null_gradient(problem: Problem) -> np.ndarray:

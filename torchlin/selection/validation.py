@@ -64,11 +64,15 @@ def cross_validate(
             raise InputError(f"In fold {number}, all training or all validation rows have weight 0. Use other folds.")
     view = _pooled_views(rows, folds) if suits_gram(framing.loss, rows) else rows.reweighted
     whole = pose(rows)
+    if whole.form is not None and whole.rows.matrix is not rows.matrix:  # the sums cancelled, and the origin has moved
+        view = _pooled_views(rows.replace(matrix=whole.rows.matrix), folds)
     grids = [-np.sort(-alpha_grid(whole.changed(l1_ratio=ratio), alphas)) for ratio in l1_ratios]
 
     def validate(fold: Fold) -> tuple[np.ndarray, int]:
         problem = pose(view(fold.train))
         test = view(fold.test).replace(coordinates=problem.rows.coordinates)
+        if test.matrix is not problem.rows.matrix:
+            test = test.replace(matrix=problem.rows.matrix)
         paths = [_path(problem.changed(l1_ratio=ratio), grid) for ratio, grid in zip(l1_ratios, grids, strict=True)]
         return np.concatenate([_losses(problem, test, weights) for weights, _ in paths]), sum(n for _, n in paths)
 
@@ -107,7 +111,8 @@ def _losses(problem: Problem, test: Rows, weights: np.ndarray) -> np.ndarray:
         form = GramForm.of(test)
         half = (weights.reshape(-1, test.width) @ form.gram).reshape(weights.shape) - 2 * form.cross
         losses = (half * weights).sum(axis=(1, 2)) + form.target_square
-        if losses.min() > 1e-8 * form.target_square:  # otherwise the terms have cancelled
+        terms = (weights**2 @ form.gram.diagonal()).sum(axis=1) + form.target_square
+        if (losses > 1e-8 * terms).all():  # otherwise they have cancelled
             return losses
     test = test.take(np.flatnonzero(to_numpy(test.share)))
     return np.array([test.evaluate(problem.loss, point)[0] for point in weights])

@@ -54,6 +54,9 @@ def fastest(problem: Problem) -> str:
     if problem.penalty.has_l1:
         return "cd" if loss.quadratic or rows.width > 200 else "newton"
     if loss.quadratic:
+        strengths = problem.penalty.l2[problem.penalty.l2 > 0]
+        if rows.width > max(len(rows), 300) and len(strengths) and np.median(strengths) > 1e6 * strengths.min():
+            return "newton"  # one huge raw column would drown the others in the closed form's matrix of rows
         # Without a penalty only the closed form gives the answer of least norm, so it is worth a larger matrix.
         return "closed_form" if fits_closed_form(problem, 4000 if problem.penalty.is_zero else 2000) else "newton"
     many_weights = problem.outputs * rows.width > 300 and problem.outputs > 2

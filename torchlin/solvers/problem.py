@@ -60,7 +60,7 @@ class Problem:
         """The problem in which all other weights are zero."""
         tilt = None if self.tilt is None else self.tilt[:, index]
         other = self.changed(rows=self.rows.columns(index), factors=self.factors[index], tilt=tilt)
-        other._facts.update(baseline=self.baseline, unit=self.unit)
+        other._facts.update(baseline=self.baseline, unit=self.unit, constant=self._constant_loss)
         return other
 
     def output(self, j: int) -> "Problem":
@@ -97,7 +97,7 @@ class Problem:
     def allowed_gap(self, objective: float, precision: float = EPS) -> float:
         """The gap that counts as converged, for weights stored to this relative `precision`."""
         floor = max(1e-13, (8 * precision) ** (self.loss.degree or 1))
-        return max(self.tol * abs(objective), floor * self.baseline)
+        return max(self.tol * abs(objective), floor * self._constant_loss)
 
     @property
     def baseline(self) -> float:
@@ -108,15 +108,29 @@ class Problem:
                 return float(1 if self.loss.coupled else self.outputs)
             if self.form is not None:
                 return self.form.target_square
-            rows = self.rows
-
-            def at_zero(chunk: Any, span: slice) -> tuple[Any]:
-                target = rows.target[span]
-                return (rows.share[span] @ self.loss.derivatives(0 * target[:, : self.outputs], target)[0],)
-
-            return float(rows.total(at_zero)[0][0])
+            return self._loss_at(np.zeros(self.outputs))
 
         return self._fact("baseline", measure)
+
+    @property
+    def _constant_loss(self) -> float:
+        """What J must be small beside to count as zero. A loss with no `degree` has a target that is not centred."""
+        if self.loss.degree or self.loss.task == "classification" or "source" in self._facts:
+            return self.baseline
+        return self._fact(
+            "constant", lambda: float(np.fmin(self.baseline, self._loss_at(self.rows.mean(self.rows.target))))
+        )
+
+    def _loss_at(self, scores: np.ndarray) -> float:
+        """The mean loss if all rows have these scores."""
+        rows = self.rows
+
+        def of_chunk(chunk: Any, span: slice) -> tuple[Any]:
+            target = rows.target[span]
+            same = 0 * target[:, : self.outputs] + rows.matrix.array(scores)
+            return (rows.share[span] @ self.loss.derivatives(same, target)[0],)
+
+        return float(rows.total(of_chunk)[0][0])
 
     @property
     def unit(self) -> float:

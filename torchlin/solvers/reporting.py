@@ -7,9 +7,17 @@ import numpy as np
 from torchlin.errors import ConvergenceWarning
 from torchlin.objective.certificate import Report
 from torchlin.solvers.problem import EPS, Point, Problem
-from torchlin.solvers.separation import PARTLY_SEPARABLE, SEPARABLE, at_risk, separates, separates_partly
+from torchlin.solvers.separation import (
+    PARTLY_SEPARABLE,
+    SEPARABLE,
+    at_risk,
+    drowned_column,
+    separates,
+    separates_partly,
+)
 
 ZERO_LOSS = "the classes are separable, so with no penalty many weights are equally good"
+DROWNED = "has outliers over a billion times the spread of its other values, so float64 can prove nothing"
 
 
 def report_on(
@@ -27,6 +35,8 @@ def report_on(
     gap = problem.gap(objective, bound)
     converged = bool(gap <= problem.allowed_gap(objective, precision))
     message = "" if converged else stopped
+    if (column := drowned_column(problem, point)) is not None:
+        return Report(objective, None, False, iterations, solver, f"column {column} {DROWNED}")
     if at_risk(problem):
         if stopped == SEPARABLE or separates(problem, point):
             return Report(objective, gap, False, iterations, solver, SEPARABLE)
@@ -47,6 +57,8 @@ def warn_if_short(report: Report, limit: str = "max_iter") -> None:
         return
     if report.message in (SEPARABLE, PARTLY_SEPARABLE):
         text = f'{report.message.capitalize().replace(" j ", " J ")}. Add a penalty, such as penalty="l2".'
+    elif report.message.endswith(DROWNED):
+        text = f"The fit may be far from the optimum: {report.message}. Clip or remove them."
     else:
         distance = "no bound on its distance from the optimum"
         if report.gap is not None:

@@ -39,6 +39,25 @@ def separates_partly(problem: Problem, weights: np.ndarray) -> bool:
     return float(abs(change[counted]).max()) > 0.3 and float(_margins(problem, change)[counted].min()) > -0.01
 
 
+def drowned_column(problem: Problem, point: Point) -> int | None:
+    """A column whose scale is set by outliers so huge that the other rows' values round away, if there is one.
+
+    While such rows are classified correctly they cost nothing, so the optimum may need a weight that neither a solver
+    nor the certificate can see.
+    """
+    rows, penalty, gain = problem.rows, problem.penalty, problem.rows.coordinates.gain
+    free = ((penalty.l2 < 1e-18) & (penalty.l1 < 1e-11))[: len(gain)] & (gain > 0)
+    if problem.loss.task != "classification" or not free.any():
+        return None
+    losses = problem.loss.derivatives(rows.scores(point.weights), rows.target)[0]
+    costly = rows.matrix.array(losses > 1e-2)
+    if not rows.mean(costly)[0] > 0:
+        return None
+    variance = rows.reweighted(costly[:, 0]).moments()[1]
+    drowned = np.flatnonzero(free & (variance > 0) & (variance * gain**2 < 1e-18))
+    return int(drowned[0]) if len(drowned) else None
+
+
 def _margins(problem: Problem, scores: Array) -> Array:
     """By how much each row's own class leads."""
     target, xp = problem.rows.target, namespace(scores)
