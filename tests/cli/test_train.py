@@ -156,3 +156,46 @@ def test_the_split_is_the_one_that_python_gives(torchlin):
     rows = data.splits["test"]
     errors = load(run.folder / "checkpoints/best.ckpt").predict(rows.features).flatten() - rows.target.flatten()
     assert run.summary["metrics"]["test"]["mae"] == pytest.approx(float(errors.abs().mean()))
+
+
+@pytest.mark.parametrize(
+    ("flag", "cause"),
+    [
+        ("--model.alpha=10", "model.alpha"),
+        ("--model.penalty=l1", "model.penalty"),
+        ("--data.source=thousands.csv", "other columns or rows"),
+        ("--trainer.max_epochs=2", "max_epochs"),
+    ],
+)
+def test_a_refused_resume_leaves_the_run_as_it_was(torchlin, houses, flag, cause):
+    houses.assign(price=houses.price / 1000).to_csv("thousands.csv", index=False)
+    folder = torchlin(f"train --config ridge.yaml {HOUSES} --trainer.max_epochs=4").folder
+    files = [folder / "summary.json", folder / "config.yaml", *folder.glob("checkpoints/*")]
+    before = [path.read_bytes() for path in files]
+    assert cause in torchlin(f"train --ckpt_path={folder} {flag}", status=1).err
+    assert [path.read_bytes() for path in files] == before
+
+
+def test_a_monitored_score_is_maximised(torchlin):
+    line = "train --config ridge.yaml --trainer.max_epochs=12"
+    assert torchlin(line, "--early_stopping.monitor=r2/val").summary["metrics"] == torchlin(line).summary["metrics"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("absolute.yaml --model.quantile=0.9", "Ignored model.quantile, which needs model.loss=quantile."),
+        ("lasso.yaml --model.alpha=1e6", "Try a lower model.alpha"),
+        ("sgd.yaml --model.max_iter=3", "it reached model.max_iter"),
+        ("ridge.yaml --trainer.max_steps=3", "it reached trainer.max_steps"),
+        ("logistic.yaml --data.source=diabetes", "A quantity needs a regression loss."),
+    ],
+)
+def test_the_output_explains_a_surprise(torchlin, flags, words):
+    assert words in torchlin(f"train --config {flags}").out
+
+
+def test_labels_keep_their_leading_zeros(torchlin, houses):
+    houses.assign(city=np.where(houses.city == "Oslo", "007", "010")).to_csv("houses.csv", index=False)
+    run = torchlin("train --config logistic.yaml --data.source=houses.csv --data.target=city")
+    assert run.summary["classes"] == ["007", "010"]

@@ -29,6 +29,8 @@ class Stream(data.IterableDataset):
     [
         data.DataLoader(ROWS, 16, shuffle=True, drop_last=True),
         data.DataLoader(list(zip(X, Y, strict=True)), 16, shuffle=True, drop_last=True),
+        data.DataLoader(ROWS, batch_sampler=data.BatchSampler(data.RandomSampler(ROWS), 40, drop_last=True)),
+        data.DataLoader(ROWS, None, sampler=data.BatchSampler(data.RandomSampler(ROWS), 40, drop_last=True)),
         data.DataLoader(Stream(), 16),
         data.DataLoader(data.TensorDataset(X.reshape(-1, 1, 2, 3), Y), 7),
         data.DataLoader(list(zip(X.split(30), Y.split(30), strict=True)), batch_size=None),
@@ -40,6 +42,15 @@ def test_any_loader_gives_the_optimum_of_fit(trainer, loader):
     assert model.report_.converged
     assert run.current_epoch == model.report_.iterations < 20
     assert_allclose(model.coef_, LinearRegressor(loss="huber").fit(X, Y).coef_, rtol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:Total length")
+@pytest.mark.parametrize(
+    ("loader", "cause"), [(ROWS, "Wrap it in a DataLoader"), (data.DataLoader(ROWS, 200, drop_last=True), "no batches")]
+)
+def test_rows_that_give_no_batch_are_refused(trainer, loader, cause):
+    with pytest.raises(InputError, match=cause):
+        trainer().fit(LinearRegressor(), loader)
 
 
 def test_samplers_and_weights_define_the_rows(trainer):

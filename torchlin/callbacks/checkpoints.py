@@ -9,7 +9,7 @@ from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
 from torchlin.callbacks.atomic import write_atomically
-from torchlin.callbacks.monitoring import check_mode, selects_an_epoch
+from torchlin.callbacks.monitoring import mode_for, selects_an_epoch
 
 BEST, LAST = "best.ckpt", "last.ckpt"
 
@@ -23,14 +23,16 @@ class Checkpoints(Checkpoint):
     Args:
         dirpath: The folder. None means `checkpoints` in the Trainer's `log_dir`.
         monitor: The logged metric that decides which epoch is best.
-        mode: "min" if lower is better, "max" if higher is.
+        mode: "min" if lower is better, "max" if higher is. None is "max" for R², accuracy, F1 and AUROC.
 
     Attributes:
         best_epoch: how many epochs the model in `best.ckpt` was trained for.
     """
 
-    def __init__(self, dirpath: str | os.PathLike | None = None, monitor: str = "loss/val", mode: str = "min") -> None:
-        check_mode(mode)
+    def __init__(
+        self, dirpath: str | os.PathLike | None = None, monitor: str = "loss/val", mode: str | None = None
+    ) -> None:
+        mode = mode_for(monitor, mode)
         self.dirpath = dirpath
         self.monitor = monitor
         self.mode = mode

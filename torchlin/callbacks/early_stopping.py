@@ -6,7 +6,7 @@ from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer, callbacks
 
-from torchlin.callbacks.monitoring import check_mode, selects_an_epoch
+from torchlin.callbacks.monitoring import mode_for, selects_an_epoch
 from torchlin.errors import DivergenceError, InputError
 
 
@@ -19,14 +19,19 @@ class EarlyStopping(callbacks.EarlyStopping):
         monitor: The logged metric to watch.
         min_delta: The least change that resets the patience, in the metric's units.
         patience: How many epochs without such a change end the run.
-        mode: "min" if lower is better, "max" if higher is.
+        mode: "min" if lower is better, "max" if higher is. None is "max" for R², accuracy, F1 and AUROC.
         options: Passed to Lightning's `EarlyStopping`.
     """
 
     def __init__(
-        self, monitor: str = "loss/val", min_delta: float = 0.0, patience: int = 10, mode: str = "min", **options: Any
+        self,
+        monitor: str = "loss/val",
+        min_delta: float = 0.0,
+        patience: int = 10,
+        mode: str | None = None,
+        **options: Any,
     ) -> None:
-        check_mode(mode)
+        mode = mode_for(monitor, mode)
         if patience < 0 or not 0 <= min_delta < math.inf:
             raise InputError(f"patience and min_delta must be numbers of at least 0, not {patience} and {min_delta}.")
         super().__init__(monitor=monitor, min_delta=min_delta, patience=patience, mode=mode, **options)
@@ -39,6 +44,12 @@ class EarlyStopping(callbacks.EarlyStopping):
         if trainer.fast_dev_run or not selects_an_epoch(trainer, model, self.monitor):  # type: ignore[attr-defined]
             return
         logged = trainer.callback_metrics
+        if (
+            self.monitor.endswith("/val")
+            and not any(name.endswith("/val") for name in logged)
+            and 0 <= trainer.max_steps <= trainer.global_step
+        ):
+            return  # `max_steps` came before the first validation
         if self.monitor in logged:
             self._remember_if_best(float(logged[self.monitor]), model)
         elif self.strict:

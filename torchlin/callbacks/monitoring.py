@@ -4,6 +4,8 @@ from lightning.pytorch import LightningModule, Trainer
 
 from torchlin.errors import InputError
 
+HIGHER_IS_BETTER = ("r2", "accuracy", "f1", "auroc")
+
 
 def selects_an_epoch(trainer: Trainer, model: LightningModule, monitor: str) -> bool:
     """False for an exact solver, whose iterates mean nothing until it converges, and when no rows feed `monitor`."""
@@ -12,6 +14,7 @@ def selects_an_epoch(trainer: Trainer, model: LightningModule, monitor: str) -> 
     return not monitor.endswith("/val") or (trainer.enable_validation and sum(trainer.num_val_batches) > 0)
 
 
-def check_mode(mode: str) -> None:
-    if mode not in ("min", "max"):
+def mode_for(monitor: str, mode: str | None) -> str:
+    if mode not in ("min", "max", None):
         raise InputError(f'mode must be "min" or "max", not {mode!r}.')
+    return mode or ("max" if monitor.partition("/")[0] in HIGHER_IS_BETTER else "min")

@@ -96,6 +96,20 @@ def build_model(settings: dict[str, Any]) -> LinearRegressor | LinearClassifier:
     return model(**options)
 
 
+def unused_settings(given: dict[str, Any], model: LinearRegressor | LinearClassifier) -> list[str]:
+    """A notice for each key of the `model` section that has no effect."""
+    settings = model.settings
+    needs = {
+        "quantile": ("model.loss=quantile", settings.loss == "quantile"),
+        "delta": ("model.loss=huber", settings.loss == "huber"),
+        "alpha": ("a model.penalty", settings.penalty != "none"),
+        "l1_ratio": ("model.penalty=elasticnet", settings.penalty == "elasticnet"),
+        "lr": ("a solver with a learning rate", not model.exact),
+    } | dict.fromkeys(("cv", "alphas", "cv_split", "cv_rule"), ("model.alpha=cv", settings.cross_validates))
+    unused = [(name, need) for name, (need, met) in needs.items() if given.get(name) is not None and not met]
+    return [f"Ignored model.{name}, which needs {need}." for name, need in unused]
+
+
 def find_config(name: str) -> Path:
     """The file at `name`. A bare name may also be a shipped config, and `.yaml` may be left off."""
     is_bare = not os.path.dirname(name)

@@ -25,7 +25,7 @@ def summarise(model: Model, data: TableDataModule) -> dict[str, Any]:
     baseline = dict(metrics)
     for name, rows in data.splits.items():
         if len(rows):
-            target = _target(rows, data)
+            target = target_of(rows, data)
             metrics[name] = model.evaluate(rows.features, target, rows.weight)
             baseline[name] = constant.evaluate(np.zeros((len(target), 1)), target, rows.weight)
     return {
@@ -63,7 +63,11 @@ def why_training_ended(trainer: Trainer, last: Model, stopping: EarlyStopping | 
         return "it reached trainer.max_epochs"
     if 0 <= trainer.max_steps <= trainer.global_step:
         return "it reached trainer.max_steps"
-    return "the solver or a callback stopped it"
+    if last.report_.message and last.exact and not last.report_.message.startswith("no dual"):
+        return last.report_.message.split(";")[0]
+    if last.report_.iterations >= (last.settings.max_iter or np.inf):
+        return "it reached model.max_iter"
+    return "it reached the solver's own limit or trainer.max_time, or a callback stopped it"
 
 
 def _constant_predictor(model: Model, data: TableDataModule) -> Model:
@@ -72,9 +76,9 @@ def _constant_predictor(model: Model, data: TableDataModule) -> Model:
     if options["loss"] == "huber":
         options["delta"] = model.delta_
     rows = data.splits["train"]
-    return type(model)(**options).fit(np.zeros((len(rows.target), 1)), _target(rows, data), rows.weight)
+    return type(model)(**options).fit(np.zeros((len(rows.target), 1)), target_of(rows, data), rows.weight)
 
 
-def _target(rows: Batches, data: TableDataModule) -> np.ndarray:
+def target_of(rows: Batches, data: TableDataModule) -> np.ndarray:
     values = rows.target.numpy()
     return values if data.classes is None else np.array(data.classes)[values]

@@ -53,7 +53,7 @@ def _distance(summary: dict[str, Any]) -> str:
     objective, gap = summary["objective"], summary["gap"]
     message = summary["message"].rstrip(".")
     account = message and f"{message[0].upper()}{message[1:]}."
-    start = f"Objective {_number(objective)}"
+    start = f"{'Objective' if summary['best_epoch'] == summary['epochs'] else 'Its objective is'} {_number(objective)}"
     if gap is None:
         return f"{start}, with no bound on its distance from the optimum. {account}"
     if summary["converged"]:
@@ -93,7 +93,8 @@ def _show_coefficients(summary: dict[str, Any], features: Any) -> None:
     if single and summary["classes"]:
         say(f'A positive coefficient favours "{outputs[1]}" over "{outputs[0]}".')
     if zeros := int((weights == 0).sum()):
-        say(f"Exactly zero: {zeros:,} of {counted(weights.size, 'coefficient')}.")
+        advice = " Try a lower model.alpha, or --model.alpha=cv." * (zeros == weights.size and not summary["cv"])
+        say(f"Exactly zero: {zeros:,} of {counted(weights.size, 'coefficient')}.{advice}")
 
 
 def _deviations(features: Any) -> np.ndarray:

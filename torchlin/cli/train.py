@@ -12,16 +12,17 @@ from typing import Any
 
 import yaml
 from lightning.pytorch import Trainer, seed_everything
-from lightning.pytorch.callbacks import ProgressBar
+from lightning.pytorch.callbacks import Callback, LambdaCallback, ProgressBar
 from lightning.pytorch.plugins.io import CheckpointIO
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from torchlin.callbacks import AtomicCheckpointIO, Checkpoints, EpochProgress, TensorBoard
 from torchlin.callbacks.atomic import write_atomically
-from torchlin.callbacks.checkpoints import BEST, LAST
-from torchlin.cli.config import Config, build_model, read_config
+from torchlin.callbacks.checkpoints import BEST
+from torchlin.cli.config import Config, build_model, read_config, unused_settings
 from torchlin.cli.output import shell_path
-from torchlin.cli.run_folder import CHECKPOINTS, CONFIG, SUMMARY, create_run_folder, run_folder_of
+from torchlin.cli.resuming import check_resumable, folder_to_continue
+from torchlin.cli.run_folder import CHECKPOINTS, CONFIG, SUMMARY, create_run_folder
 from torchlin.cli.summary import summarise, why_training_ended
 from torchlin.cli.summary_text import show_data, show_summary
 from torchlin.data import TableDataModule
@@ -41,10 +42,10 @@ def run(arguments: Sequence[str]) -> int:
     data = TableDataModule(**config.settings["data"] | {"task": model.task})
     data.setup()
     if config.checkpoint:
-        _check_resumable(load(config.checkpoint), model, data)
-    show_data(data, config.notices)
+        check_resumable(load(config.checkpoint), model, data)
+    show_data(data, config.notices + unused_settings(config.settings.get("model", {}), model))
 
-    continued = _folder_to_continue(config)
+    continued = folder_to_continue(config, _root(config))
     folder = continued or create_run_folder(_root(config), config.name)
     try:
         return _train(config, model, data, folder)
@@ -58,9 +59,13 @@ def _train(config: Config, model: LinearRegressor | LinearClassifier, data: Tabl
     logger = TensorBoard(folder.parents[1], folder.parent.name, version=folder.name)
     stopping = config.early_stopping
     checkpoints = Checkpoints(folder / CHECKPOINTS, *([stopping.monitor, stopping.mode] if stopping else []))
-    trainer = _build_trainer(config, model.exact, logger, checkpoints)
-    write_atomically(folder / CONFIG, yaml.safe_dump(config.settings, sort_keys=False, allow_unicode=True).encode())
-    (folder / SUMMARY).unlink(missing_ok=True)  # that of a resumed run no longer describes best.ckpt
+
+    def claim_folder(*_: Any) -> None:
+        """Not before the Trainer has accepted the run, so that a refused resume leaves its folder as it was."""
+        write_atomically(folder / CONFIG, yaml.safe_dump(config.settings, sort_keys=False, allow_unicode=True).encode())
+        (folder / SUMMARY).unlink(missing_ok=True)  # that of a resumed run no longer describes best.ckpt
+
+    trainer = _build_trainer(config, model.exact, logger, [LambdaCallback(on_train_start=claim_folder), checkpoints])
     try:
         trainer.fit(model, datamodule=data, ckpt_path=config.checkpoint, weights_only=True)
     except MisconfigurationException as error:
@@ -71,6 +76,7 @@ def _train(config: Config, model: LinearRegressor | LinearClassifier, data: Tabl
         return 128 + (signal.SIGTERM if trainer.received_sigterm else signal.SIGINT)
     if not os.path.exists(checkpoints.best_model_path):
         raise InputError("No epoch ran, so there is no model. Raise trainer.max_epochs.")
+    claim_folder()  # a resumed run may have had no epoch left
 
     summary: dict[str, Any] = summarise(load(checkpoints.best_model_path), data) | {
         "epochs": trainer.current_epoch,
@@ -86,7 +92,7 @@ def _train(config: Config, model: LinearRegressor | LinearClassifier, data: Tabl
     return 0
 
 
-def _build_trainer(config: Config, exact: bool, logger: TensorBoard, checkpoints: Checkpoints) -> Trainer:
+def _build_trainer(config: Config, exact: bool, logger: TensorBoard, own: list[Callback]) -> Trainer:
     """The `trainer` section's callbacks, loggers and plugins join those that the run folder needs."""
     options = dict(config.trainer_options)
     if options.get("enable_checkpointing") is False:
@@ -94,7 +100,7 @@ def _build_trainer(config: Config, exact: bool, logger: TensorBoard, checkpoints
     if options.get("max_epochs") is None:
         options["max_epochs"] = EXACT_EPOCHS if exact else EPOCHS
     callbacks, plugins, loggers = (_objects(options.get(key)) for key in ("callbacks", "plugins", "logger"))
-    callbacks += [*_objects(config.early_stopping), checkpoints]
+    callbacks += [*_objects(config.early_stopping), *own]
     if options.get("enable_progress_bar") is not False and not any(isinstance(c, ProgressBar) for c in callbacks):
         callbacks.append(EpochProgress())
     if not any(isinstance(plugin, CheckpointIO) for plugin in plugins):
@@ -116,28 +122,3 @@ def _objects(value: Any) -> list[Any]:
 
 def _root(config: Config) -> Path:
     return Path(os.path.expanduser(config.trainer_options.get("default_root_dir") or "."))
-
-
-def _folder_to_continue(config: Config) -> Path | None:
-    """A run resumed from its last epoch goes on in its own folder, unless it is sent to another root."""
-    folder = run_folder_of(config.checkpoint) if config.checkpoint and config.checkpoint.name == LAST else None
-    if folder and config.trainer_options.get("default_root_dir"):
-        return folder if folder.resolve().is_relative_to(_root(config).resolve()) else None
-    return folder
-
-
-def _check_resumable(
-    saved: LinearRegressor | LinearClassifier, model: LinearRegressor | LinearClassifier, data: TableDataModule
-) -> None:
-    """Runs before the checkpoint's folder is written to."""
-    for name in ("loss", "solver"):
-        if saved.hparams[name] != model.hparams[name]:
-            raise InputError(
-                f'The checkpoint was trained with model.{name} "{saved.hparams[name]}", not "{model.hparams[name]}". '
-                "Resume it with its own config, or leave out --ckpt_path."
-            )
-    if saved.preparation != data.preparation:
-        raise InputError(
-            "The checkpoint was trained on other columns or rows. "
-            "Resume it with its own config, or leave out --ckpt_path."
-        )

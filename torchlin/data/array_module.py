@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse
 from torch import Tensor
 
-from torchlin.data.arrays import as_features, as_target, as_tensor, as_weight, check_finite
+from torchlin.data.arrays import as_features, as_target, as_tensor, as_weight, check_finite, column_names
 from torchlin.data.split_module import SplitDataModule
 
 
@@ -49,6 +49,11 @@ class ArrayDataModule(SplitDataModule):
         target = as_target(y, rows)
         self._target = as_tensor(target) if target.dtype.kind in "biuf" else np.ravel(target).astype(str)
         self._weight = None if sample_weight is None else as_tensor(as_weight(sample_weight, rows))
+        self._names = column_names(X)
+
+    @property
+    def feature_names(self) -> list[str] | None:
+        return self._names
 
     def _load(self) -> None:
         self._split(lambda _: self._features, self._target, self._weight)

@@ -55,7 +55,11 @@ def as_features(X: Any) -> Any:
     elif not is_sparse:
         X = _as_numbers(X, "X")
     if X.ndim != 2 or 0 in X.shape:
-        advice = " For a single feature, pass X.reshape(-1, 1)." if X.ndim == 1 and X.shape[0] else ""
+        advice = (
+            " Pass X.reshape(-1, 1) for one feature, or X.reshape(1, -1) for one row."
+            if X.ndim == 1 and X.shape[0]
+            else ""
+        )
         raise InputError(f"X must have rows and columns, but its shape is {tuple(X.shape)}.{advice}")
     return _as_csr(X) if is_sparse else X
 

@@ -11,6 +11,8 @@ import numpy as np
 
 from torchlin.data.table import Table, counted, listing
 
+UNSEEN = "a category that training did not see"
+
 
 @dataclass(frozen=True)
 class NumberColumn:
@@ -65,7 +67,7 @@ class CategoryColumn:
             return []
         unseen = listing(list(cells[found < 0]), limit=3)
         count = counted(len(positions) - len(rows), "row")
-        return [f'"{self.name}" has a category that training did not see in {count} ({unseen}), encoded as all zeros.']
+        return [f'"{self.name}" has {UNSEEN} in {count} ({unseen}), encoded as all zeros.']
 
 
 @dataclass(frozen=True)

@@ -89,6 +89,10 @@ def spelling_notices(name: str, labels: Sequence[str]) -> list[str]:
     return []
 
 
+def has_leading_zeros(table: Table, name: str) -> bool:
+    return table.frame[name].dtype.kind not in "biuf" and bool(table.text(name).str.fullmatch("0[0-9]+").any())
+
+
 def _holds_numbers(table: Table, name: str) -> bool:
     """Whether the column is meant as numbers, even if some or all of its cells cannot be parsed."""
     values, is_word = table.parse(name)
@@ -114,7 +118,7 @@ def _learn_number(table: Table, name: str, train: np.ndarray, notices: list[str]
     if is_missing.all():
         notices.append(f'Left out "{name}", which is empty in the training rows.')
         return None
-    if table.frame[name].dtype.kind not in "biuf" and table.text(name).str.fullmatch("0[0-9]+").any():
+    if has_leading_zeros(table, name):
         notices.append(f'Read "{name}" as numbers despite leading zeros. If they are codes, use data.categorical.')
     return NumberColumn(name, median=float(np.median(values[~is_missing])), indicator=bool(is_missing.any()))
 

@@ -42,12 +42,10 @@ def gather(loader: Any) -> TrainingData:
         return TrainingData.of(loader.features, loader.target, loader.weight, getattr(loader, "groups", None))
     if isinstance(loader, Iterator):
         raise InputError("The loader is an iterator, which can be read only once. Pass a DataLoader.")
+    if isinstance(loader, data.TensorDataset | data.Subset):
+        raise InputError(f"A {type(loader).__name__} gives single rows. Wrap it in a DataLoader.")
     chances = None
-    if (
-        isinstance(loader, data.DataLoader)
-        and loader.batch_size
-        and not isinstance(loader.dataset, data.IterableDataset)
-    ):
+    if batching_of(loader) is not None:
         loader, chances = _in_order(loader)
     batches = [Batch.of(batch) for batch in loader]
     if not batches:
@@ -62,21 +60,32 @@ def gather(loader: Any) -> TrainingData:
     return TrainingData.of(_join(features), target, weight)
 
 
+def batching_of(loader: Any) -> Any:
+    """The plain `BatchSampler` behind a DataLoader, whether it came from batch_size, batch_sampler or sampler."""
+    if not isinstance(loader, data.DataLoader) or isinstance(loader.dataset, data.IterableDataset):
+        return None
+    batching = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
+    return batching if type(batching) is data.BatchSampler else None
+
+
 def _in_order(loader: data.DataLoader) -> tuple[Any, Tensor | None]:
     """The same rows without `drop_last` or a shuffle, and the weights that stand for a weighted sampler."""
-    sampler, dataset, chances = loader.sampler, loader.dataset, None
+    batching = batching_of(loader)
+    sampler, dataset, chances = batching.sampler, loader.dataset, None
     everything = range(len(dataset))  # type: ignore[arg-type]
     if isinstance(sampler, data.WeightedRandomSampler) and sampler.replacement:
         order, chances = range(len(sampler.weights)), sampler.weights
     elif isinstance(sampler, data.RandomSampler | data.SequentialSampler):
-        order = everything
+        order = range(len(sampler.data_source))
     else:
         order = sorted(sampler)  # type: ignore[assignment]
     is_plain = type(dataset) is data.TensorDataset and loader.collate_fn is data.default_collate
     if is_plain and not dataset.tensors[0].is_sparse:  # type: ignore[attr-defined]
         return [dataset.tensors if order == everything else dataset[list(order)]], chances  # type: ignore[attr-defined]
     kept = {name: getattr(loader, name) for name in ("num_workers", "collate_fn", "worker_init_fn")}
-    return data.DataLoader(dataset, loader.batch_size, sampler=order, **kept), chances
+    batches = data.BatchSampler(order, batching.batch_size, drop_last=False)
+    kept |= {"batch_size": None, "sampler": batches} if loader.batch_sampler is None else {"batch_sampler": batches}
+    return data.DataLoader(dataset, **kept), chances
 
 
 def _join(parts: list[Any]) -> Any:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from torchlin.data.columns import KINDS, Column, IndexedColumns
+from torchlin.data.columns import KINDS, UNSEEN, Column, IndexedColumns
 from torchlin.data.table import Table
 from torchlin.errors import InputError
 
@@ -32,7 +33,11 @@ class Preparation:
 
     def transform(self, frame: pd.DataFrame) -> np.ndarray:
         """The float64 features of each row. Columns are matched by name, and may hold text or typed values."""
-        return self._encode(Table(frame.rename(columns=lambda name: str(name).strip())))[0]
+        matrix, notices = self._encode(Table(frame.rename(columns=lambda name: str(name).strip())))
+        for notice in notices:
+            if UNSEEN in notice:
+                warnings.warn(notice, stacklevel=2)
+        return matrix
 
     def _encode(self, table: Table) -> tuple[np.ndarray, list[str]]:
         """The features, and notices about the cells that had to be filled in."""

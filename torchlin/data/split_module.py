@@ -65,6 +65,10 @@ class SplitDataModule(LightningDataModule, ABC):
         if model_task == "regression" and self.classes is not None:
             raise _text_target_error(self.classes)
 
+    @property
+    def feature_names(self) -> list[str] | None:
+        return None if self.preparation is None else self.preparation.feature_names
+
     def train_dataloader(self) -> Batches:
         return self._loader("train")
 
@@ -72,6 +76,10 @@ class SplitDataModule(LightningDataModule, ABC):
         return self._loader("val")
 
     def test_dataloader(self) -> Batches:
+        return self._loader("test")
+
+    def predict_dataloader(self) -> Batches:
+        """The test rows, in the order of the source."""
         return self._loader("test")
 
     def _loader(self, split: str) -> Batches:

@@ -14,7 +14,13 @@ from torchlin.data.bundled import BUNDLED, load_bundled
 from torchlin.data.columns import IndexedColumns
 from torchlin.data.csv_file import read_csv
 from torchlin.data.files import find_file
-from torchlin.data.guessing import learn_preparation, read_targets, reject_total_row, spelling_notices
+from torchlin.data.guessing import (
+    has_leading_zeros,
+    learn_preparation,
+    read_targets,
+    reject_total_row,
+    spelling_notices,
+)
 from torchlin.data.preparation import Preparation
 from torchlin.data.split_module import SplitDataModule
 from torchlin.data.table import Table, counted, listing
@@ -110,7 +116,8 @@ class TableDataModule(SplitDataModule):
             table.require(names, f"data.{option} names")
         reject_total_row(table)
         table = replace(table, na_values=tuple(self.na_values))
-        target, has_target = read_targets(table, targets, self.categorical)
+        is_code = self.task == "classification" and has_leading_zeros(table, targets[0])
+        target, has_target = read_targets(table, targets, targets if is_code else self.categorical)
         if not has_target.any():
             raise InputError(f"{table.name}: no row has a value for {listing(targets)}. Choose another data.target.")
         if not has_target.all():
@@ -163,6 +170,8 @@ class TableDataModule(SplitDataModule):
         target = torch.from_numpy(np.ascontiguousarray(values))
         labels = target.long() if torch.equal(target.long().double(), target) else target
         self._settle_task(labels)
+        if self.task == "classification" and (count := len(labels.unique())) > max(20, len(labels) ** 0.5):
+            self.notices.append(f"Read {count:,} different numbers as classes. A quantity needs a regression loss.")
         return labels if self.task == "classification" else target
 
 

@@ -13,9 +13,7 @@ from torchlin.models.head import LinearHead
 from torchlin.objective.certificate import Report
 from torchlin.rows import serial_blas
 from torchlin.solvers import Problem, make_solver
-from torchlin.solvers.reporting import report_on
-
-ROUNDED = "rounding the weights to float32 costs more than tol"
+from torchlin.solvers.reporting import ROUNDED, report_on
 
 
 class Course(ABC):
@@ -111,7 +109,7 @@ class SolverCourse(Course):
                 solver=solver.name,
                 iterations=solver.iterations,
                 stopped=solver.stopped or (ROUNDED if solver.proved else ""),
-                precision=torch.finfo(self.head.linear.weight.dtype).eps,
+                precision=torch.finfo(self.head.linear.weight.dtype if solver.proved else torch.float64).eps,
             )
 
     def state_dict(self) -> dict[str, Any]:

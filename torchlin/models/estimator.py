@@ -13,7 +13,7 @@ from torchlin.data.arrays import TrainingData, as_features, as_tensor, check_fin
 from torchlin.data.preparation import Preparation
 from torchlin.errors import InputError, NotFittedError
 from torchlin.models.course import Course, SolverCourse
-from torchlin.models.facts import Facts
+from torchlin.models.facts import CHANGED, Facts
 from torchlin.models.head import LinearHead
 from torchlin.models.inference import standard_errors
 from torchlin.models.posing import Posing, Targets
@@ -115,7 +115,9 @@ class Estimator(LinearHead):
         return SolverCourse(self, problem, self.solver_weights() if warm else None, batch_size)
 
     def record(self, report: Report, problem: Problem) -> None:
-        self.facts = replace(self.facts, report=report, inference=standard_errors(self, problem, report))
+        self.facts = replace(
+            self.facts, report=report, inference=standard_errors(self, problem, report), checksum=self.checksum()
+        )
 
     def _scales_of(self, data: TrainingData) -> tuple[Scaling, Facts, torch.dtype]:
         width = data.features.shape[1]
@@ -140,6 +142,9 @@ class Estimator(LinearHead):
     def evaluate(self, X: Any, y: Any, sample_weight: Any = None) -> dict[str, float]:
         """The mean loss, without the penalty, and the task's metrics."""
         data = TrainingData.of(self._matched(X), y, sample_weight)
+        classes, is_numbers = self.facts.classes, data.target.dtype.kind in "biuf"
+        if classes is not None and classes.dtype.kind not in "biuf" and is_numbers and not isinstance(y, Tensor):
+            raise InputError(f"y holds numbers, but the classes are labels such as {str(classes[0])!r}. Pass those.")
         centred = as_tensor(self.scores(data.features, centred=True))
         return self.measure(centred, data.target, None if data.weight is None else as_tensor(data.weight))
 
@@ -196,6 +201,8 @@ class Estimator(LinearHead):
     def report_(self) -> Report:
         if self.facts.report is None:
             raise NotFittedError("The model has no report yet. Call fit, or train it with a Trainer.")
+        if self.facts.checksum != self.checksum():
+            return replace(self.facts.report, objective=np.nan, gap=None, converged=False, message=CHANGED)
         return self.facts.report
 
     @property

@@ -13,6 +13,7 @@ from torchlin.objective.certificate import Report
 
 # Raise this only when stored fields change their meaning, and keep reading the older versions.
 FORMAT_VERSION = 1
+CHANGED = "the weights have changed since the model was fitted"
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,9 @@ class Facts:
     inference: dict[str, Any] | None = None
     """Standard errors, or the reason that there are none."""
     report: Report | None = None
+    checksum: int | None = None
+    """Of the weights that `report` and `inference` describe."""
+    loss: str | None = None
 
     def to_tensor(self) -> Tensor:
         stored = vars(self) | {"version": FORMAT_VERSION, "report": self.report and asdict(self.report)}

@@ -1,8 +1,9 @@
 """The model as a torch module: an `nn.Linear` between two fixed changes of scale."""
 
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -177,7 +178,10 @@ class LinearHead(LightningModule, ABC):
         self.adopt(facts)
 
     def adopt(self, facts: Facts) -> None:
-        self.facts, self.loss_function = facts, self.make_loss(facts)
+        self.facts, self.loss_function = replace(facts, loss=self.settings.loss), self.make_loss(facts)
+
+    def checksum(self) -> int:
+        return zlib.crc32(self.solver_weights().tobytes())
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Moves and casts like any module, except that the scales stay float64."""
@@ -201,6 +205,9 @@ class LinearHead(LightningModule, ABC):
         self.adopt(Facts.from_tensor(state))
 
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *others: Any) -> None:
+        stored = state.get(f"{prefix}_extra_state")
+        if stored is not None and (loss := Facts.from_tensor(stored).loss) not in (None, self.settings.loss):
+            raise InputError(f"The weights were trained with loss={loss!r}. Load them into a model with that loss.")
         if not self.has_layer:
             self.build_like(state, prefix)
         super()._load_from_state_dict(state, prefix, *others)

@@ -22,7 +22,7 @@ def find_classes(target: np.ndarray, weight: np.ndarray | None) -> tuple[np.ndar
     if classes.dtype.kind == "f" and len(classes) > 20 and (classes != classes.round()).any():
         raise InputError(f"y holds {len(classes):,} different fractions, which are not classes. Use a regression loss.")
     if len(classes) == 2:
-        return classes, (labels == classes[1]).astype(np.intp)
+        return classes, (labels == classes[1:]).astype(np.intp)
     return classes, np.searchsorted(classes, labels).clip(0, len(classes) - 1)
 
 

@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import warnings
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -62,6 +63,8 @@ class Settings:
         if not isinstance(self.solver_options, dict | None):
             raise InputError(f"solver_options must be a dict or None, not {self.solver_options!r}.")
         self.alphas = check_alphas(self.alphas)
+        if isinstance(self.alphas, list) and self.alpha is None:
+            warnings.warn('alphas has no effect without alpha="cv".', stacklevel=2)
         if not (isinstance(self.cv, list) or hasattr(self.cv, "split")) or isinstance(self.cv, str):
             count("cv", self.cv, least=2)
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from torchlin.models.facts import CHANGED
 from torchlin.models.head import LinearHead
 from torchlin.models.settings import number
 
@@ -43,6 +44,8 @@ class Summary:
         table = pd.DataFrame({"coefficient": coefficients.ravel()}, index=index)
 
         inference = facts.inference or {"reason": "the model was not trained by fit or by a Trainer"}
+        if facts.inference and facts.checksum != head.checksum():
+            inference = {"reason": CHANGED}
         if "reason" in inference:
             return cls(table, f"There are no standard errors: {inference['reason']}.")
         kind = "robust" if robust else "classical"

@@ -10,14 +10,14 @@ import torch
 from torch import Tensor
 
 from torchlin.data.arrays import TrainingData, as_target, as_tensor
-from torchlin.data.loaders import Batch, as_rows, gather
+from torchlin.data.loaders import Batch, as_rows, batching_of, gather
 from torchlin.data.split_module import SplitDataModule
 from torchlin.errors import InputError
 from torchlin.models.course import Course
 from torchlin.models.estimator import Estimator
 from torchlin.models.facts import FORMAT_VERSION, Facts, check_version
 from torchlin.models.posing import Posing
-from torchlin.models.trainer_checks import check_trainer, training_loader
+from torchlin.models.trainer_checks import check_columns, check_trainer, training_loader
 from torchlin.rows import serial_blas
 from torchlin.solvers.reporting import warn_if_short
 from torchlin.solvers.scaling import Posed
@@ -63,17 +63,18 @@ class Trainable(Estimator):
         self._labels = np.array(module.classes) if ours and module.classes else None
         self._outputs: dict[int, list[Batch]] = defaultdict(list)
         if stage != "fit":
+            if ours:
+                check_columns(module, self.facts)
             return
         loader = training_loader(self.trainer, one_step_per_epoch=not self.automatic_optimization)
         data = gather(loader)
         data = replace(data, target=self._labelled(data.target))
         with serial_blas():
             posed, facts = Posing(self, data, self.read_target(data)).settle()
-        if ours and module.preparation is not None:
-            facts = replace(
-                facts, preparation=module.preparation.to_dict(), feature_names=module.preparation.feature_names
-            )
-        self._run = Run(data, posed, facts, getattr(loader, "batch_size", None))
+        if ours:
+            preparation = module.preparation and module.preparation.to_dict()
+            facts = replace(facts, preparation=preparation, feature_names=module.feature_names)
+        self._run = Run(data, posed, facts, getattr(batching_of(loader) or loader, "batch_size", None))
         self._calibrate_for(self._run)
 
     @property
@@ -214,8 +215,9 @@ class Trainable(Estimator):
         self._calibrate_for(run)
         if same_scales and (old.alpha, old.l1_ratio) == (run.facts.alpha, run.facts.l1_ratio):
             run.stored = stored["course"]
-            self.adopt(replace(run.facts, report=old.report, inference=old.inference))
+            self.adopt(replace(run.facts, report=old.report, inference=old.inference, checksum=old.checksum))
         else:
+            checkpoint["callbacks"] = {}  # their best epoch belongs to the other J
             warnings.warn(
                 "The rows or the penalty differ from the checkpoint's. Only its weights are used.", stacklevel=2
             )

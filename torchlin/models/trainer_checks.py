@@ -1,11 +1,13 @@
-"""What a model needs of a Trainer, and the one place that reaches into its fit loop."""
+"""What a model needs of a Trainer and its data, and the one place that reaches into its fit loop."""
 
 import warnings
 from typing import Any
 
 from lightning.pytorch import Trainer
 
+from torchlin.data.split_module import SplitDataModule
 from torchlin.errors import InputError
+from torchlin.models.facts import Facts
 
 
 def check_trainer(trainer: Trainer, solver: str) -> None:
@@ -25,6 +27,17 @@ def check_trainer(trainer: Trainer, solver: str) -> None:
         warnings.warn(f"The solver {solver!r} reads all training rows, and ignores limit_train_batches.", stacklevel=2)
 
 
+def check_columns(module: SplitDataModule, facts: Facts) -> None:
+    """A DataModule makes its own features. A trained model can score them only if they are those that it knows."""
+    prepared = module.preparation and module.preparation.to_dict()
+    pairs = (module.feature_names, facts.feature_names), (prepared, facts.preparation)
+    if any(theirs and ours and theirs != ours for theirs, ours in pairs):
+        raise InputError(
+            "The DataModule's columns, their order, levels or medians differ from those that the model was trained on. "
+            "Use the training run's DataModule, or model.evaluate(frame, y), which matches columns by name."
+        )
+
+
 def training_loader(trainer: Trainer, one_step_per_epoch: bool) -> Any:
     """The Trainer's loader, which Lightning would otherwise ask for only after the optimizers are built."""
     limit = trainer.limit_train_batches
@@ -39,4 +52,6 @@ def training_loader(trainer: Trainer, one_step_per_epoch: bool) -> Any:
         trainer.limit_train_batches = limit
     if trainer.train_dataloader is None:
         raise InputError("The Trainer has no training batches. Pass a loader, and leave limit_train_batches above 0.")
+    if trainer.num_training_batches == 0:
+        raise InputError("The training loader has no batches. Give it rows, or a smaller batch_size with drop_last.")
     return trainer.train_dataloader

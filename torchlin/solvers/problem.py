@@ -96,7 +96,7 @@ class Problem:
 
     def allowed_gap(self, objective: float, precision: float = EPS) -> float:
         """The gap that counts as converged, for weights stored to this relative `precision`."""
-        floor = max(1e-13, (8 * precision) ** (self.loss.degree or 1))
+        floor = max(1e-13, (8 * precision) ** (self.loss.degree or (2 if self.loss.smooth else 1)))
         return max(self.tol * abs(objective), floor * self._constant_loss)
 
     @property

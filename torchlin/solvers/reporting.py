@@ -17,6 +17,7 @@ from torchlin.solvers.separation import (
 )
 
 ZERO_LOSS = "the classes are separable, so with no penalty many weights are equally good"
+ROUNDED = "rounding the weights to float32 costs more than tol"
 DROWNED = "has outliers over a billion times the spread of its other values, so float64 can prove nothing"
 
 
@@ -66,8 +67,11 @@ def warn_if_short(report: Report, limit: str = "max_iter") -> None:
         stuck = report.message.split(";")[0] if not report.message.startswith("no dual") else ""
         remedy = f"Raise {limit}, or tol."
         if stuck:
-            remedy = (
-                f"It stopped because {stuck}. Raise alpha or tol, remove nearly collinear columns, or pass float64."
+            cure = (
+                "Pass float64, or raise tol"
+                if stuck == ROUNDED
+                else "Raise alpha or tol, or remove nearly collinear columns"
             )
+            remedy = f"It stopped because {stuck}. {cure}."
         text = f"The solver {report.solver!r} ended after {report.iterations} steps with {distance}. {remedy}"
     warnings.warn(text, ConvergenceWarning, stacklevel=4)

@@ -12,7 +12,7 @@ from torch.utils.data import WeightedRandomSampler
 
 from torchlin.data.arrays import TrainingData, as_tensor
 from torchlin.data.batches import Batches
-from torchlin.data.loaders import Batch
+from torchlin.data.loaders import Batch, batching_of
 from torchlin.errors import InputError
 from torchlin.models.autograd.chosen import Chosen
 from torchlin.models.autograd.method import Method
@@ -73,7 +73,7 @@ class AutogradCourse(Course):
 
     def configure_optimizers(self, trainer: Trainer) -> Any:
         self._trainer = trainer
-        sampler = getattr(trainer.train_dataloader, "sampler", None)
+        sampler = getattr(batching_of(trainer.train_dataloader), "sampler", None)
         if isinstance(sampler, WeightedRandomSampler) and sampler.replacement:
             # The rows' weights include their chances, which a batch expresses by repeating rows.
             self.mean_weight = self.problem.rows.total_weight / float(sampler.weights.sum())
