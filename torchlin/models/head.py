@@ -221,10 +221,11 @@ class LinearHead(LightningModule, ABC):
 
 def _zero_layer(shape: tuple[int, ...], bias: bool, dtype: torch.dtype, device: torch.device) -> nn.Linear:
     """J is convex, so zero is as good a start as any, and it leaves the caller's random numbers alone."""
-    layer = nn.Linear(shape[1], shape[0], bias, device="meta")
+    layer = nn.Linear.__new__(nn.Linear)  # its constructor draws weights, which takes a tenth of a small fit
+    nn.Module.__init__(layer)
+    layer.out_features, layer.in_features = shape
     layer.weight = nn.Parameter(torch.zeros(shape, dtype=dtype, device=device))
-    if bias:
-        layer.bias = nn.Parameter(torch.zeros(shape[0], dtype=dtype, device=device))
+    layer.register_parameter("bias", nn.Parameter(torch.zeros(shape[0], dtype=dtype, device=device)) if bias else None)
     return layer
 
 

@@ -4,8 +4,9 @@ A pool lives for one call. A global pool, or Numba's own, would hang the workers
 """
 
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
@@ -54,7 +55,14 @@ def mapped(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterato
         yield from map(function, items)
         return
     with serial_blas(), ThreadPoolExecutor(threads) as pool:
-        yield from pool.map(function, items)
+        # `pool.map` would let finished results pile up, and each may be a Gram matrix.
+        pending: deque[Future[Result]] = deque()
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > 2 * threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
 
 
 def summed(function: Callable[[Item], tuple[Any, ...]], items: Sequence[Item], tasks: int) -> tuple[Any, ...]:

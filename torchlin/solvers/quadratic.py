@@ -25,7 +25,7 @@ def lasso_path(H: np.ndarray, gradient: np.ndarray, l1: np.ndarray, l2: np.ndarr
         slope = gradient.copy()
         for j in range(len(H)):
             if penalised[j, j] != H[j, j] + l2[step, j]:  # the factor is of another matrix
-                count = 0
+                count = np.intp(0)
             penalised[j, j] = H[j, j] + l2[step, j]
             if x[j] != 0:
                 _add(slope, x[j], penalised[j])
