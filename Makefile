@@ -9,8 +9,10 @@ BIN := $(VENV)/bin
 train: $(VENV)/.installed
 	$(BIN)/python scripts/train.py --config $(CONFIG) $(ARGS)
 
+# One process per core, up to four. Idle threads sleep, since spinning would take the other processes' cores.
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest $(ARGS)
+	OPENBLAS_NUM_THREADS=1 OMP_WAIT_POLICY=passive \
+		$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
