@@ -74,3 +74,16 @@ def test_a_sample_never_proves_too_much_and_near_the_optimum_proves_enough(loss,
     bounds = [minorant.bound(Newton(minorant.problem, point.weights).descend(0.0, inner).weights) for inner in (0, 8)]
     assert max(bounds) <= optimum * (1 + 1e-12)
     assert steps < 6 or bounds[1] >= optimum * (1 - 1e-8)
+
+
+@pytest.mark.parametrize("loss", ["mse", "huber", "logistic", "squared_hinge"])
+def test_sparse_one_hot_columns_need_no_penalty(loss):
+    """Each set is collinear with the intercept, and the long sums of a sparse Gram matrix blur that."""
+    rng, n = np.random.default_rng(0), 200_000
+    X = np.hstack([np.eye(3)[rng.geometric(0.6, n).clip(1, 3) - 1] for _ in range(10)])
+    y = X @ rng.standard_normal(30) / 2 + rng.logistic(size=n)
+    y = y if loss in REGRESSION else y > np.median(y)
+    dense, sparse = (Case(X, None, loss, "none").model().fit(rows, y) for rows in (X, sp.csr_array(X)))
+    assert sparse.report_.converged
+    assert sparse.report_.objective == pytest.approx(dense.report_.objective, rel=2e-6)
+    assert sparse.coef_ == pytest.approx(dense.coef_, abs=0.01)

@@ -32,10 +32,11 @@ def column_noise(rows: Rows, precision: float) -> np.ndarray:
 
 
 def whiten(rows: Rows, factors: np.ndarray, precision: float) -> Whitening:
-    """The singular values and vectors of Z, from at most two passes.
+    """The singular values and vectors of Z, from at most three passes.
 
     A Gram matrix squares the singular values, and so loses those below 1e-8. But it is good enough to find a basis in
-    which the columns are far better conditioned, and a second Gram matrix, in that basis, recovers the rest.
+    which the columns are far better conditioned, and a second Gram matrix, in that basis, recovers the rest. Long
+    sums, as in sparse rows, can leave the first so rough that it takes a third to tell a small value from zero.
     """
     squares, vectors = scipy.linalg.eigh(rows.gram())
     if squares[-1] <= 0:
@@ -43,10 +44,9 @@ def whiten(rows: Rows, factors: np.ndarray, precision: float) -> Whitening:
     if squares[0] * WELL_CONDITIONED > squares[-1]:
         values, directions = np.sqrt(squares), vectors.T
     else:
-        rough = np.sqrt(squares.clip(0) + 1e-14 * squares[-1])
-        squares, inner = scipy.linalg.eigh(rows.gram(basis=(vectors / rough).T))
-        root = (inner * np.sqrt(squares.clip(0))).T @ (vectors * rough).T
-        _, values, directions = scipy.linalg.svd(root, lapack_driver="gesvd")
+        values, directions, blurred = _refine(rows, squares, vectors)
+        if blurred:
+            values, directions, _ = _refine(rows, values**2, directions.T)
 
     noise = np.linalg.norm(directions * column_noise(rows, precision), axis=1)
     kept = values > np.maximum(2 * noise, ROUNDING * values.max())
@@ -56,3 +56,13 @@ def whiten(rows: Rows, factors: np.ndarray, precision: float) -> Whitening:
         basis -= scipy.linalg.lstsq((null * factors).T, (basis * factors).T)[0].T @ null
         basis[:, : len(rows.coordinates.gain)] *= rows.coordinates.gain != 0
     return Whitening(basis, float((values.max() / values[kept].min(initial=values.max())) ** 2))
+
+
+def _refine(rows: Rows, squares: np.ndarray, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray, bool]:
+    """Better singular values and directions than these, and whether one that looks real may be rounding alone."""
+    rough = np.sqrt(squares.clip(0) + 1e-14 * squares.max())
+    squares, inner = scipy.linalg.eigh(rows.gram(basis=(vectors / rough).T))
+    root = (inner * np.sqrt(squares.clip(0))).T @ (vectors * rough).T
+    _, values, directions = scipy.linalg.svd(root, lapack_driver="gesvd")
+    resolution = np.sqrt(ROUNDING) * np.linalg.norm(directions @ vectors * rough, axis=1)
+    return values, directions, bool(((values > ROUNDING * values.max()) & (values < resolution)).any())
