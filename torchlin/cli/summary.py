@@ -9,6 +9,7 @@ from lightning.pytorch.callbacks.early_stopping import EarlyStoppingReason
 from torchlin.callbacks import EarlyStopping
 from torchlin.data import Batches, TableDataModule
 from torchlin.models import LinearClassifier, LinearRegressor
+from torchlin.solvers.reporting import why_stuck
 
 Model = LinearRegressor | LinearClassifier
 
@@ -63,8 +64,8 @@ def why_training_ended(trainer: Trainer, last: Model, stopping: EarlyStopping | 
         return "it reached trainer.max_epochs"
     if 0 <= trainer.max_steps <= trainer.global_step:
         return "it reached trainer.max_steps"
-    if last.report_.message and last.exact and not last.report_.message.startswith("no dual"):
-        return last.report_.message.split(";")[0]
+    if last.exact and (stuck := why_stuck(last.report_)):
+        return stuck
     if last.report_.iterations >= (last.settings.max_iter or np.inf):
         return "it reached model.max_iter"
     return "it reached the solver's own limit or trainer.max_time, or a callback stopped it"

@@ -12,14 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from torchlin.objective.compiled import call_loss, kernel
+from torchlin.objective.compiled import call_loss, kernel, prefetch
 from torchlin.rows.visit import (
     AHEAD,
     GAIN,
     L1,
     L2,
     LAST,
-    prefetch,
     read_eager,
     request,
     request_lines,

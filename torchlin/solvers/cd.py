@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from torchlin.solvers.duality import estimated_gap
-from torchlin.solvers.hessian import ALWAYS_EXPLICIT, EVER_EXPLICIT
+from torchlin.solvers.hessian import is_explicit
 from torchlin.solvers.line_search import NO_PROGRESS
 from torchlin.solvers.newton import Newton
 from torchlin.solvers.problem import Problem
@@ -68,9 +68,9 @@ class WorkingSets(Newton):
 
     def _is_bulky(self, chosen: np.ndarray) -> bool:
         """A few frequent words hold most of a text's values. Such a set pays only if its Hessian can be formed."""
-        rows, size = self.problem.rows, self.problem.outputs * len(chosen)
-        if size <= (EVER_EXPLICIT if len(rows) < len(chosen) else ALWAYS_EXPLICIT):
+        if is_explicit(self.problem, width=len(chosen)):
             return False
+        rows = self.problem.rows
         some = rows.matrix.rows(np.arange(0, len(rows), len(rows) // 100 + 1))
         return some.columns(chosen[: len(chosen) - rows.coordinates.intercept]).size > some.size / 2
 

@@ -62,9 +62,8 @@ def _balanced_slopes(problem: Problem, point: Point, retry: bool = True) -> Dual
         value, gradient, mass = rows.evaluate(loss, weights)
     else:
         value, gradient, mass = point.objective - problem.penalty.value(weights), point.gradient, point.mass
-    rounding = correlation_rounding(
-        problem, (0 * mass if loss.coupled else mass) ** 2
-    )  # mean |u| is at most u's root mean square
+    # mean |u| is at most u's root mean square
+    rounding = correlation_rounding(problem, (0 * mass if loss.coupled else mass) ** 2)
     balanced = not rows.coordinates.intercept or bool((abs(gradient[:, -1]) <= rounding[:, -1]).all())
     nudge = _intercept_step(problem, point) if loss.coupled and not balanced else None
 

@@ -42,10 +42,12 @@ class Hessian(ABC):
         return -self.solve(point.gradient + penalty.l2 * point.weights, damping, accuracy)
 
 
-def is_explicit(problem: Problem, insist: bool = False) -> bool:
-    size = problem.outputs * problem.rows.width
+def is_explicit(problem: Problem, insist: bool = False, width: int | None = None) -> bool:
+    """Whether the Hessian is formed as a matrix: that of all columns, or of a working set of this `width`."""
+    width = problem.rows.width if width is None else width
+    size = problem.outputs * width
     # Under L1, more weights than rows make the Hessian singular, which only the matrix's own lasso can handle.
-    if insist or problem.penalty.is_zero or (problem.penalty.has_l1 and len(problem.rows) < problem.rows.width):
+    if insist or problem.penalty.is_zero or (problem.penalty.has_l1 and len(problem.rows) < width):
         return size <= EVER_EXPLICIT
     return size <= ALWAYS_EXPLICIT and problem.outputs <= 12  # softmax needs a Gram matrix per pair of classes
 

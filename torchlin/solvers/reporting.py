@@ -18,6 +18,7 @@ from torchlin.solvers.separation import (
 
 ZERO_LOSS = "the classes are separable, so with no penalty many weights are equally good"
 ROUNDED = "rounding the weights to float32 costs more than tol"
+NO_BOUND = "no dual point proves more than J ≥ 0"
 DROWNED = "has outliers over a billion times the spread of its other values, so float64 can prove nothing"
 
 
@@ -47,9 +48,14 @@ def report_on(
         message = ZERO_LOSS
     if bound <= 0 and not converged:
         slope = np.linalg.norm(problem.penalty.steepest(point.weights, point.gradient))
-        checked = f"no dual point proves more than J ≥ 0; the gradient's norm is {slope:.2g} in the solver's units"
+        checked = f"{NO_BOUND}; the gradient's norm is {slope:.2g} in the solver's units"
         return Report(objective, None, False, iterations, solver, f"{message}; {checked}" if message else checked)
     return Report(objective, gap, converged, iterations, solver, message)
+
+
+def why_stuck(report: Report) -> str:
+    """The part of the message that says why the solver could not go on. Empty if it only ran out of steps."""
+    return "" if report.message.startswith(NO_BOUND) else report.message.split(";")[0]
 
 
 def warn_if_short(report: Report, limit: str = "max_iter") -> None:
@@ -64,9 +70,8 @@ def warn_if_short(report: Report, limit: str = "max_iter") -> None:
         distance = "no bound on its distance from the optimum"
         if report.gap is not None:
             distance = f"a gap of {report.gap:.3g}, which is {report.gap / (report.objective or 1):.2g} of J"
-        stuck = report.message.split(";")[0] if not report.message.startswith("no dual") else ""
         remedy = f"Raise {limit}, or tol."
-        if stuck:
+        if stuck := why_stuck(report):
             cure = (
                 "Pass float64, or raise tol"
                 if stuck == ROUNDED
