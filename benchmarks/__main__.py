@@ -6,19 +6,22 @@ import os
 import platform
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import torch
 
-from benchmarks import epochs, resources
+from benchmarks import epochs, resources, tables
 from benchmarks.race import race
 from benchmarks.report import HEADER, draw, mean_ratio, table_row
 from benchmarks.workloads import GENERATED, REAL, SMALL, build, read
 from torchlin import ConvergenceWarning
 
 EPOCHS = {name: getattr(epochs, name) for name in ("sgd_epoch", "sgd_epoch_sparse", "autograd_epoch")}
+TABLES = {"csv_ridge": partial(tables.from_csv, "csv_ridge"), "csv_logistic": partial(tables.from_csv, "csv_logistic")}
+OWN_RACES = EPOCHS | TABLES
 RESOURCES = {name: getattr(resources, name) for name in ("floor", "memory", "growth", "start")}
-RACES = (*GENERATED, *EPOCHS, *REAL, *SMALL)
+RACES = (*GENERATED, *OWN_RACES, *REAL, *SMALL)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -44,8 +47,8 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     results = []
     for name in (name for name in names if name in RACES):
-        if name in EPOCHS:
-            results.append(EPOCHS[name](options.seed, options.size, options.repeats))
+        if name in OWN_RACES:
+            results.append(OWN_RACES[name](options.seed, options.size, options.repeats))
         else:
             problem = read(name, options.data) if name in REAL else build(name, options.seed, options.size)
             results.append(race(name, problem, options.repeats))

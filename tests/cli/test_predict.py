@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from torchlin.data.readers import delimited
 from torchlin.objective.losses import LOSSES
 
 
@@ -80,3 +81,46 @@ def test_bad_input_is_named_and_no_file_is_harmed(torchlin, houses):
         (message,) = torchlin(f"predict {line}", status=1).err.splitlines()
         assert cause in message
     assert {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()} == before
+
+
+@pytest.mark.parametrize("output", ["out.csv", "out.tsv.gz", "out.parquet"])
+def test_a_file_streams_with_its_carried_columns_as_written(torchlin, houses, monkeypatch, output):
+    folder = train(torchlin, "huber.yaml", "price").folder
+    ids = ["=cmd()", "-5.5", "a,\nb", *(f"{k:05}" for k in range(297))]
+    new = houses.assign(ID=ids, city=houses.city.where(houses.index % 100 > 0, "[red]Rome\x1b"))
+    new.to_csv("new.csv", index=False)
+    torchlin(f"predict {folder} new.csv")
+    monkeypatch.setattr(delimited, "BLOCK", 500)
+    result = torchlin(f"predict {folder} new.csv --keep id city --output {output}")
+    assert 'did not see in 3 rows (such as "[red]Rome\\x1b")' in result.out
+    is_text = "sv" in output
+    written = pd.read_csv(output, sep=None, engine="python", dtype={"ID": str}) if is_text else pd.read_parquet(output)
+    assert list(written.columns) == ["ID", "city", "prediction"]
+    assert written.ID.tolist() == ["'" * is_text + ids[0], *ids[1:]]
+    np.testing.assert_allclose(written.prediction, pd.read_csv("predictions.csv").prediction, rtol=1e-12)
+
+
+def test_a_bad_cell_late_in_a_stream_leaves_no_output(torchlin, houses, monkeypatch):
+    folder = train(torchlin, "huber.yaml", "price").folder
+    Path("new.csv").write_text(Path("houses.csv").read_text() + "big,Oslo,1\n")
+    monkeypatch.setattr(delimited, "BLOCK", 500)
+    assert 'line 302: column "area" holds "big"' in torchlin(f"predict {folder} new.csv -o out/p.csv", status=1).err
+    assert list(Path("out").iterdir()) == []
+
+
+def test_a_rare_class_is_reported_and_its_threshold_travels_in_the_checkpoint(torchlin):
+    generator = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": generator.standard_normal(4000)})
+    frame["y"] = np.where(generator.random(4000) < 1 / (1 + np.exp(3.7 - 0.7 * frame.x)), "fraud", "ok")
+    frame.to_csv("rows.csv", index=False)
+    line = "train --config logistic.yaml --data.source=rows.csv --data.target=y"
+    plain = torchlin(line)
+    offer = plain.summary["best_threshold"]
+    assert 'finds no "fraud" at all' in plain.out
+    assert 'finds no "fraud" at all' in torchlin(f"evaluate {plain.folder} rows.csv").out
+    tuned = torchlin(line, "--model.threshold=f1")
+    assert (tuned.summary["threshold"], tuned.summary["metrics"]["val"]["f1"]) == pytest.approx(tuple(offer.values()))
+    torchlin(f"predict {tuned.folder} rows.csv")
+    written = pd.read_csv("predictions.csv")
+    assert ((written.prediction == "fraud") == (written.probability_fraud > offer["threshold"])).all()
+    assert "validation rows" in torchlin(line, "--model.threshold=f1", "--data.val_fraction=0", status=1).err

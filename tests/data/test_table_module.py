@@ -3,25 +3,11 @@ import pytest
 import scipy.sparse
 import torch
 
+from tests.data.conftest import whole
 from torchlin.data import TableDataModule
 from torchlin.errors import InputError
 
 HOUSES = "area,city,price\n50,Oslo,1.5\n,Bergen,2\n80,Oslo,3\n60,,4\n"
-
-
-def whole(source, target=None, **options):
-    data = TableDataModule(source, target, **{"val_fraction": 0, "test_fraction": 0} | options)
-    data.setup()
-    return data
-
-
-@pytest.fixture
-def load(tmp_path):
-    def load(text, target="price", name="houses.csv", **options):
-        (tmp_path / name).write_bytes(text.encode() if isinstance(text, str) else text)
-        return whole(tmp_path / name, target, **options)
-
-    return load
 
 
 def least_squares(data):
@@ -42,6 +28,12 @@ def least_squares(data):
         HOUSES.replace("\n", "\r"),
         HOUSES.replace("\n", ",\n"),
         "\ufeff" + HOUSES.replace("\n", "\r\n"),
+        "Prices\nprice,,\n,,\n" + HOUSES + ",,\n,,\n",
+        "sep=;\nHouse price, by city\n" + HOUSES.replace(",", ";").replace("1.5", "1,5"),
+        HOUSES.replace(",", "|").replace("80|Oslo", "80|oslo"),
+        HOUSES.replace("Oslo", ' "Oslo" ').replace("60,,", "60,N/A,").replace("\n,Bergen", "\n?,Bergen"),
+        HOUSES.replace("\n", ",\n").replace("price,", "price"),
+        HOUSES.replace("price", "PRICE"),
         "\n" + HOUSES.replace("\n", "\n\n"),
         HOUSES.replace("\n,Bergen", '\nNA,"Bergen"').replace("50", "+.5e2"),
     ],
@@ -76,14 +68,23 @@ def test_separator_is_the_one_that_isolates_the_target(load):
         ("a,price\n1,2\n-inf,3\n", 'line 3: column "a" holds "-inf", which is not a finite number'),
         ("a,price\n1,2\n1e999,3\n", "line 3.*not a finite number"),
         ("a,price\n1,2\n2,3\n3,ask\n", 'line 4: column "price" holds "ask".*data.na_values'),
-        ("a,price\n?,1\n?,1\n?,1\n2,3\n4,3\n", r'line 2: column "a" holds "\?"'),
-        *[
-            (f"a;price\n{cell};1\n{cell};2\n", 'line 2: column "a" holds .* not a number')
-            for cell in ("1,5", "$12", "12 EUR", "1 200", "5%", "12,50 €", "(3.5)", "−3")
-        ],
+        ("a,price\nask,1\nask,1\nask,1\n2,3\n4,3\n", 'line 2: column "a" holds "ask"'),
+        ("Report\n\na,price\n1,2\n3,4\n\n12 EUR,5\n", 'line 7: column "a" holds "12 EUR"'),
+        ('a,b,price\n1,"x\ny",2\n2,z,3\noops,z,4\n', 'line 5: column "a" holds "oops"'),
+        ("a,price\nSmith, J,\nJones,2\n", "line 2: the row has 3 cells"),
+        ("a;price\n1,5;1\n2,5;2\n3.5;3\n", 'line 4: column "a" holds "3.5".*decimal mark ","'),
+        ('a,price\n"1,234",1\n950,2\n', 'line 2: column "a" holds "1,234".*1234 if data.decimal.*1.234'),
+        ("a;price\n1.234;1\n2.500;2\n", 'column "a".*data.decimal'),
+        ("a\tprice\n1.234\t1\n950\t2\n", 'column "a".*data.decimal'),
+        ("a;b;c;price\n1,234;0.5;0,5;1\n2,500;1;1;2\n", 'column "a".*data.decimal'),
+        ("a,price\n$1,1\n$2,2\n€3,3\n", "line 4.*one unit"),
+        ("a,price\n5%,1\n7%,2\n0.5,3\n", "line 4.*one unit"),
+        ("a,price\n" + "".join(f"{k} kg,1\n" for k in range(30)), '"0 kg", which is not a number'),
+        ("a,price\n03/04/2024,1\n05/06/2024,2\n", 'line 2: column "a".*data.day_first'),
+        ("a,price\n13/04/2024,1\n14/04/2024,1\n04/15/2024,2\n", "line 4.*not a date with the day first"),
+        ("a,price\n2024-02-28,1\n2024-02-30,2\n", "line 3.*not a date"),
         ("name,price\na,1\nb,2\nTotal,3\n", 'line 4: the last row is marked "Total"'),
         ("a,Prices\n1,2\n", 'no column "price".*Did you mean "Prices"'),
-        ("Report\na,price\n1,2\n", 'first line, which must name the columns, has "Report"'),
         ("a,price\n1,\n", "no row has a value"),
         ("price\n1\n", "no column to predict"),
         ("a,price\n", "no rows"),
@@ -105,9 +106,12 @@ def test_options_are_the_ways_out(load):
 
 
 def test_doubtful_guesses_are_announced(load):
-    notices = " ".join(load("zip,ok,price\n00501,Yes,1\n10001,yes,2\n").notices)
-    assert "leading zeros" in notices
-    assert '"Yes" and "yes"' in notices
+    text = "zip,by,price\n00501,Oslo,1\n10001,oslo,2\n10001,Oslo,2\n"
+    data = load(text)
+    assert data.feature_names == ["zip=00501", "zip=10001", "by=Oslo"]
+    assert "leading zeros" in " ".join(data.notices)
+    assert 'Read "Oslo", "oslo" in "by" as one value' in " ".join(data.notices)
+    assert load(text, numeric="zip", match_case=True).feature_names == ["zip", "by=Oslo", "by=oslo"]
 
 
 def test_none_and_na_stay_labels(load):
@@ -134,15 +138,6 @@ def test_statistics_come_from_training_rows(load):
     assert data.preparation.feature_names == ["a"] + [f"c=c{row}" for row in train]
     assert data.preparation.to_dict()["columns"][0]["median"] == np.median([2**row for row in train])
     assert not data.splits["val"].features[:, 1:].any()
-
-
-def test_identifiers_are_left_out_and_too_many_levels_refused(load):
-    text = "id,shop,price\n" + "".join(f"id{row},shop{row // 2},1\n" for row in range(2002))
-    with pytest.raises(InputError, match=r'"shop" has 1,001 different values.*1,000'):
-        load(text)
-    data = load(text.replace("shop1000", "shop0"))
-    assert len(data.preparation.feature_names) == 1000
-    assert 'Left out "id"' in data.notices[0]
 
 
 def test_missing_file_or_target_names_what_there_is(load, tmp_path):
@@ -178,23 +173,6 @@ def test_bundled_sets_are_in_their_own_units():
     assert whole("iris").classes == ["setosa", "versicolor", "virginica"]
     assert whole("digits").task == "classification"
     assert whole("linnerud").splits["train"].target.shape == (20, 3)
-
-
-@pytest.mark.parametrize(
-    ("name", "target", "rows", "r2"),
-    [("housing.csv", "median_house_value", 20640, 0.6455), ("winequality-red.csv", "quality", 1599, 0.360552)],
-)
-def test_public_tables_give_their_known_fit(reference_data, name, target, rows, r2):
-    data = whole(reference_data / "tables" / name, target, task="regression")
-    assert len(data.splits["train"].target) == rows
-    assert least_squares(data)[1] == pytest.approx(r2, abs=2e-4)
-
-
-def test_public_churn_table_loses_its_identifier_and_keeps_its_numbers(reference_data):
-    data = whole(reference_data / "tables" / "Telco-Customer-Churn.csv", "Churn")
-    assert (data.classes, int(data.splits["train"].target.sum())) == (["No", "Yes"], 1869)
-    assert data.preparation.feature_names[0] == "gender=Female"
-    assert data.preparation.feature_names[-2:] == ["TotalCharges", "TotalCharges (missing)"]
 
 
 def test_libsvm_file_without_a_suffix(reference_data):

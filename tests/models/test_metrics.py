@@ -45,7 +45,12 @@ def test_classification_matches_scikit_learn(columns):
         {
             "accuracy": reference.accuracy_score(y, predicted),
             "zero_one": reference.zero_one_loss(y, predicted),
-            "f1": reference.f1_score(y, predicted, average="binary" if binary else "macro"),
+            "balanced_accuracy": reference.balanced_accuracy_score(y, predicted),
+            **{
+                name: getattr(reference, f"{name}_score")(y, predicted, average="binary" if binary else "macro")
+                for name in ("precision", "recall", "f1")
+            },
+            "average_precision": reference.average_precision_score(y, scores[:, 0] if binary else scores.softmax(1)),
             "auroc": reference.roc_auc_score(y, scores[:, 0] if binary else scores.softmax(1), multi_class="ovr"),
         }
     )
@@ -88,7 +93,11 @@ def test_scores_between_zero_and_one_are_not_taken_for_probabilities():
 
 def test_undefined_metrics_are_left_out():
     assert set(regression_metrics(normal(7, 1), torch.full((7, 1), 0.1), counts(7))) == {"mse", "rmse", "mae", "sse"}
-    assert classification_metrics(-torch.ones(3, 1), torch.zeros(3).long()) == {"accuracy": 1, "zero_one": 0}
+    assert classification_metrics(-torch.ones(3, 1), torch.zeros(3).long()) == {
+        "accuracy": 1,
+        "zero_one": 0,
+        "balanced_accuracy": 1,
+    }
 
 
 def test_shapes_never_broadcast():

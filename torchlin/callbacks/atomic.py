@@ -1,10 +1,12 @@
 """Writing a file so that a reader sees the old contents or the new, whatever happens to the process or the disk."""
 
+import contextlib
 import io
 import os
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import torch
 from lightning.pytorch.plugins.io import TorchCheckpointIO
@@ -13,6 +15,13 @@ from torchlin.errors import TorchlinError
 
 
 def write_atomically(path: str | os.PathLike, contents: bytes) -> None:
+    with replacing(path) as file:
+        file.write(contents)
+
+
+@contextlib.contextmanager
+def replacing(path: str | os.PathLike) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` if the block ends without an error."""
     target = Path(os.path.realpath(path))
     if os.path.exists(target) and not os.path.isfile(target):
         raise TorchlinError(f"{path} cannot be written: it is a folder or a device. Name a file.")
@@ -22,7 +31,7 @@ def write_atomically(path: str | os.PathLike, contents: bytes) -> None:
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
             with open(partial, "xb") as file:
-                file.write(contents)
+                yield file
                 file.flush()
                 os.fsync(file.fileno())
             os.replace(partial, target)

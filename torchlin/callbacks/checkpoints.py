@@ -23,7 +23,7 @@ class Checkpoints(Checkpoint):
     Args:
         dirpath: The folder. None means `checkpoints` in the Trainer's `log_dir`.
         monitor: The logged metric that decides which epoch is best.
-        mode: "min" if lower is better, "max" if higher is. None is "max" for R², accuracy, F1 and AUROC.
+        mode: "min" if lower is better, "max" if higher is. None is "max" for scores such as R² and accuracy.
 
     Attributes:
         best_epoch: how many epochs the model in `best.ckpt` was trained for.

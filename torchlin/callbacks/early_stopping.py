@@ -19,7 +19,7 @@ class EarlyStopping(callbacks.EarlyStopping):
         monitor: The logged metric to watch.
         min_delta: The least change that resets the patience, in the metric's units.
         patience: How many epochs without such a change end the run.
-        mode: "min" if lower is better, "max" if higher is. None is "max" for R², accuracy, F1 and AUROC.
+        mode: "min" if lower is better, "max" if higher is. None is "max" for scores such as R² and accuracy.
         options: Passed to Lightning's `EarlyStopping`.
     """
 

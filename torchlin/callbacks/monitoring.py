@@ -4,7 +4,7 @@ from lightning.pytorch import LightningModule, Trainer
 
 from torchlin.errors import InputError
 
-HIGHER_IS_BETTER = ("r2", "accuracy", "f1", "auroc")
+HIGHER_IS_BETTER = ("r2", "accuracy", "balanced_accuracy", "precision", "recall", "f1", "auroc", "average_precision")
 
 
 def selects_an_epoch(trainer: Trainer, model: LightningModule, monitor: str) -> bool:

@@ -12,6 +12,7 @@ __all__ = ["main"]
 COMMANDS = {
     "train": "train a model from a config, as in: torchlin train --config ridge.yaml",
     "predict": "write a trained model's predictions for the rows of a file",
+    "evaluate": "print a trained model's metrics on the rows of a file",
 }
 
 

@@ -20,10 +20,10 @@ from torchlin.cli.config_errors import explain
 from torchlin.cli.loss_file import import_losses
 from torchlin.cli.run_folder import CONFIG, find_checkpoint, run_folder_of, run_name
 from torchlin.data import TableDataModule
-from torchlin.data.table import listing
 from torchlin.errors import InputError
 from torchlin.models import LinearClassifier, LinearRegressor
 from torchlin.objective.losses import LOSSES
+from torchlin.wording import listing
 
 MODELS = {model.task: model for model in (LinearRegressor, LinearClassifier)}
 # Tables are float64, which not every accelerator has, and the compiled solvers run on the CPU.
@@ -93,6 +93,8 @@ def build_model(settings: dict[str, Any]) -> LinearRegressor | LinearClassifier:
         options["solver_options"] = (options.get("solver_options") or {}) | sections
     if options.get("alpha") == "cv" and options.get("cv_split") == "grouped" and not settings["data"].get("groups"):
         raise InputError('model.cv_split is "grouped". Set data.groups to the column that names the groups.')
+    if options.get("alpha") == "cv" and (settings["data"].get("time") or settings["data"].get("split") == "time"):
+        options.setdefault("cv_split", "time")
     return model(**options)
 
 
@@ -166,7 +168,11 @@ def _parser(prog: str) -> LightningArgumentParser:
     parser.add_argument("--loss_file", type=str | None, help="A Python file that defines the loss in model.loss.")
     parser.add_class_arguments(LinearRegressor, "model", instantiate=False)
     parser.add_class_arguments(LinearClassifier, "model", as_group=False, skip=set(_arguments(LinearRegressor)))
-    parser.add_class_arguments(TableDataModule, "data", instantiate=False)
+    sources = {"source": "A file, or a bundled data set.", "val_source": "A file of validation rows."}
+    sources["test_source"] = "A file of test rows."
+    for name, purpose in sources.items():  # by hand, since a config cannot hold a DataFrame
+        parser.add_argument(f"--data.{name}", type=str | None, required=name == "source", help=purpose)
+    parser.add_class_arguments(TableDataModule, "data", instantiate=False, skip=set(sources))
     parser.add_argument(
         "--early_stopping",
         type=EarlyStopping | None,

@@ -5,14 +5,18 @@ import os
 import re
 import shlex
 import sys
+import time
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn
 from rich.table import Table
 from rich.text import Text
+
+from torchlin.wording import Caution
 
 # Lightning's advice about matters that the command has settled, and its own use of deprecated torch calls.
 NOISE = (
@@ -20,14 +24,43 @@ NOISE = (
     ".*is smaller than the logging interval",
     r".*`isinstance\(treespec, LeafSpec\)` is deprecated",
 )
+QUIET_SECONDS = 2.0
 
 
 def printable(text: str) -> str:
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", lambda match: repr(match[0])[1:-1], text)
 
 
 def say(text: str = "", style: str = "") -> None:
     Console(soft_wrap=True).print(Text(printable(text), style))
+
+
+def show_notices(notices: Iterable[str], indent: str = "") -> None:
+    for notice in notices:
+        say(f"{indent}Warning: {notice}" if isinstance(notice, Caution) else f"{indent}{notice}")
+
+
+@contextlib.contextmanager
+def progress(title: str) -> Iterator[Callable[[float, str], None]]:
+    """Gives a function that takes the share done and a few words. A log gets a line every few seconds, and no bar."""
+    console, shown = Console(stderr=True), time.monotonic()
+    parts = TextColumn(title), BarColumn(), TaskProgressColumn(), TextColumn("{task.description}", markup=False)
+    with Progress(*parts, console=console, transient=True) if console.is_terminal else contextlib.nullcontext() as bar:
+        task = bar.add_task("", total=1) if bar else TaskID(0)
+
+        def update(share: float, words: str) -> None:
+            nonlocal shown
+            if bar:
+                bar.update(task, completed=share, description=printable(words))
+            elif time.monotonic() - shown > QUIET_SECONDS:
+                print(f"{title}: {share:.0%}, {printable(words)}", file=sys.stderr, flush=True)
+                shown = time.monotonic()
+
+        yield update
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e7 else f"{value:.4g}"
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

@@ -1,5 +1,6 @@
 """The contents of summary.json."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from torchlin.models import LinearClassifier, LinearRegressor
 from torchlin.solvers.reporting import why_stuck
 
 Model = LinearRegressor | LinearClassifier
+MAX_CONFUSED_CLASSES = 100
 
 
 def summarise(model: Model, data: TableDataModule) -> dict[str, Any]:
@@ -50,7 +52,31 @@ def summarise(model: Model, data: TableDataModule) -> dict[str, Any]:
         "rows": {name: len(rows.target) for name, rows in data.splits.items()},
         "metrics": metrics,
         "constant_metrics": baseline,
+        "notices": data.notices,
+    } | _classes(model, data)
+
+
+def _classes(model: Model, data: TableDataModule) -> dict[str, Any]:
+    """The confusion matrices and, of two classes, the threshold in use and the one that validation would choose."""
+    if not isinstance(model, LinearClassifier) or len(model.classes_) > MAX_CONFUSED_CLASSES:
+        return {}
+    splits = {
+        name: (rows.features, target_of(rows, data), rows.weight) for name, rows in data.splits.items() if len(rows)
     }
+    counts = {name: model.confusion_matrix(*rows) for name, rows in splits.items()}
+    summary: dict[str, Any] = {"confusion": {name: matrix.tolist() for name, matrix in counts.items()}}
+    if len(model.classes_) == 2:
+        summary |= decision_of(model)
+        if model.arguments["threshold"] is None and "val" in counts and counts["val"].sum(axis=1).all():
+            tuned = copy.deepcopy(model).tune_threshold(*splits["val"])
+            summary["best_threshold"] = {"threshold": tuned.threshold_, "f1": tuned.evaluate(*splits["val"])["f1"]}
+    return summary
+
+
+def decision_of(model: LinearClassifier) -> dict[str, Any]:
+    if len(model.classes_) > 2:
+        return {}
+    return {"positive_class": model.positive_class_.item(), "threshold": model.threshold_}
 
 
 def why_training_ended(trainer: Trainer, last: Model, stopping: EarlyStopping | None) -> str:

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from torchlin.cli.output import say, shell_path, show_table
+from torchlin.cli.metrics_text import show_classes, show_metrics
+from torchlin.cli.output import number, say, shell_path, show_notices, show_table
 from torchlin.data import TableDataModule
-from torchlin.data.table import counted, listing
+from torchlin.wording import counted, listing
 
-SHOWN_METRICS = ("loss", "rmse", "mae", "r2", "accuracy", "f1", "auroc")
 SHOWN_COEFFICIENTS = 8
 
 
@@ -18,9 +18,11 @@ def show_data(data: TableDataModule, notices: list[str]) -> None:
     assert data.preparation is not None
     sizes = ", ".join(f"{len(rows.target):,} {name}" for name, rows in data.splits.items())
     features = counted(len(data.preparation.feature_names), "feature")
-    say(f"{data.source}: predicting {listing(data.preparation.target_names)} from {features}. Rows: {sizes}.", "bold")
-    for notice in data.notices + notices:
-        say(f"  {notice}")
+    say(
+        f"{data.source_name}: predicting {listing(data.preparation.target_names)} from {features}. Rows: {sizes}.",
+        "bold",
+    )
+    show_notices(data.notices + notices, "  ")
     say()
 
 
@@ -53,7 +55,7 @@ def _distance(summary: dict[str, Any]) -> str:
     objective, gap = summary["objective"], summary["gap"]
     message = summary["message"].rstrip(".")
     account = message and f"{message[0].upper()}{message[1:]}."
-    start = f"{'Objective' if summary['best_epoch'] == summary['epochs'] else 'Its objective is'} {_number(objective)}"
+    start = f"{'Objective' if summary['best_epoch'] == summary['epochs'] else 'Its objective is'} {number(objective)}"
     if gap is None:
         return f"{start}, with no bound on its distance from the optimum. {account}"
     if summary["converged"]:
@@ -64,14 +66,18 @@ def _distance(summary: dict[str, Any]) -> str:
 
 
 def _show_metrics(summary: dict[str, Any]) -> None:
-    names = [name for name in SHOWN_METRICS if name in summary["metrics"]["train"]]
-    rows = [
-        [label, *(_number(metrics[name]) if name in metrics else "-" for name in names)]
-        for split in summary["metrics"]
-        for label, metrics in ((split, summary["metrics"][split]), ("  constant", summary["constant_metrics"][split]))
-        if metrics
-    ]
-    show_table(["split", *names], rows)
+    rows = []
+    for split, metrics in summary["metrics"].items():
+        rows += [(split, metrics), ("  constant", summary["constant_metrics"][split])] * bool(metrics)
+    show_metrics(rows)
+    if "confusion" in summary:
+        split = next(name for name in ("val", "test", "train") if name in summary["confusion"])
+        is_rare = show_classes(summary, np.array(summary["confusion"][split]), f"{split} rows")
+        if is_rare and (best := summary.get("best_threshold")):
+            say(
+                f"A threshold of {best['threshold']:.3g} would give an F1 of {best['f1']:.3g} on the validation rows, "
+                f"against {summary['metrics']['val']['f1']:.3g}. --model.threshold=f1 keeps it in the checkpoint."
+            )
 
 
 def _show_coefficients(summary: dict[str, Any], features: Any) -> None:
@@ -83,12 +89,12 @@ def _show_coefficients(summary: dict[str, Any], features: Any) -> None:
     outputs = summary["classes"] or summary["target"]
     single = weights.shape[1] == 1
     rows = [
-        [names[j] if single else f"{names[j]} (for {outputs[k]})", _number(weights[j, k]), _number(effects[j, k])]
+        [names[j] if single else f"{names[j]} (for {outputs[k]})", number(weights[j, k]), number(effects[j, k])]
         for j, k in zip(*np.unravel_index(largest, weights.shape), strict=True)
         if weights[j, k] != 0
     ]
     if single:
-        rows.append(["(intercept)", _number(summary["intercept"]), ""])
+        rows.append(["(intercept)", number(summary["intercept"]), ""])
     show_table(["largest effects", "coefficient", "per standard deviation"], rows)
     if single and summary["classes"]:
         say(f'A positive coefficient favours "{outputs[1]}" over "{outputs[0]}".')
@@ -102,7 +108,3 @@ def _deviations(features: Any) -> np.ndarray:
         return features.std(dim=0, correction=0).numpy()
     mean, mean_square = (np.asarray(matrix.mean(axis=0)).ravel() for matrix in (features, features.power(2)))
     return np.sqrt(np.maximum(mean_square - mean**2, 0))
-
-
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e7 else f"{value:.4g}"

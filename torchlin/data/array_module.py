@@ -47,7 +47,10 @@ class ArrayDataModule(SplitDataModule):
             features = features if features.is_floating_point() else features.double()
         self._features, rows = features, features.shape[0]
         target = as_target(y, rows)
-        self._target = as_tensor(target) if target.dtype.kind in "biuf" else np.ravel(target).astype(str)
+        self._labels = None
+        if target.dtype.kind not in "biuf":
+            self._labels, target = np.unique(np.ravel(target).astype(str), return_inverse=True)
+        self._target = as_tensor(target)
         self._weight = None if sample_weight is None else as_tensor(as_weight(sample_weight, rows))
         self._names = column_names(X)
 
@@ -56,4 +59,6 @@ class ArrayDataModule(SplitDataModule):
         return self._names
 
     def _load(self) -> None:
-        self._split(lambda _: self._features, self._target, self._weight)
+        self.classes = None if self._labels is None else self._labels.tolist()
+        self.rows = self._deal(self._target)
+        self._serve_rows(self._features, self._target, self._weight)

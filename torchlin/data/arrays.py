@@ -1,5 +1,6 @@
 """Checks the arrays that users pass, and brings them to the few forms that the rest of the package knows."""
 
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +22,8 @@ class TrainingData:
     weight: np.ndarray | None = None
     groups: np.ndarray | None = None
     feature_names: list[str] | None = None
+    preparation: dict[str, Any] | None = None
+    """How a DataFrame's columns became the features."""
 
     @classmethod
     def of(cls, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> "TrainingData":
@@ -39,6 +42,20 @@ class TrainingData:
         kind = self.features.dtype
         is_narrow = kind.is_floating_point if isinstance(kind, torch.dtype) else kind.kind == "f"
         return torch.float32 if is_narrow and kind.itemsize <= 4 else torch.float64
+
+
+def is_frame(X: Any) -> bool:
+    return "pandas" in sys.modules and isinstance(X, sys.modules["pandas"].DataFrame)
+
+
+def training_data(X: Any, y: Any, sample_weight: Any, groups: Any, task: str) -> TrainingData:
+    """`TrainingData.of`, but a DataFrame may also have text, dates and missing cells, and `y` may name its column."""
+    if is_frame(X):
+        from torchlin.data.tables import frames
+
+        if frames.needs_preparing(X, y):
+            return frames.training_data(X, y, sample_weight, groups, task)
+    return TrainingData.of(X, y, sample_weight, groups)
 
 
 def column_names(X: Any) -> list[str] | None:
@@ -125,7 +142,7 @@ def _as_numbers(values: Any, name: str) -> np.ndarray:
             array = array.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(
-            f"{name} must be a rectangular array of numbers ({error}). TableDataModule reads tables with text."
+            f"{name} must be a rectangular array of numbers ({error}). Text needs a DataFrame or a TableDataModule."
         ) from error
     _refuse_complex(array, name)
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))

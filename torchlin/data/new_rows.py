@@ -1,27 +1,120 @@
-"""Reads rows to predict on."""
+"""Reads rows for a trained model: to predict on, or to measure it with."""
 
 import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from torchlin.data.columns import IndexedColumns
-from torchlin.data.csv_file import read_csv
-from torchlin.data.files import find_file
-from torchlin.data.preparation import Preparation
-from torchlin.data.svmlight_file import read_svmlight
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import scipy.sparse
+
+from torchlin.data.readers.files import find_file
+from torchlin.data.readers.formats import read_chunks
+from torchlin.data.readers.layout import Layout
+from torchlin.data.readers.svmlight import read_svmlight
+from torchlin.data.tables import outcomes
+from torchlin.data.tables.columns import IndexedColumns
+from torchlin.data.tables.encoding import Tally
+from torchlin.data.tables.preparation import Preparation
+from torchlin.data.tables.table import Spelling, Table
+from torchlin.errors import InputError
+
+
+@dataclass(frozen=True)
+class Chunk:
+    features: Any
+    share_read: float = 1.0
+    carried: dict[str, pa.Array] = field(default_factory=dict)
+    target: np.ndarray | None = None
+    """Numbers, or positions in the classes."""
+    weight: np.ndarray | None = None
+
+
+class NewRows:
+    """The features of a file or a DataFrame, a chunk at a time. `notices` is complete once the last has been read."""
+
+    def __init__(
+        self,
+        source: str | os.PathLike | pd.DataFrame,
+        preparation: Preparation,
+        layout: Layout | None = None,
+        spelling: Spelling | None = None,
+    ) -> None:
+        self.source: Any = source if isinstance(source, pd.DataFrame) else find_file(source)
+        self.preparation, self.spelling = preparation, spelling
+        self.layout = replace(layout or Layout(encoding=preparation.encoding), trained=preparation)
+        self._tally, self._dropped = Tally(), 0
+
+    @property
+    def notices(self) -> list[str]:
+        return outcomes.dropped_notices(self._dropped) + self._tally.notices()
+
+    def unlabelled(self, carry: Sequence[str] = ()) -> Iterator[Chunk]:
+        """Every row, with the cells of the columns in `carry` as they were written."""
+        if self._is_svmlight:
+            if carry:
+                raise InputError(f"{self.source} is an svmlight file, which has no columns to carry along.")
+            yield replace(self._svmlight(labels_optional=True), target=None)
+            return
+        for table in self._tables():
+            carried = {name: table.written(name) for name in table.find(carry, "--keep names")}
+            yield Chunk(self.preparation._encode(table, self._tally).matrix(), table.share_read, carried)
+
+    def labelled(self, classes: Sequence[str] | None) -> Iterator[Chunk]:
+        """The rows that have a target. `classes` are the labels of a target that is text."""
+        if self._is_svmlight:
+            yield self._svmlight(labels_optional=False)
+            return
+        targets, weight_name, rows = self.preparation.target_names, self.preparation.weight_name, 0
+        for table in self._tables():
+            table = table.renamed(targets, "holds the target")
+            table = table.renamed([weight_name], "holds the weights") if weight_name else table
+            target, has_target = outcomes.read_target(table, targets, classes)
+            self._dropped += int((~has_target).sum())
+            table, target = outcomes.with_target(table, target, has_target)
+            features, rows = self.preparation._encode(table, self._tally).matrix(), rows + len(table)
+            weight = outcomes.read_weight(table, weight_name) if weight_name else None
+            if len(table):
+                yield Chunk(features, table.share_read, target=target, weight=weight)
+        if not rows:
+            raise InputError(f'{table.name}: no row has a value for "{targets[0]}".')
+
+    @property
+    def _is_svmlight(self) -> bool:
+        return isinstance(self.preparation.columns[0], IndexedColumns) and not isinstance(self.source, pd.DataFrame)
+
+    def _svmlight(self, labels_optional: bool) -> Chunk:
+        (columns,) = self.preparation.columns
+        assert isinstance(columns, IndexedColumns)
+        matrix, labels = read_svmlight(self.source, labels_optional=labels_optional)
+        features, notices = columns.select(matrix)
+        self._tally.note(notices)
+        return Chunk(features, target=labels)
+
+    def _tables(self) -> Iterator[Table]:
+        layout = replace(self.layout, expected=self.preparation.column_names)
+        tables = [Table.of(self.source)] if isinstance(self.source, pd.DataFrame) else read_chunks(self.source, layout)
+        for table in tables:
+            self._tally.note(table.notices)
+            if len(table) or isinstance(self.source, pd.DataFrame):
+                yield self.preparation._adopt(table, self.spelling)
+
+
+def stack(parts: Sequence[Any]) -> Any:
+    if parts[0] is None or len(parts) == 1:
+        return parts[0]
+    return scipy.sparse.vstack(parts, format="csr") if scipy.sparse.issparse(parts[0]) else np.concatenate(parts)
 
 
 def read_features(
-    source: str | os.PathLike, preparation: Preparation, *, encoding: str = "utf-8"
+    source: str | os.PathLike, preparation: Preparation, *, encoding: str | None = None
 ) -> tuple[Any, list[str]]:
     """The features of every row of a file, in order, and notices. The target may be absent.
 
-    The file has the format that the model was trained on. The matrix is a float64 array for CSV, and a SciPy CSR
-    matrix for svmlight.
+    The matrix is a float64 array or, for svmlight files and many one-hot levels, a SciPy CSR matrix. `encoding`
+    defaults to that of the training file.
     """
-    path = find_file(source)
-    names = []
-    for column in preparation.columns:
-        if isinstance(column, IndexedColumns):
-            return column.select(read_svmlight(path, labels_optional=True)[0])
-        names.append(column.name)
-    return preparation._encode(read_csv(path, names, encoding))
+    rows = NewRows(source, preparation, Layout(encoding=encoding or preparation.encoding))
+    return stack([chunk.features for chunk in rows.unlabelled()]), rows.notices

@@ -3,9 +3,8 @@
 import os
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -13,9 +12,11 @@ from lightning.pytorch import LightningDataModule
 from torch import Tensor
 
 from torchlin.data.batches import Batches, check_batch_size
-from torchlin.data.preparation import Preparation
-from torchlin.data.splits import check_fractions, split_groups, split_rows
+from torchlin.data.splits import check_fractions, quantile_strata, split_by_time, split_groups, split_rows
 from torchlin.errors import InputError
+
+if TYPE_CHECKING:
+    from torchlin.data.tables.preparation import Preparation
 
 # Evaluation takes no steps, so its batches are as large as memory comfortably allows: Lightning costs 1 ms for each.
 EVALUATION_BATCH_SIZE = 8192
@@ -28,6 +29,7 @@ class SplitDataModule(LightningDataModule, ABC):
 
     After `setup`:
         splits: the `Batches` of "train", "val" and "test".
+        rows: the positions of each split's rows among those of the source that have a target.
         task: "regression" or "classification".
         classes: the sorted labels of a text target, whose batches carry positions in this list; otherwise None.
         preparation: how a table's columns became features; None for arrays.
@@ -49,7 +51,9 @@ class SplitDataModule(LightningDataModule, ABC):
         self.batch_size = batch_size
         self.seed: int | None = seed
         self.task = task
+        self.split = "auto"
         self.splits: dict[str, Batches] = {}
+        self.rows: dict[str, np.ndarray] = {}
         self.classes: list[str] | None = None
         self.preparation: Preparation | None = None
         self.notices: list[str] = []
@@ -61,7 +65,11 @@ class SplitDataModule(LightningDataModule, ABC):
             self.task = self.task or model_task
             if self.seed is None:
                 self.seed = int(os.environ.get("PL_GLOBAL_SEED", 0))  # where `seed_everything` leaves it
-            self._load()
+            try:
+                self._load()
+            except BaseException:
+                self.splits = {}  # so that a second call does not serve half of the splits
+                raise
         if model_task == "regression" and self.classes is not None:
             raise _text_target_error(self.classes)
 
@@ -91,56 +99,62 @@ class SplitDataModule(LightningDataModule, ABC):
 
     @abstractmethod
     def _load(self) -> None:
-        """Reads the rows and passes them to `_split`."""
+        """Reads the rows, and fills `rows` by `_deal` and `splits` by `_serve_rows`."""
 
-    def _settle_task(self, target: Tensor | np.ndarray) -> None:
-        if self.task is not None:
-            return
-        is_text = isinstance(target, np.ndarray)
-        is_labels = is_text or (
-            isinstance(target, Tensor)
-            and target.ndim == 1
-            and not target.is_floating_point()
-            and len(target.unique()) <= min(MAX_GUESSED_CLASSES, max(2, len(target) // 2))
-        )
-        self.task = "classification" if is_labels else "regression"
+    def _settle_task(self, target: Tensor) -> None:
+        if self.task is None:
+            is_labels = self.classes is not None or (
+                target.ndim == 1
+                and not target.is_floating_point()
+                and len(target.unique()) <= min(MAX_GUESSED_CLASSES, max(2, len(target) // 2))
+            )
+            self.task = "classification" if is_labels else "regression"
+        if self.task == "regression" and self.classes is not None:
+            raise _text_target_error(self.classes)
 
-    def _split(
-        self,
-        features: Callable[[np.ndarray], Any],
-        target: Tensor | np.ndarray,
-        weight: Tensor | None = None,
-        groups: np.ndarray | None = None,
-    ) -> None:
-        """Fills `splits` and `classes`.
-
-        `target` is a tensor of numbers or an array of text. `features` is given the training rows, which alone may
-        supply statistics, and returns the matrix of all rows. Rows with the same value in `groups` share a split.
-        """
+    def _deal(
+        self, target: Tensor, groups: np.ndarray | None = None, times: np.ndarray | None = None
+    ) -> dict[str, np.ndarray]:
+        """The rows of each split. Those with the same value in `groups`, or in `times`, share one."""
         assert self.seed is not None
         self._settle_task(target)
-        if isinstance(target, np.ndarray):
-            labels, positions = np.unique(target, return_inverse=True)
-            self.classes, target = [str(label) for label in labels], torch.from_numpy(positions).long()
-            if self.task == "regression":
-                raise _text_target_error(self.classes)
-        strata, how = self._strata(target), (self.val_fraction, self.test_fraction, self.seed)
-        rows = split_rows(strata, *how) if groups is None else split_groups(strata, groups, *how)
-        matrix = features(rows["train"])
-        self.splits = {
-            name: Batches(
-                _take(matrix, chosen),
-                _take(target, chosen),
-                None if weight is None else _take(weight, chosen),
-                batch_size=self.batch_size if name == "train" else max(self.batch_size, EVALUATION_BATCH_SIZE),
-                shuffle=name == "train",
-                seed=self.seed,
-                groups=None if groups is None else groups[chosen],
+        fractions, classes = (self.val_fraction, self.test_fraction), self._classes_of(target)
+        if self.split == "time":
+            rows = split_by_time(np.arange(len(target)) if times is None else times, *fractions)
+        elif groups is not None:
+            rows = split_groups(classes, groups, *fractions, self.seed)
+        elif self.split == "stratified" and self.task == "regression":
+            rows = split_rows(quantile_strata(target.reshape(len(target), -1)[:, 0].numpy()), *fractions, self.seed)
+        else:
+            rows = split_rows(np.zeros_like(classes) if self.split == "random" else classes, *fractions, self.seed)
+        if not (is_trained := np.isin(classes, np.unique(classes[rows["train"]]))).all():
+            value = target.flatten()[int(np.argmin(is_trained))].item()
+            label = self.classes[int(value)] if self.classes else value
+            raise InputError(
+                f'The {self.split} split leaves no training row of the class "{label}". '
+                "Use data.split: stratified, or hold out fewer rows."
             )
-            for name, chosen in rows.items()
-        }
+        return rows
 
-    def _strata(self, target: Tensor) -> np.ndarray:
+    def _serve_rows(
+        self, features: Any, target: Tensor, weight: Tensor | None = None, groups: np.ndarray | None = None
+    ) -> None:
+        for name, chosen in self.rows.items():
+            self._serve(name, *(_take(values, chosen) for values in (features, target, weight, groups)))
+
+    def _serve(self, name: str, features: Any, target: Tensor, weight: Any = None, groups: Any = None) -> None:
+        assert self.seed is not None
+        self.splits[name] = Batches(
+            torch.from_numpy(features) if isinstance(features, np.ndarray) else features,
+            target,
+            weight,
+            batch_size=self.batch_size if name == "train" else max(self.batch_size, EVALUATION_BATCH_SIZE),
+            shuffle=name == "train",
+            seed=self.seed,
+            groups=groups,
+        )
+
+    def _classes_of(self, target: Tensor) -> np.ndarray:
         if self.task != "classification":
             return np.zeros(len(target), dtype=np.int8)
         if target.numel() != len(target):
@@ -150,7 +164,8 @@ class SplitDataModule(LightningDataModule, ABC):
 
 def _take(values: Any, rows: np.ndarray) -> Any:
     # With nothing held out, training shares the caller's memory.
-    return values if len(rows) == values.shape[0] else values[rows]
+    is_whole = hasattr(values, "dtype") and np.array_equal(rows, np.arange(values.shape[0]))
+    return values if values is None or is_whole else values[rows]
 
 
 def _text_target_error(classes: list[str]) -> InputError:

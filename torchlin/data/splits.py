@@ -6,6 +6,21 @@ import numpy as np
 
 from torchlin.errors import InputError
 
+SPLITS = ("auto", "random", "stratified", "group", "time")
+
+
+def choose_split(split: str, has_groups: bool, has_time: bool) -> str:
+    if split not in SPLITS:
+        raise InputError(f"data.split must be one of {', '.join(SPLITS)}, not {split!r}.")
+    needed = [name for name, is_set in (("group", has_groups), ("time", has_time)) if is_set]
+    if len(needed) > 1:
+        raise InputError("Rows are split by data.groups or by data.time, not by both. Remove one.")
+    if needed and split not in ("auto", *needed):
+        raise InputError(f'data.{"groups" if has_groups else "time"} needs data.split: {needed[0]}, not "{split}".')
+    if split == "group" and not needed:
+        raise InputError("data.split is group. Set data.groups to the column that names the groups.")
+    return needed[0] if needed else split
+
 
 def check_fractions(val_fraction: float, test_fraction: float) -> None:
     for name, fraction in (("val_fraction", val_fraction), ("test_fraction", test_fraction)):
@@ -65,6 +80,28 @@ def split_groups(
         needed = group[np.argmax(strata == stratum)]
         dealt = {name: (np.union1d if name == "train" else np.setdiff1d)(old, [needed]) for name, old in dealt.items()}
     return {name: np.flatnonzero(np.isin(group, chosen)) for name, chosen in dealt.items()}
+
+
+def split_by_time(times: np.ndarray, val_fraction: float, test_fraction: float) -> dict[str, np.ndarray]:
+    """The earliest rows train and the latest test, each in the order of time. Rows of one moment stay together."""
+    order, count = np.argsort(times, kind="stable"), len(times)
+    ordered, rows = times[order], {}
+    for name, fraction in (("test", test_fraction), ("val", val_fraction)):
+        size = _size(fraction, count)
+        cut = np.searchsorted(ordered, ordered[max(0, len(order) - size)]) if size else len(order)
+        if cut == 0:
+            raise InputError(
+                f"The rows have too few different times, {len(np.unique(times)):,}, to hold out the latest. "
+                "Lower val_fraction and test_fraction; either may be 0."
+            )
+        order, rows[name] = order[:cut], order[cut:]
+    return {"train": order, "val": rows["val"], "test": rows["test"]}
+
+
+def quantile_strata(values: np.ndarray) -> np.ndarray:
+    """Up to ten bands of a quantity, each with ten rows or more."""
+    bands = int(np.clip(len(values) // 10, 1, 10))
+    return np.argsort(np.argsort(values, kind="stable")) * bands // len(values)
 
 
 def _size(fraction: float, count: int) -> int:

@@ -1,4 +1,4 @@
-"""The DataModule for files and bundled data sets: what a config's `data` section builds."""
+"""The DataModule for files, DataFrames and bundled data sets: what a config's `data` section builds."""
 
 import os
 from dataclasses import replace
@@ -6,168 +6,211 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
-from torchlin.data import svmlight_file
-from torchlin.data.bundled import BUNDLED, load_bundled
-from torchlin.data.columns import IndexedColumns
-from torchlin.data.csv_file import read_csv
-from torchlin.data.files import find_file
-from torchlin.data.guessing import (
-    has_leading_zeros,
-    learn_preparation,
-    read_targets,
-    reject_total_row,
-    spelling_notices,
-)
-from torchlin.data.preparation import Preparation
+from torchlin.data.new_rows import NewRows, stack
+from torchlin.data.readers import svmlight
+from torchlin.data.readers.bundled import BUNDLED, load_bundled
+from torchlin.data.readers.files import find_file
+from torchlin.data.readers.formats import format_of, read_table
+from torchlin.data.readers.layout import Layout
 from torchlin.data.split_module import SplitDataModule
-from torchlin.data.table import Table, counted, listing
+from torchlin.data.splits import choose_split
+from torchlin.data.tables.columns import IndexedColumns
+from torchlin.data.tables.encoding import Tally
+from torchlin.data.tables.examples import Examples
+from torchlin.data.tables.preparation import Preparation
+from torchlin.data.tables.table import Spelling, Table
 from torchlin.errors import InputError
+from torchlin.wording import listing
 
 # YAML reads a column named 2024 as a number, and one named "no" as a boolean, which gets a message of its own.
-Names = str | int | bool | list[str | int | bool] | None
+Name = str | int | bool | None
+Names = Name | list[str | int | bool]
 
 
 class TableDataModule(SplitDataModule):
     """Reads a table, turns its columns into features, and splits and batches its rows.
 
     Args:
-        source: A CSV file, an svmlight file, or one of breast_cancer, diabetes, digits, iris, linnerud, toy_line
-            and wine.
-        target: The column to predict, or a list of columns. Only a CSV file needs it.
+        source: A CSV, TSV, xlsx, Parquet, .npy, .npz or svmlight file, a DataFrame, or one of breast_cancer,
+            diabetes, digits, iris, linnerud, toy_line and wine.
+        target: The column to predict, or a list of columns. Without a header, 1 is the first and -1 the last.
         val_fraction: The share of rows held out for validation. It may be 0.
         test_fraction: The share of rows held out for testing. It may be 0.
+        val_source: A file of validation rows. It replaces val_fraction.
+        test_source: A file of test rows. It replaces test_fraction.
+        split: "random", "stratified", "group" or "time". "auto" goes by groups and time, and stratifies classes.
+        groups: A column, such as a patient's number, whose equal values mark rows that belong together. They stay
+            in one split and in one fold of cross-validation. The column is not a feature.
+        time: A column of dates or numbers. The earliest rows train, and the latest test.
+        weight: A column of sample weights. It is not a feature.
         batch_size: Rows per training batch.
         seed: Decides the splits and the shuffles. None takes the seed of `seed_everything`, or else 0.
         task: "regression" or "classification". None asks the Trainer's model, or else guesses from the target.
-        format: "csv" or "svmlight". None goes by the file's suffix and first lines.
-        encoding: The text encoding of a CSV file.
-        categorical: Columns to read as categories, whatever they look like.
+        features: The columns to predict from. None takes all but identifiers.
         drop: Columns to leave out.
-        na_values: Cells that mean "missing", besides empty ones.
-        groups: A column, such as a patient's number, whose equal values mark rows that belong together. They stay
-            in one split and in one fold of cross-validation. The column is not a feature.
+        numeric: Columns to read as numbers, whatever they look like.
+        categorical: Columns to read as categories.
+        dates: Columns to read as dates, such as 20240304.
+        min_level_rows: Levels with fewer training rows are pooled. None is 10, or 1% of the rows if that is less.
+        na_values: Further cells that mean "missing", such as -200.
+        decimal: "." or ",". It settles cells such as 1,234.
+        day_first: Whether 03/04/2024 is in April.
+        match_case: Whether "a" and "A" are different labels.
+        format: "csv", "xlsx", "parquet", "numpy" or "svmlight". None goes by the file's suffix.
+        encoding: The text encoding of a CSV file.
+        separator: The character between cells. None finds it from the target's name.
+        sheet: The sheet of a workbook. None takes the first that has the target.
+        header: Whether the file names its columns. If not, they are column1, column2 and so on.
+        columns: The names for a file without a header.
     """
 
     def __init__(
         self,
-        source: str | os.PathLike,
+        source: str | os.PathLike | pd.DataFrame,
         target: Names = None,
         *,
         val_fraction: float = 0.2,
         test_fraction: float = 0.1,
+        val_source: str | os.PathLike | pd.DataFrame | None = None,
+        test_source: str | os.PathLike | pd.DataFrame | None = None,
+        split: str = "auto",
+        groups: Name = None,
+        time: Name = None,
+        weight: Name = None,
         batch_size: int = 32,
         seed: int | None = None,
         task: str | None = None,
+        features: Names = None,
+        drop: Names = None,
+        numeric: Names = None,
+        categorical: Names = None,
+        dates: Names = None,
+        min_level_rows: int | None = None,
+        na_values: str | int | float | list[str | int | float] | None = None,
+        decimal: str | None = None,
+        day_first: bool | None = None,
+        match_case: bool = False,
         format: str | None = None,
         encoding: str = "utf-8",
-        categorical: Names = None,
-        drop: Names = None,
-        na_values: str | int | float | list[str | int | float] | None = None,
-        groups: str | int | bool | None = None,
+        separator: str | None = None,
+        sheet: str | int | None = None,
+        header: bool = True,
+        columns: list[str | int | bool] | None = None,
     ) -> None:
         super().__init__(
-            val_fraction=val_fraction, test_fraction=test_fraction, batch_size=batch_size, seed=seed, task=task
+            val_fraction=val_fraction if val_source is None else 0,
+            test_fraction=test_fraction if test_source is None else 0,
+            batch_size=batch_size,
+            seed=seed,
+            task=task,
         )
-        if not isinstance(source, str | os.PathLike):
-            raise InputError(
-                f"source must be a path or the name of a bundled data set, not a {type(source).__name__}. "
-                "ArrayDataModule takes rows that are in memory."
-            )
-        if format not in (None, "csv", "svmlight"):
-            raise InputError(f'format must be "csv", "svmlight" or None, not {format!r}.')
         self.source = source
-        self.format = format
-        self.encoding = encoding
-        self.targets = _as_texts(target, "target")
-        self.categorical = _as_texts(categorical, "categorical")
-        self.drop = _as_texts(drop, "drop")
-        self.na_values = _as_texts(na_values, "na_values")
-        self.groups = _as_texts(groups, "groups")
-        if len(self.groups) > 1:
-            raise InputError(f"data.groups takes one column, not {listing(self.groups)}.")
+        self.held_out = {name: rows for name, rows in (("val", val_source), ("test", test_source)) if rows is not None}
+        for given in (source, *self.held_out.values()):
+            if not isinstance(given, str | os.PathLike | pd.DataFrame):
+                raise InputError(
+                    f"A source must be a path, a DataFrame or the name of a bundled data set, not a "
+                    f"{type(given).__name__}. ArrayDataModule takes arrays."
+                )
+        single = {"groups": groups, "time": time, "weight": weight}
+        lists = {"features": features, "drop": drop, "numeric": numeric, "categorical": categorical, "dates": dates}
+        self.named = {key: _as_texts(value, key) for key, value in ({"target": target} | single | lists).items()}
+        for option in single:
+            if len(self.named[option]) > 1:
+                raise InputError(f"data.{option} takes one column, not {listing(self.named[option])}.")
+        if min_level_rows is not None and min_level_rows < 1:
+            raise InputError(f"data.min_level_rows must be at least 1, not {min_level_rows}.")
+        self.split = choose_split(split, bool(self.named["groups"]), bool(self.named["time"]))
+        self.min_level_rows = min_level_rows
+        self.spelling = Spelling(tuple(_as_texts(na_values, "na_values")), match_case, decimal, day_first)
+        sheet = None if sheet is None else str(sheet)
+        names = _as_texts(columns, "columns", distinct=False)
+        self.layout = Layout(self.named["target"], format, encoding, separator, sheet, header, names)
+        self.examples: Examples | None = None
+
+    @property
+    def source_name(self) -> str:
+        return "The DataFrame" if isinstance(self.source, pd.DataFrame) else str(self.source)
 
     def _load(self) -> None:
         self.notices = []
-        if self.source in BUNDLED and not os.path.isfile(self.source):
-            table, usual_targets = load_bundled(str(self.source))
-            self._load_table(table, self.targets or usual_targets)
-            return
-        path = find_file(self.source, BUNDLED)
-        if self._is_svmlight(path):
+        if isinstance(self.source, pd.DataFrame):
+            self._load_table(Table.of(self.source), [])
+        elif self.source in BUNDLED and not os.path.isfile(self.source):
+            self._load_table(*load_bundled(str(self.source)))
+        elif self._format(path := find_file(self.source, BUNDLED)) == "svmlight":
             self._load_svmlight(path)
         else:
-            self._load_table(read_csv(path, self.targets, self.encoding), self.targets)
+            table = read_table(path, self.layout)
+            self._load_table(table, ["y"] if self._format(path) == "numpy" and "y" in table.columns else [])
+        for name, source in self.held_out.items():
+            self._load_held_out(name, source)
 
-    def _is_svmlight(self, path: Path) -> bool:
-        if self.format is not None:
-            return self.format == "svmlight"
-        if path.suffix.lower() in svmlight_file.SUFFIXES:
-            return True
-        return not self.targets and svmlight_file.looks_like_svmlight(path)
+    def _format(self, path: Path) -> str:
+        kind = format_of(path, self.layout.format)
+        is_open = kind == "csv" and self.layout.format is None and not self.named["target"]
+        return "svmlight" if is_open and svmlight.looks_like_svmlight(path) else kind
 
-    def _load_table(self, table: Table, targets: list[str]) -> None:
-        if not targets:
+    def _load_table(self, table: Table, usual_targets: list[str]) -> None:
+        named = self.named | {"target": self.named["target"] or usual_targets}
+        if not named["target"]:
             raise InputError(f"Set data.target to the column to predict. {table.name} has {listing(table.columns)}.")
-        named = {"target": targets, "categorical": self.categorical, "drop": self.drop, "groups": self.groups}
-        for option, names in named.items():
-            table.require(names, f"data.{option} names")
-        reject_total_row(table)
-        table = replace(table, na_values=tuple(self.na_values))
-        is_code = self.task == "classification" and has_leading_zeros(table, targets[0])
-        target, has_target = read_targets(table, targets, targets if is_code else self.categorical)
-        if not has_target.any():
-            raise InputError(f"{table.name}: no row has a value for {listing(targets)}. Choose another data.target.")
-        if not has_target.all():
-            self.notices.append(f"Dropped {counted(int((~has_target).sum()), 'row')} without a target.")
-            table, target = table.take(np.flatnonzero(has_target)), target[has_target]
-        groups, unused = self._read_groups(table, targets), self.drop + self.groups
-
-        def prepare(train: np.ndarray) -> Tensor:
-            self.preparation, guesses = learn_preparation(table, train, targets, self.categorical, unused)
-            matrix, fills = self.preparation._encode(table)
-            self.notices += guesses + fills
-            return torch.from_numpy(matrix)
-
-        self._split(prepare, target if target.dtype.kind == "U" else self._numeric_target(target), groups=groups)
-        self.notices += spelling_notices(targets[0], self.classes or [])
+        self.examples = examples = Examples.of(
+            replace(table, spelling=self.spelling), named, self.task, self.min_level_rows
+        )
+        self.notices += examples.notices
+        self.classes, groups, weight = examples.classes, examples.groups, examples.weight
+        target = torch.from_numpy(examples.target) if self.classes else self._numeric_target(examples.target)
+        self.rows = self._deal(target, groups, examples.times)
+        preparation, guesses = examples.prepare(self.rows["train"])
+        self.preparation, tally = replace(preparation, encoding=self.layout.encoding), Tally()
+        encoded = preparation._encode(examples.table, tally)
+        self._serve_rows(encoded, target, None if weight is None else torch.tensor(weight), groups)
+        leaks = examples.leak_notices(preparation, self.rows["train"], self.task == "classification")
+        self.notices += guesses + tally.notices() + leaks
         if groups is not None:
-            self.notices.append(f'Kept each of the {groups.max() + 1:,} groups of "{self.groups[0]}" in one split.')
-
-    def _read_groups(self, table: Table, targets: list[str]) -> np.ndarray | None:
-        """The number of each row's group."""
-        if not self.groups:
-            return None
-        (name,) = self.groups
-        if name in targets:
-            raise InputError(f'data.groups and data.target both name "{name}". Group the rows by another column.')
-        cells = table.text(name).to_numpy(dtype=str)
-        if (is_empty := cells == "").any():
-            raise InputError(
-                f'{table.name}, {table.index_unit} {table.frame.index[is_empty.argmax()]}: column "{name}" is empty, '
-                "but data.groups needs a group for every row. Fill the cell, or delete the row."
-            )
-        return np.unique(cells, return_inverse=True)[1]
+            self.notices.append(f'Kept each of the {groups.max() + 1:,} groups of "{named["groups"][0]}" in one split.')
+        if self.split == "time":
+            order = f'"{named["time"][0]}"' if named["time"] else "the order of the rows"
+            self.notices.append(f"Split by {order}: the earliest rows train, and the latest test.")
 
     def _load_svmlight(self, path: Path) -> None:
-        for option in ("categorical", "drop", "na_values", "groups"):
-            if getattr(self, option):
-                raise InputError(f"data.{option} does not apply to an svmlight file such as {path}. Remove it.")
-        if self.targets:
+        given = self.named | {"target": [], "na_values": self.spelling.na_values}
+        for option in (option for option, value in given.items() if value):
+            raise InputError(f"data.{option} does not apply to an svmlight file such as {path}. Remove it.")
+        if self.named["target"]:
             self.notices.append("Ignored data.target: the target of an svmlight file is the first value of each line.")
-        matrix, labels = svmlight_file.read_svmlight(path)
+        matrix, labels = svmlight.read_svmlight(path)
         if matrix.nnz == 0:
             raise InputError(f'{path} has no features. A row of an svmlight file looks like "1 3:0.5 7:2".')
         first_index = min(int(matrix.indices.min()), 1)
         columns = IndexedColumns(first_index, count=int(matrix.shape[1]) - first_index)
         self.preparation = Preparation([columns], target_names=["target"])
-        self._split(lambda _: columns.select(matrix)[0], self._numeric_target(labels))
+        target = self._numeric_target(labels)
+        self.rows = self._deal(target)
+        self._serve_rows(columns.select(matrix)[0], target)
+
+    def _load_held_out(self, name: str, source: Any) -> None:
+        """A file of its own is read as new rows are, so nothing is learnt from it."""
+        assert self.preparation is not None
+        rows = NewRows(source, self.preparation, self.layout, self.spelling)
+        chunks = list(rows.labelled(self.classes))
+        features, target, weight = (
+            stack([getattr(c, part) for c in chunks]) for part in ("features", "target", "weight")
+        )
+        target, trained = torch.tensor(target), self.splits["train"].target
+        if self.task == "classification" and not torch.isin(target, trained.unique().to(target)).all():
+            raise InputError(f"data.{name}_source has a class that the training rows lack. Each needs a training row.")
+        self._serve(name, features, target.to(trained.dtype), None if weight is None else torch.tensor(weight))
+        self.notices += [type(notice)(f"In data.{name}_source: {notice}") for notice in rows.notices]
 
     def _numeric_target(self, values: np.ndarray) -> Tensor:
         """A file does not say whether 3 is a label or a quantity. Labels become int64, and quantities float64."""
-        target = torch.from_numpy(np.ascontiguousarray(values))
+        target = torch.tensor(values)
         labels = target.long() if torch.equal(target.long().double(), target) else target
         self._settle_task(labels)
         if self.task == "classification" and (count := len(labels.unique())) > max(20, len(labels) ** 0.5):
@@ -175,8 +218,9 @@ class TableDataModule(SplitDataModule):
         return labels if self.task == "classification" else target
 
 
-def _as_texts(value: Any, option: str) -> list[str]:
+def _as_texts(value: Any, option: str, distinct: bool = True) -> list[str]:
     values = [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
     if any(isinstance(item, bool) for item in values):
         raise InputError(f"data.{option} is {value}. YAML reads yes, no, on and off as booleans: put them in quotes.")
-    return list(dict.fromkeys(str(item).strip() for item in values))
+    texts = [str(item).strip() for item in values]
+    return list(dict.fromkeys(texts)) if distinct else texts

@@ -1,6 +1,8 @@
 """Linear models of classes."""
 
-from typing import Any
+import math
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -10,11 +12,12 @@ from torchlin.data.arrays import TrainingData, as_tensor
 from torchlin.errors import InputError, NotFittedError
 from torchlin.models.base import LinearModel
 from torchlin.models.facts import Facts
-from torchlin.models.labels import class_weights, find_classes, positions_in
-from torchlin.models.metrics import classification_metrics
+from torchlin.models.labels import class_weights, find_classes, position_of, positions_in
+from torchlin.models.metrics import classification_metrics, confusion_counts, predicted_positions
 from torchlin.models.posing import Targets
-from torchlin.models.settings import count, plain, positive
-from torchlin.objective.arrays import Array, to_numpy
+from torchlin.models.settings import choice, count, number, plain, positive
+from torchlin.models.threshold import CRITERIA, best_cut, usual_positive
+from torchlin.objective.arrays import Array
 from torchlin.objective.losses import LOSSES, Loss
 from torchlin.solvers.scaling import Scaling
 
@@ -28,6 +31,10 @@ class LinearClassifier(LinearModel):
         loss: "logistic" (softmax for three classes or more), "hinge", "squared_hinge" or "cross_entropy".
         class_weight: Multiplies the weight of each class's rows: a dict from labels to numbers, or "balanced", which
             gives all classes the same total.
+        threshold: Of two classes, the positive one is predicted from this probability up or, for a loss without
+            probabilities, from this score. "f1" or "balanced_accuracy" chooses it on a Trainer's validation rows.
+        positive_class: The label that the threshold, precision, recall and F1 are about. None takes the second of
+            the two classes, unless the first is rare.
         num_classes: The number of classes. Only a head inside another module needs it; its labels are 0, 1, 2, ….
     """
 
@@ -38,6 +45,8 @@ class LinearClassifier(LinearModel):
         *,
         loss: str = "logistic",
         class_weight: str | dict[Any, float] | None = None,
+        threshold: float | str | None = None,
+        positive_class: str | bool | int | float | None = None,
         num_classes: int | None = None,
         **options: Any,
     ) -> None:
@@ -49,7 +58,14 @@ class LinearClassifier(LinearModel):
         elif class_weight not in (None, "balanced"):
             raise InputError(f'class_weight must be "balanced", a dict or None, not {class_weight!r}.')
         num_classes = None if num_classes is None else count("num_classes", num_classes, least=2)
-        self.finish_init(class_weight=class_weight, num_classes=num_classes)
+        if isinstance(threshold := plain(threshold), str):
+            choice("threshold", threshold, CRITERIA, " A number sets it directly.")
+        elif threshold is not None and self.has_probabilities:
+            number("threshold", threshold, "a probability above 0 and below 1", math.ulp(0), math.nextafter(1, 0))
+        elif threshold is not None:
+            number("threshold", threshold, "a score", -math.inf)
+        decision = {"threshold": threshold, "positive_class": plain(positive_class)}
+        self.finish_init(class_weight=class_weight, num_classes=num_classes, **decision)
 
     @property
     def coef_(self) -> np.ndarray:
@@ -70,6 +86,31 @@ class LinearClassifier(LinearModel):
     @property
     def has_probabilities(self) -> bool:
         return LOSSES[self.settings.loss].log_odds is not None
+
+    @property
+    def positive_class_(self) -> Any:
+        return self._two_classes()[self.facts.positive]
+
+    @property
+    def threshold_(self) -> float:
+        """The probability of `positive_class_` from which it is predicted or, without probabilities, its score."""
+        self._two_classes()
+        score, log_odds = self.facts.cut * (2 * self.facts.positive - 1), LOSSES[self.settings.loss].log_odds
+        return score + 0.0 if log_odds is None else (1 + math.tanh(log_odds * score / 2)) / 2
+
+    def tune_threshold(self, X: Any, y: Any, sample_weight: Any = None, *, metric: str = "f1") -> Self:
+        """Set the threshold that gives the best "f1" or "balanced_accuracy" on these rows, which should be held out."""
+        choice("metric", metric, CRITERIA)
+        self._two_classes()
+        self._choose_cut(*self.scored_rows(X, y, sample_weight), metric)
+        return self
+
+    def confusion_matrix(self, X: Any, y: Any, sample_weight: Any = None) -> np.ndarray:
+        """The rows' count or weight by true class (down) and predicted class (across), in the order of `classes_`."""
+        return self.confusion(*self.scored_rows(X, y, sample_weight))
+
+    def confusion(self, centred: Tensor, y: Any, weight: Tensor | None) -> np.ndarray:
+        return confusion_counts(centred, positions_in(self.classes_, y), weight, self.facts.cut)
 
     def predict_proba(self, X: Any) -> Any:
         """The probability of each class, in the order of `classes_`. One-vs-rest probabilities are normalised."""
@@ -96,7 +137,7 @@ class LinearClassifier(LinearModel):
         weight = data.weight
         if factors is not None:
             weight = np.take(factors, positions) * (1.0 if weight is None else weight)
-        facts = Facts(classes=classes, class_weights=factors)
+        facts = self._with_decision(Facts(classes=classes, class_weights=factors), positions, data.weight)
         target = self.make_loss(facts).encode(positions[:, None].astype(np.float64), len(classes))
         return Targets(facts, target, weight, _outputs(len(classes)), positions)
 
@@ -104,7 +145,9 @@ class LinearClassifier(LinearModel):
         classes, given = np.arange(self.arguments["num_classes"] or 2), self.arguments["class_weight"]
         factors = None if given == "balanced" else class_weights(given, classes, classes, None)
         scaling = Scaling.identity(features, _outputs(len(classes)), self.settings.fit_intercept)
-        return scaling, self.blank_facts(Facts(classes=classes, class_weights=factors))
+        return scaling, self.blank_facts(
+            self._with_decision(Facts(classes=classes, class_weights=factors), classes, None)
+        )
 
     def encode(self, y: Any, weight: Tensor | None) -> tuple[Tensor, Tensor | None]:
         positions, factors = positions_in(self.classes_, y), self.facts.class_weights
@@ -116,11 +159,48 @@ class LinearClassifier(LinearModel):
         return self.loss_function.encode(positions[:, None].double(), len(self.classes_)), weight
 
     def predictions(self, scores: Array) -> Any:
-        positions = to_numpy(scores[:, 0] > 0 if scores.shape[1] == 1 else scores.argmax(1))
-        return self.classes_[positions.astype(np.intp)]
+        return self.classes_[predicted_positions(as_tensor(scores), self.facts.cut).numpy(force=True)]
 
     def metrics(self, centred: Tensor, y: Any, weight: Tensor | None) -> dict[str, float]:
-        return classification_metrics(centred, positions_in(self.classes_, y), weight)
+        return classification_metrics(
+            centred, positions_in(self.classes_, y), weight, self.facts.positive, self.facts.cut
+        )
+
+    def check_validation(self, has_rows: bool) -> None:
+        if isinstance(criterion := self.arguments["threshold"], str) and not has_rows:
+            raise InputError(
+                f"threshold={criterion!r} is chosen on a Trainer's validation rows, and there are none. Hold some out, "
+                "or leave the argument out and call tune_threshold(X, y) after fitting."
+            )
+
+    def learn_from_validation(self, centred: Tensor, y: Any, weight: Tensor | None) -> None:
+        if isinstance(criterion := self.arguments["threshold"], str):
+            self._choose_cut(centred, y, weight, criterion)
+
+    def _choose_cut(self, centred: Tensor, y: Any, weight: Tensor | None, criterion: str) -> None:
+        cut = best_cut(centred, positions_in(self.classes_, y), weight, self.facts.positive, criterion)
+        if cut is None:
+            raise InputError("A threshold is chosen on rows of both classes, but these hold one. Hold out more rows.")
+        self.facts = replace(self.facts, cut=cut)
+
+    def _with_decision(self, facts: Facts, positions: np.ndarray, weight: np.ndarray | None) -> Facts:
+        threshold, label, classes = self.arguments["threshold"], self.arguments["positive_class"], facts.classes
+        assert classes is not None
+        if len(classes) > 2:
+            if threshold is not None or label is not None:
+                raise InputError(f"threshold and positive_class are for two classes, but there are {len(classes)}.")
+            return facts
+        position = usual_positive(positions, weight) if label is None else position_of(label, classes, "positive_class")
+        if threshold is None or isinstance(threshold, str):
+            return replace(facts, positive=position)
+        log_odds = LOSSES[self.settings.loss].log_odds
+        score = threshold if log_odds is None else math.log(threshold / (1 - threshold)) / log_odds
+        return replace(facts, positive=position, cut=score * (2 * position - 1))
+
+    def _two_classes(self) -> np.ndarray:
+        if len(self.classes_) != 2:
+            raise NotFittedError(f"A threshold is for two classes, but the model has {len(self.classes_)}.")
+        return self.classes_
 
 
 def _outputs(classes: int) -> int:

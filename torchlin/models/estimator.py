@@ -3,14 +3,21 @@
 import copy
 from abc import abstractmethod
 from dataclasses import replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from torchlin.data.arrays import TrainingData, as_features, as_tensor, check_finite, column_names
-from torchlin.data.preparation import Preparation
+from torchlin.data.arrays import (
+    TrainingData,
+    as_features,
+    as_tensor,
+    check_finite,
+    column_names,
+    is_frame,
+    training_data,
+)
 from torchlin.errors import InputError, NotFittedError
 from torchlin.models.course import Course, SolverCourse
 from torchlin.models.facts import CHANGED, Facts
@@ -26,6 +33,9 @@ from torchlin.rows.rows import Coordinates
 from torchlin.solvers import SOLVERS, Problem
 from torchlin.solvers.reporting import warn_if_short
 from torchlin.solvers.scaling import Framing, NotFinite, Scaling
+
+if TYPE_CHECKING:
+    from torchlin.data import Preparation
 
 
 class Estimator(LinearHead):
@@ -44,18 +54,26 @@ class Estimator(LinearHead):
     def blank(self, features: int) -> tuple[Scaling, Facts]:
         """The state of a head that has seen no data."""
 
+    def check_validation(self, has_rows: bool) -> None:
+        """Raises if the model needs validation rows, and there are none."""
+
+    def learn_from_validation(self, centred: Tensor, y: Any, weight: Tensor | None) -> None:
+        """Called with each epoch's validation rows. What is chosen here must leave J as it is."""
+
     # Fitting
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
         """Minimise J on these rows, from zero weights. If it fails, the model stays as it was.
 
         Args:
-            X: Features of shape (rows, columns): an array, a tensor, or a SciPy or torch sparse matrix.
-            y: One number or label per row. A regressor also takes several columns.
+            X: Features of shape (rows, columns): an array, a tensor, or a SciPy or torch sparse matrix. A DataFrame
+                may also have text, dates and missing cells.
+            y: One number or label per row, or the name of a DataFrame's column. A regressor also takes several.
             sample_weight: One weight per row. Weight 3 equals three copies of the row.
             groups: One label per row. With `alpha="cv"`, rows of one group stay in one fold.
         """
-        data = TrainingData.of(X, y, sample_weight, groups)
+        self.check_validation(has_rows=False)
+        data = training_data(X, y, sample_weight, groups, self.task)
         with serial_blas():
             posed, facts = Posing(self, data, self.read_target(data)).settle()
         before = (self.scaling, self.facts, self.linear.weight.dtype, self.solver_weights()) if self.has_layer else None
@@ -141,12 +159,21 @@ class Estimator(LinearHead):
 
     def evaluate(self, X: Any, y: Any, sample_weight: Any = None) -> dict[str, float]:
         """The mean loss, without the penalty, and the task's metrics."""
+        return self.measure(*self.scored_rows(X, y, sample_weight))
+
+    def scored_rows(self, X: Any, y: Any, sample_weight: Any) -> tuple[Tensor, np.ndarray, Tensor | None]:
+        """The centred scores, the target and the weights of the rows that have a target."""
+        classes = self.facts.classes
+        if is_frame(X):
+            from torchlin.data.tables.frames import with_target
+
+            X, y, sample_weight = with_target(X, y, sample_weight, classes)
         data = TrainingData.of(self._matched(X), y, sample_weight)
-        classes, is_numbers = self.facts.classes, data.target.dtype.kind in "biuf"
+        is_numbers = data.target.dtype.kind in "biuf"
         if classes is not None and classes.dtype.kind not in "biuf" and is_numbers and not isinstance(y, Tensor):
             raise InputError(f"y holds numbers, but the classes are labels such as {str(classes[0])!r}. Pass those.")
         centred = as_tensor(self.scores(data.features, centred=True))
-        return self.measure(centred, data.target, None if data.weight is None else as_tensor(data.weight))
+        return centred, data.target, None if data.weight is None else as_tensor(data.weight)
 
     def measure(self, centred: Tensor, y: Any, weight: Tensor | None) -> dict[str, float]:
         return {"loss": float(self.mean_loss(centred, y, weight))} | self.metrics(centred, y, weight)
@@ -181,10 +208,12 @@ class Estimator(LinearHead):
     def _matched(self, X: Any) -> Any:
         """A DataFrame's columns are found by name."""
         names, known = column_names(X), self.facts.feature_names
+        if is_frame(X) and (preparation := self.preparation) is not None:
+            # A frame that already holds the features, such as "city=Oslo", has nothing left to prepare.
+            is_prepared = names == known != [getattr(column, "name", None) for column in preparation.columns]
+            return X if is_prepared else preparation.transform(X)
         if names is None or known is None or names == known:
             return X
-        if self.preparation is not None:
-            return self.preparation.transform(X)
         if missing := [name for name in known if name not in names]:
             raise InputError(f"X lacks the column {missing[0]!r}, which the model was trained on.")
         return X[known]
@@ -227,9 +256,13 @@ class Estimator(LinearHead):
         return copy.copy(self.facts.feature_names)
 
     @property
-    def preparation(self) -> Preparation | None:
-        """How a table's columns become features, for a model trained on a `TableDataModule`."""
-        return None if self.facts.preparation is None else Preparation.from_dict(self.facts.preparation)
+    def preparation(self) -> "Preparation | None":
+        """How a table's columns become features, for a model trained on a `TableDataModule` or a raw DataFrame."""
+        if self.facts.preparation is None:
+            return None
+        from torchlin.data import Preparation
+
+        return Preparation.from_dict(self.facts.preparation)
 
     def __getattr__(self, name: str) -> Any:
         # Python comes here after any AttributeError, and torch would replace a property's message with its own.

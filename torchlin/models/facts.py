@@ -26,6 +26,10 @@ class Facts:
     """Whether a regressor's target was a vector, and not a matrix."""
     classes: np.ndarray | None = None
     class_weights: list[float] | None = None
+    positive: int = 1
+    """Of two classes, the position of the one that F1, precision and the threshold are about."""
+    cut: float = 0.0
+    """Of two classes, the score above which the second is predicted."""
     feature_names: list[str] | None = None
     preparation: dict[str, Any] | None = None
     cv_results: dict[str, Any] | None = None

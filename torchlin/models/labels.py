@@ -49,12 +49,17 @@ def class_weights(
         return (totals.mean() / totals).tolist()
     factors = [1.0] * len(classes)
     for label, factor in given.items():
-        # YAML and JSON may turn the key 1 into "1", and the reverse.
-        matches = [k for k, known in enumerate(classes.tolist()) if known == label or str(known) == str(label)]
-        if not matches:
-            raise InputError(f"class_weight names {label!r}, which is not among the classes: {_shown(classes)}.")
-        factors[matches[0]] = float(factor)
+        factors[position_of(label, classes, "class_weight")] = float(factor)
     return factors
+
+
+def position_of(label: Any, classes: np.ndarray, argument: str) -> int:
+    """YAML and JSON may turn 1 into "1" and the reverse, and YAML turns yes into True."""
+    spellings = {True: ("true", "yes", "on"), False: ("false", "no", "off")}[label] if isinstance(label, bool) else ()
+    for fits in (lambda known: known == label, lambda known: str(known).lower() in (str(label).lower(), *spellings)):
+        if matches := [k for k, known in enumerate(classes.tolist()) if fits(known)]:
+            return matches[0]
+    raise InputError(f"{argument} names {label!r}, which is not among the classes: {_shown(classes)}.")
 
 
 def _unique(labels: np.ndarray) -> np.ndarray:

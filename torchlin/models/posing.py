@@ -41,7 +41,7 @@ class Posing:
         settings, width = head.settings, data.features.shape[1]
         if settings.in_features not in (None, width):
             raise InputError(f"in_features is {settings.in_features}, but the rows have {width} features.")
-        self.facts = replace(targets.facts, feature_names=data.feature_names)
+        self.facts = replace(targets.facts, feature_names=data.feature_names, preparation=data.preparation)
         loss = head.make_loss(self.facts)
         self.framing = Framing(loss, targets.outputs, settings.standardize, settings.fit_intercept, settings.tol)
         with self._naming_bad_values():

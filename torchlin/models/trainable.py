@@ -96,6 +96,9 @@ class Trainable(Estimator):
     def configure_optimizers(self) -> Any:
         return self.course.configure_optimizers(self.trainer)
 
+    def on_train_start(self) -> None:
+        self.check_validation(self.trainer.enable_validation and sum(self.trainer.num_val_batches or [1]) > 0)
+
     def on_train_epoch_start(self) -> None:
         self.course.start_epoch(self.trainer)
 
@@ -166,9 +169,10 @@ class Trainable(Estimator):
         """Metrics of the whole split: R² and AUROC are not means over batches. The loss has no penalty."""
         for index, batches in self._outputs.items():
             centred, y, weight = zip(*batches, strict=True)
-            metrics = self.measure(
-                torch.cat(centred), np.concatenate(y), None if weight[0] is None else torch.cat(weight)
-            )
+            rows = torch.cat(centred), np.concatenate(y), None if weight[0] is None else torch.cat(weight)
+            if self._run is not None and index == 0 and not self.trainer.sanity_checking:
+                self.learn_from_validation(*rows)
+            metrics = self.measure(*rows)
             self._log_epoch({f"{name}/{split}{f'_{index}' if index else ''}": value for name, value in metrics.items()})
         self._outputs.clear()
 
@@ -215,7 +219,8 @@ class Trainable(Estimator):
         self._calibrate_for(run)
         if same_scales and (old.alpha, old.l1_ratio) == (run.facts.alpha, run.facts.l1_ratio):
             run.stored = stored["course"]
-            self.adopt(replace(run.facts, report=old.report, inference=old.inference, checksum=old.checksum))
+            cut = old.cut if isinstance(self.arguments.get("threshold"), str) else run.facts.cut
+            self.adopt(replace(run.facts, report=old.report, inference=old.inference, checksum=old.checksum, cut=cut))
         else:
             checkpoint["callbacks"] = {}  # their best epoch belongs to the other J
             warnings.warn(

@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from torchlin.data.files import opened
+from torchlin.data.readers.files import opened
 from torchlin.errors import InputError
 
-SUFFIXES = (".svm", ".svmlight", ".libsvm")
 _ROW_START = re.compile(rb"\s*[-+.\deE]+\s+(qid:\d+\s+)?\d+:[-+.\d]")
 
 

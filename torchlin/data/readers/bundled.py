@@ -1,8 +1,9 @@
 """Data sets that need no file: scikit-learn's small real ones, and a toy line."""
 
 import numpy as np
+import pandas as pd
 
-from torchlin.data.table import Table
+from torchlin.data.tables.table import Table
 
 BUNDLED = ("breast_cancer", "diabetes", "digits", "iris", "linnerud", "toy_line", "wine")
 _NAMED_CLASSES = ("breast_cancer", "iris")  # the others only number theirs
@@ -10,12 +11,10 @@ _NAMED_CLASSES = ("breast_cancer", "iris")  # the others only number theirs
 
 def load_bundled(name: str) -> tuple[Table, list[str]]:
     """The table, and the columns that are its usual target."""
-    import pandas as pd
-
     if name == "toy_line":
         generator = np.random.default_rng(0)  # a fixed data set like the others, whatever the run's seed
         x = generator.uniform(0, 2, size=200)
-        return Table(pd.DataFrame({"x": x, "y": 4 + 3 * x + generator.standard_normal(len(x))}), name), ["y"]
+        return Table.of(pd.DataFrame({"x": x, "y": 4 + 3 * x + generator.standard_normal(len(x))}), name), ["y"]
 
     import sklearn.datasets
 
@@ -24,4 +23,4 @@ def load_bundled(name: str) -> tuple[Table, list[str]]:
     frame = data.frame
     if name in _NAMED_CLASSES:
         frame = frame.assign(target=data.target_names[data.target])
-    return Table(frame, name), [column for column in frame.columns if column not in data.data.columns]
+    return Table.of(frame, name), [column for column in frame.columns if column not in data.data.columns]

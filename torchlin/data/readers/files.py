@@ -1,13 +1,15 @@
 """Opening a data file, with a message that helps when that fails."""
 
 import contextlib
+import gzip
 import os
+import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from torchlin.data.table import listing, suggest
 from torchlin.errors import InputError
+from torchlin.wording import listing, suggest
 
 
 def find_file(source: str | os.PathLike, other_sources: Iterable[str] = ()) -> Path:
@@ -29,8 +31,14 @@ def find_file(source: str | os.PathLike, other_sources: Iterable[str] = ()) -> P
 
 @contextlib.contextmanager
 def opened(path: Path, mode: str, **options: Any) -> Iterator[IO]:
+    """The file, unpacked if its name ends in .gz."""
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     try:
-        with open(path, mode, **options) as file:
+        with opener(path, mode, **options) as file:
             yield file
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror or error}.") from error
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}.") from error
+
+
+def suffix_of(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix

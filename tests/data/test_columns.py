@@ -1,0 +1,101 @@
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+
+from tests.data.conftest import whole
+from torchlin.data.tables import guessing
+from torchlin.errors import InputError
+
+ROWS = np.arange(1000)
+NOISE = np.random.default_rng(0).standard_normal((3, len(ROWS)))
+
+
+def test_rare_levels_are_pooled_and_a_new_level_joins_them():
+    frame = pd.DataFrame({"city": ["Oslo"] * 600 + ["Bergen"] * 390 + ["Å"] * 9 + ["Hell"], "y": NOISE[0]})
+    preparation = whole(frame, "y").preparation
+    assert preparation.feature_names == ["city=Bergen", "city=Oslo", "city (other)"]
+    assert preparation.transform(pd.DataFrame({"CITY": ["hell", "OSLO"]})).tolist() == [[0, 0, 1], [0, 1, 0]]
+    with pytest.warns(UserWarning, match='in 2 rows .*"Rome"'):
+        assert preparation.transform(pd.DataFrame({"city": ["Rome"] * 2})).tolist() == [[0, 0, 1]] * 2
+    assert len(whole(frame, "y", min_level_rows=1).feature_names) == 4
+
+
+def test_many_levels_are_sparse_and_equal_to_dummies():
+    frame = pd.DataFrame({"x": NOISE[0], "shop": [f"s{k % 500:03}" for k in ROWS], "y": NOISE[1]})
+    features = whole(frame, "y", min_level_rows=2).splits["train"].features
+    assert scipy.sparse.issparse(features)
+    assert (features.toarray() == pd.get_dummies(frame[["x", "shop"]]).to_numpy(dtype=float)).all()
+
+
+def test_too_many_levels_are_refused_by_name():
+    shops = np.repeat(np.arange(guessing.MAX_LEVELS + 1), 2)
+    with pytest.raises(InputError, match=f'"shop" has {guessing.MAX_LEVELS + 1:,} different values'):
+        whole(pd.DataFrame({"shop": shops, "y": 0.5}), "y", categorical="shop")
+
+
+def test_identifiers_are_left_out_unless_asked_for():
+    columns = {"ref": [f"r{k}" for k in ROWS], "PassengerId": ROWS, "order_id": ROWS[::-1], "year": ROWS, "paid": ROWS}
+    frame = pd.DataFrame(columns | {"shop_id": ROWS % 5, "y": NOISE[0]})
+    data = whole(frame, "y")
+    assert data.feature_names == ["year", "paid", "shop_id"]
+    assert any(notice.startswith('Left out "ref", "PassengerId", "order_id": an identifier') for notice in data.notices)
+    assert whole(frame, "y", features=["order_id", "YEAR"]).feature_names == ["order_id", "year"]
+
+
+@pytest.mark.parametrize(
+    ("leak", "target"),
+    [
+        (np.exp(NOISE[0]), NOISE[0]),
+        (NOISE[0], np.where(NOISE[0] > 1.5, "gone", "stayed")),
+        (np.where(NOISE[0] > 1, "refunded", "none"), np.where(NOISE[0] > 1, "gone", "stayed")),
+        (np.where(NOISE[0] > 1, NOISE[2], np.nan), np.where(NOISE[0] > 1, "gone", "stayed")),
+        (-np.round(NOISE[0]), np.round(NOISE[0])),
+    ],
+)
+def test_a_column_that_gives_the_target_away_draws_a_warning_and_a_strong_one_does_not(leak, target):
+    frame = pd.DataFrame({"leak": leak, "strong": NOISE[0] + NOISE[1] / 5, "flag": ROWS % 2, "y": target})
+    notices = [notice for notice in whole(frame.sort_values("y"), "y").notices if "gives the target away" in notice]
+    assert [notice.split()[0] for notice in notices] == ['"leak"']
+
+
+def test_a_split_by_time_trains_on_the_past_and_keeps_each_day_whole():
+    days = np.random.default_rng(0).permutation(ROWS // 30)
+    frame = pd.DataFrame({"day": pd.to_datetime(days, unit="D").strftime("%d/%m/%Y"), "y": NOISE[0]})
+    data = whole(frame, "y", time="day", val_fraction=0.2, test_fraction=0.1)
+    train, val, test = (rows.features[:, 0] for rows in data.splits.values())
+    assert train.diff().min() >= 0
+    assert (train.max(), val.min(), val.max(), test.min(), len(test)) == (22, 23, 29, 30, 100)
+
+
+def test_a_quantity_can_be_stratified_and_classes_need_not_be():
+    frame = pd.DataFrame({"x": NOISE[0], "y": ROWS / 100, "class": ROWS < 500})
+    val = whole(frame, "y", split="stratified", val_fraction=0.2).splits["val"].target
+    assert np.abs(np.bincount(val.long()) - 20).max() <= 1
+    shares = {
+        split: {
+            int(whole(frame, "class", split=split, val_fraction=0.2, seed=k).splits["val"].target.sum())
+            for k in range(4)
+        }
+        for split in ("auto", "random")
+    }
+    assert shares["auto"] == {100}
+    assert len(shares["random"]) > 1
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"weight": "w"}, 'line 3: column "w" holds "-1", but data.weight'),
+        ({"time": "t"}, 'line 3: column "t" is empty'),
+        ({"time": "w", "groups": "t"}, "not by both"),
+        ({"split": "group"}, "Set data.groups"),
+        ({"split": "time", "val_fraction": 0.5}, 'no training row of the class "b"'),
+        ({"features": "y"}, "both name"),
+        ({"numeric": "w", "categorical": "W"}, "both name"),
+        ({"decimal": ";"}, "data.decimal"),
+    ],
+)
+def test_options_that_cannot_be_met_are_explained(load, options, words):
+    with pytest.raises(InputError, match=words):
+        load("w,t,y\n1,1,a\n-1,,b\n", "y", **options)

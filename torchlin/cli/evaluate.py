@@ -1,0 +1,54 @@
+"""`torchlin evaluate`: a checkpoint's metrics on a file of rows that have the target."""
+
+import json
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from torchlin.cli.output import printable, progress, say, show_notices
+from torchlin.cli.trained import add_rows_arguments, model_parser, open_model, open_rows
+from torchlin.wording import counted
+
+
+def run(arguments: Sequence[str]) -> int:
+    parser = model_parser("evaluate", "Prints a trained model's metrics on the rows of a file.")
+    add_rows_arguments(parser, "a file with the columns that the model was trained on, and the target")
+    parser.add_argument("--json", action="store_true", help="print all metrics as JSON, and notices on standard error")
+    options = parser.parse_args(arguments)
+
+    import numpy as np
+    import torch
+
+    from torchlin.cli.metrics_text import show_classes, show_metrics
+    from torchlin.cli.summary import MAX_CONFUSED_CLASSES, decision_of
+    from torchlin.data.new_rows import stack
+    from torchlin.models import LinearClassifier
+
+    model, _ = open_model(options)
+    rows, classes = open_rows(model, options), model.facts.classes
+    labels = classes.astype(str).tolist() if classes is not None and classes.dtype.kind not in "iuf" else None
+    parts, count = [], 0
+    with progress("Evaluating") as report:
+        for chunk in rows.labelled(labels):
+            parts.append((model.scores(chunk.features, centred=True), chunk.target, chunk.weight))
+            count += chunk.features.shape[0]
+            report(chunk.share_read, counted(count, "row"))
+    scores, target, weight = map(stack, zip(*parts, strict=True))
+    target = classes[target] if classes is not None and labels else target
+    scored = torch.as_tensor(scores), target, None if weight is None else torch.tensor(weight)
+    result: dict[str, Any] = {"rows": count, "metrics": model.measure(*scored)}
+    if isinstance(model, LinearClassifier) and len(model.classes_) <= MAX_CONFUSED_CLASSES:
+        result |= {"classes": model.classes_.tolist(), "confusion": model.confusion(*scored).tolist()}
+        result |= decision_of(model)
+
+    if options.json:
+        sys.stderr.writelines(f"{printable(notice)}\n" for notice in rows.notices)
+        print(json.dumps(result, indent=2))
+        return 0
+    say(f"{rows.source}: {counted(count, 'row')}.", "bold")
+    show_notices(rows.notices, "  ")
+    say()
+    show_metrics([("all rows", result["metrics"])], "")
+    if "confusion" in result:
+        show_classes(result, np.array(result["confusion"]), "")
+    return 0

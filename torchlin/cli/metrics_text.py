@@ -1,0 +1,41 @@
+"""Metrics and the confusion matrix, as `train` and `evaluate` print them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from torchlin.cli.output import number, say, show_notices, show_table
+from torchlin.models.threshold import RARE_SHARE
+from torchlin.wording import Caution
+
+SHOWN_METRICS = ("loss", "rmse", "mae", "r2", "accuracy", "balanced_accuracy", "f1", "auroc", "average_precision")
+TITLES = {"balanced_accuracy": "balanced\naccuracy", "average_precision": "average\nprecision"}
+SHOWN_CLASSES = 10
+
+
+def show_metrics(rows: Sequence[tuple[str, dict[str, float]]], title: str = "split") -> None:
+    names = [name for name in SHOWN_METRICS if any(name in metrics for _, metrics in rows)]
+    cells = [[label, *(number(metrics[name]) if name in metrics else "-" for name in names)] for label, metrics in rows]
+    show_table([title, *(TITLES.get(name, name) for name in names)], cells)
+
+
+def show_classes(summary: dict[str, Any], counts: np.ndarray, rows: str) -> bool:
+    """Prints the confusion matrix, and says so if a class is never found. Returns whether the positive one is rare."""
+    labels = [str(label) for label in summary["classes"]]
+    if len(labels) <= SHOWN_CLASSES:
+        say()
+        cells = [[f"truly {label}", *map(number, row)] for label, row in zip(labels, counts, strict=True)]
+        show_table([rows, *(f"predicted\n{label}" for label in labels)], cells)
+    if "positive_class" not in summary:
+        return False
+    label, threshold = str(summary["positive_class"]), summary["threshold"]
+    positive = labels.index(label)
+    share = counts[positive].sum() / counts.sum()
+    say(f'The positive class is "{label}", {share:.1%} of these rows. Its threshold is {threshold:.3g}.')
+    if share > 0 and counts[positive, positive] == 0:
+        advice = "Train with --model.threshold=f1 or --model.class_weight=balanced."
+        show_notices(
+            [Caution(f'At this threshold the model finds no "{label}" at all, whatever its accuracy. {advice}')]
+        )
+    return bool(share < RARE_SHARE)

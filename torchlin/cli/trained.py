@@ -1,0 +1,60 @@
+"""What `predict` and `evaluate` share: their arguments, the stored model, and the reading of new rows."""
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from torchlin.cli.loss_file import import_losses
+from torchlin.cli.run_folder import find_checkpoint
+from torchlin.errors import InputError
+
+# These import torch, which `--help` and a mistyped flag should not wait for.
+if TYPE_CHECKING:
+    from torchlin.data.new_rows import NewRows
+    from torchlin.models import LinearClassifier, LinearRegressor
+
+
+def model_parser(command: str, description: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog=f"torchlin {command}", description=description)
+    parser.add_argument("model", help="a checkpoint, or a run folder, whose best.ckpt is used")
+    parser.add_argument("--loss_file", help="the Python file that defines the model's loss, if that is your own")
+    return parser
+
+
+def add_rows_arguments(parser: argparse.ArgumentParser, purpose: str) -> None:
+    parser.add_argument("rows", help=purpose)
+    reading = parser.add_argument_group("reading the rows")
+    reading.add_argument("--encoding", help="the text encoding (default: that of the training file)")
+    reading.add_argument("--decimal", choices=[".", ","], metavar="MARK", help='"." or ",", for cells such as 1,234')
+    reading.add_argument("--day_first", choices=["true", "false"], help="whether 03/04/2024 is in April")
+    reading.add_argument("--separator", help="the character between cells (default: found from the columns' names)")
+    reading.add_argument("--sheet", help="the sheet of a workbook (default: the first that has the columns)")
+
+
+def open_model(options: argparse.Namespace) -> tuple["LinearRegressor | LinearClassifier", Path]:
+    from torchlin.callbacks.checkpoints import BEST
+    from torchlin.models import load
+
+    checkpoint = find_checkpoint(options.model, BEST)
+    if options.loss_file:
+        import_losses(options.loss_file)
+    try:
+        return load(checkpoint), checkpoint
+    except InputError as error:
+        raise InputError(str(error).replace("import its class first", "name its file with --loss_file")) from error
+
+
+def open_rows(model: "LinearRegressor | LinearClassifier", options: argparse.Namespace) -> "NewRows":
+    from torchlin.data.new_rows import NewRows
+    from torchlin.data.readers.layout import Layout
+    from torchlin.data.tables.table import Spelling
+
+    if (preparation := model.preparation) is None:
+        raise InputError(
+            f"{options.model} was trained on arrays, so it knows no column names. Use torchlin.load(path).predict(X)."
+        )
+    layout = Layout(encoding=options.encoding or preparation.encoding, separator=options.separator, sheet=options.sheet)
+    day_first = options.day_first and options.day_first == "true"
+    return NewRows(
+        options.rows, preparation, layout, Spelling(decimal=options.decimal, day_first=day_first, prefix="--")
+    )

@@ -1,0 +1,90 @@
+"""Where a file's rows begin, and what its columns are called."""
+
+import re
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from torchlin.data.tables.preparation import Preparation, names_by_position
+from torchlin.data.tables.table import check_width, fold, tidy
+from torchlin.errors import InputError
+from torchlin.wording import counted, listing
+
+# The header is looked for in this many rows.
+TITLE_ROWS = 100
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What is known of a file before it is opened."""
+
+    expected: Sequence[str] = ()
+    """Names that the header holds."""
+    format: str | None = None
+    encoding: str = "utf-8"
+    separator: str | None = None
+    sheet: str | None = None
+    header: bool = True
+    columns: Sequence[str] = ()
+    """The names for a file without a header."""
+    trained: Preparation | None = None
+    """For new rows, which may have a header or not if the training rows had none."""
+
+    def has_header(self, found: "Header") -> bool:
+        if self.trained is not None and self.trained.order:
+            return found.matches > 0
+        return self.header and not self.columns
+
+    def names_for(self, source: str, width: int) -> list[str]:
+        """The names of columns that have none of their own."""
+        if self.trained is not None and self.trained.order:
+            return names_by_position(source, width, self.trained)
+        if self.columns and len(self.columns) != width:
+            given = counted(len(self.columns), "name")
+            raise InputError(f"data.columns has {given}, but {source} has {counted(width, 'column')}.")
+        return check_names(list(self.columns) or [f"column{k + 1}" for k in range(width)], source, "data.columns")
+
+
+class Header(NamedTuple):
+    matches: int
+    """How many of the expected names it holds."""
+    row: int
+
+
+def find_header(rows: Sequence[Sequence[str]], expected: Sequence[str]) -> Header:
+    """The first row with the most of the `expected` names. A title may hold one too, but it leaves most cells empty."""
+    filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
+    counts = [count for count in filled if count]
+    usual = statistics.median_low(counts[len(counts) // 2 :]) if counts else 0
+    wanted, best = {fold(name) for name in expected}, Header(-1, 0)
+    for row, cells in enumerate(rows):
+        if 2 * filled[row] > usual and (matches := len(wanted & {fold(cell) for cell in cells})) > best.matches:
+            best = Header(matches, row)
+            if matches == len(wanted):
+                break
+    return best
+
+
+def header_names(cells: Sequence[str], expected: Sequence[str], source: str, place: str) -> list[str]:
+    names = [tidy(cell) for cell in cells]
+    numbers = [name for name in names if re.fullmatch(r"[-+]?[\d.,]+", name)]
+    # Years and pandas' 0, 1, 2 are names. Other numbers are a row that happens to hold the target's position.
+    is_counting = all(map(str.isdigit, numbers)) and sorted(set(numbers), key=int) == numbers
+    if set(expected) & set(numbers) and 2 * len(numbers) > len(names) and not is_counting:
+        raise InputError(
+            f"{source}, {place}: {listing(names, 4)} look like values and not names. If the file has no header, set "
+            "data.header: false."
+        )
+    return check_names(names, source, place)
+
+
+def check_names(names: list[str], source: str, place: str) -> list[str]:
+    check_width(source, names)
+    positions: dict[str, int] = {}
+    for position, name in enumerate(names, start=1):
+        if name and positions.setdefault(name, position) != position:
+            raise InputError(
+                f'{source}, {place}: columns {positions[name]} and {position} are both named "{name}". Rename one.'
+            )
+    return names

@@ -1,0 +1,65 @@
+"""Reads the formats whose values have types: Parquet, .npy and .npz. Pickled objects in them are refused."""
+
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+
+from torchlin.data.readers.files import opened
+from torchlin.data.readers.layout import Layout, check_names
+from torchlin.data.tables.table import TEXT, Table, as_array, check_width, tidy
+from torchlin.errors import InputError
+
+CHUNK_CELLS = 2**22
+
+
+def read_parquet(path: Path, layout: Layout) -> Iterator[Table]:
+    try:
+        with opened(path, "rb") as stream:
+            file = pyarrow.parquet.ParquetFile(stream)
+            given = file.schema_arrow.names
+            names = [tidy(name) for name in given if not name.startswith("__index_level_")]  # pandas' row labels
+            check_names(names, str(path), "schema")
+            start, rows = 0, file.metadata.num_rows
+            for batch in file.iter_batches(max(1024, CHUNK_CELLS // max(1, len(names)))):
+                arrays = [batch[k] for k, name in enumerate(given) if not name.startswith("__index_level_")]
+                arrays = [array.cast(TEXT) if array.type == pa.string() else array for array in arrays]
+                places, start = np.arange(start, start + len(batch)) + 1, start + len(batch)
+                yield Table(str(path), names, arrays, places, share_read=start / rows)
+    except pa.ArrowException as error:
+        raise InputError(f"{path} is not a Parquet file, or is damaged: {error}") from error
+
+
+def read_numpy(path: Path, layout: Layout) -> Iterator[Table]:
+    """A matrix has numbered columns. In an archive, a vector is a column, and a matrix X gives X1, X2 and so on."""
+    try:
+        stored = np.load(path, mmap_mode="r", allow_pickle=False)
+        arrays = {"": stored} if isinstance(stored, np.ndarray) else dict(stored)
+    except (ValueError, OSError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(
+            f"{path} is damaged, is not a NumPy file, or holds Python objects, which are not read."
+        ) from error
+    if len({array.shape[:1] for array in arrays.values()}) != 1 or not all(array.ndim for array in arrays.values()):
+        shapes = ", ".join(f"{name} {array.shape}".strip() for name, array in arrays.items())
+        raise InputError(f"{path} must hold arrays with one row per example, but it has the shapes {shapes or '()'}.")
+    names: list[str] = []
+    columns: list[np.ndarray] = []
+    for key, array in arrays.items():
+        if array.dtype.names:
+            parts = {tidy(name): array[name] for name in array.dtype.names}
+        else:
+            matrix = array.reshape(len(array), int(np.prod(array.shape[1:])))
+            numbered = [f"{key or 'column'}{k + 1}" for k in range(matrix.shape[1])]
+            check_width(str(path), numbered)
+            parts = dict(zip(numbered if len(numbered) > 1 or not key else [key], matrix.T, strict=True))
+        names, columns = names + list(parts), columns + list(parts.values())
+    is_plain = "" in arrays and not arrays[""].dtype.names
+    names = layout.names_for(str(path), len(names)) if is_plain else check_names(names, str(path), "arrays")
+    rows, step = len(next(iter(arrays.values()))), max(1024, CHUNK_CELLS // max(1, len(names)))
+    for start in range(0, rows, step):
+        cells = [as_array(column[start : start + step].astype(column.dtype.newbyteorder("="))) for column in columns]
+        places = np.arange(start, min(rows, start + step)) + 1
+        yield Table(str(path), names, cells, places, by_position=True, share_read=places[-1] / rows)

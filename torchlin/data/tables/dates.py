@@ -1,0 +1,152 @@
+"""Dates and times of day, as seconds since 1970 in UTC. A time without a date falls on the first of those days."""
+
+import datetime
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from torchlin.data.tables.ambiguity import (
+    Readings,
+    distinct_cells,
+    floats,
+    is_text,
+    mask,
+    mostly,
+    sample,
+    settle,
+    spread,
+    valued_text,
+)
+from torchlin.data.tables.table import Table, once_per_column
+
+DAY = 86_400
+# Not the `calendar` module's names, which follow the locale and would rename a stored model's features.
+MONTHS = (
+    "January", "February", "March", "April", "May", "June",
+    "July", "August", "September", "October", "November", "December",
+)  # fmt: skip
+WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+
+_NAME = "(?:" + "|".join(f"{month[:3]}(?:{month[3:]})?" for month in MONTHS) + r"|Sept)\.?"
+_NTH, _YEAR = r"\d\d?(?:st|nd|rd|th)?", r"(?:\d{4}|\d\d)"
+_DATE = "|".join(
+    [
+        r"[12]\d{3}[-/.] ?\d\d?[-/.] ?\d\d?",
+        rf"\d\d?/\d\d?/{_YEAR}|\d\d?-\d\d?-{_YEAR}",
+        r"\d\d?\. ?\d\d?\. ?\d{4}|[0-3]\d\.[01]\d\.\d\d",  # 1.2.10 is a version
+        rf"{_NTH}\.?[-/ ]?{_NAME},?[-/ ]?{_YEAR}|{_NAME}[-/ ]{_NTH},?[-/ ]{_YEAR}|\d{{4}}[-/ ]{_NAME}[-/ ]\d\d?",
+        rf"(?:19|20)\d\d[-/](?:0[1-9]|1[0-2])|\d\d?/(?:19|20)\d\d|{_NAME}[-/ ]\d{{4}}",  # a month
+    ]
+)
+_CLOCK = r"(?:[01]?\d|2[0-4])(?::[0-5]\d(?::[0-5]\d(?:[.,]\d+)?)?|\.[0-5]\d\.[0-5]\d)(?: ?[ap]\.?m\.?)?"
+_TIME = rf"{_CLOCK}(?: ?(?:Z|UTC|GMT|[-+]\d\d(?::?\d\d)?))?"
+_WEEKDAY = r"(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*\.?,? )?"
+_MOMENT = rf"^{_WEEKDAY}(?:{_DATE})(?:(?:T|,? +| at ){_TIME})?$|^{_TIME}$"
+# 20240304 is a date only in a column that is known to hold dates.
+_PARTS = rf"(?i)^{_WEEKDAY}(?P<date>{_DATE}|[12]\d{{7}})?(?:(?:^|T|,? +| at )(?P<time>{_TIME}))?$"
+
+
+def holds_dates(table: Table, column: str) -> bool:
+    if not is_text(table, column):
+        kind = table.array(column).type
+        return pa.types.is_timestamp(kind) or pa.types.is_date(kind) or pa.types.is_time(kind)
+    cells = sample(table, column)
+    if not mostly(cells, _MOMENT):
+        return False
+    # Codes such as 12-34-56 have the shape of a date, but few of them are one.
+    readings = _parse(cells, times_only=mostly(cells, f"^{_TIME}$"))
+    return bool(np.isfinite(np.fmax(*readings.values.values())).mean() > 0.5) or not mostly(cells, r"^[-\d]{5,8}$")
+
+
+@once_per_column
+def read_dates(table: Table, column: str) -> np.ndarray:
+    """Seconds, with NaN for missing cells. Anything else that is not a date raises."""
+    readings, spelling = _scan(table, column), table.spelling
+    trained = spelling.trained.get(column, {}).get("day_first")
+    orders, doubtful = settle(table, column, _scan, spelling.day_first, trained), readings.doubtful()
+    if len(orders) != 1 and doubtful.any():
+        table.refuse(
+            column,
+            doubtful,
+            f"and nothing shows whether the day or the month comes first. Set {spelling.prefix}day_first to true or "
+            "false.",
+        )
+    day_first = next(iter(orders), None)
+    values = readings.under(day_first)
+    if (is_bad := readings.present & np.isnan(values)).any():
+        like = "" if day_first is None else f" with the {'day' if day_first else 'month'} first, like the others"
+        table.refuse(column, is_bad, f"which is not a date{like}. Fix the cell, or list it under data.na_values.")
+    if doubtful.any() and not readings.proofs() and spelling.day_first is None:
+        source = "as other columns have it" if trained is None else "as in training"
+        table.notices.append(f'Read "{column}" with the {"day" if day_first else "month"} first, {source}.')
+    table.styles[column] = {} if day_first is None else {"day_first": day_first}
+    return values
+
+
+@once_per_column
+def _scan(table: Table, column: str) -> Readings:
+    array = table.array(column)
+    if not (pa.types.is_timestamp(array.type) or pa.types.is_date(array.type)):
+        array = valued_text(table, column)
+        try:
+            array.slice(0, 1000).cast(pa.timestamp("us"))  # Arrow is slow to fail, so the first cells go first
+            array = array.cast(pa.timestamp("us"))
+        except pa.ArrowInvalid:
+            return _parse(array, times_only=mostly(sample(table, column), f"^{_TIME}$") and not _all_dates(array))
+    microseconds = array.cast(pa.timestamp("us", getattr(array.type, "tz", None)), safe=False).cast(pa.int64())
+    return Readings({None: floats(microseconds) / 1e6}, mask(array.is_valid()))
+
+
+def _all_dates(cells: pa.Array) -> bool:
+    """10.03.04 is a date or a time. The column holds dates if its cells mostly have a day and a month."""
+    return mostly(cells.drop_null(), r"^(?:0[1-9]|[12]\d|3[01])\.(?:0[1-9]|1[0-2])\.\d\d$")
+
+
+def _parse(cells: pa.Array, times_only: bool) -> Readings:
+    """A million moments have a few thousand distinct dates and times, and only those are read in Python."""
+    codes, distinct = distinct_cells(cells)
+    distinct = pc.replace_substring_regex(distinct, "[\u00a0\u202f]", " ")
+    dates, times = pc.extract_regex(distinct, f"(?i)^(?P<date>)(?P<time>{_TIME})$" if times_only else _PARTS).flatten()
+    (date_codes, dates), (time_codes, times) = distinct_cells(dates), distinct_cells(times)
+    seconds = spread(np.array([_seconds(time) for time in times.to_pylist()]), time_codes)
+    values = {}
+    for day_first in (True, False):
+        days = np.array([0.0 if times_only else _days(date, day_first) for date in dates.to_pylist()])
+        values[day_first] = spread(DAY * spread(days, date_codes) + seconds, codes)
+    return Readings(values, codes >= 0)
+
+
+def _days(date: str, day_first: bool) -> float:
+    parts = re.findall(r"\d+", date)
+    if name := re.search("|".join(month[:3] for month in MONTHS), date, re.IGNORECASE):
+        month = str(1 + [month[:3] for month in MONTHS].index(name[0].title()))
+        year, day = (parts[0], parts[-1] if parts[1:] else "1") if len(parts[0]) == 4 else parts[::-1]
+    elif len(parts) < 2:
+        year, month, day = date[:4], date[4:6], date[6:]
+    elif len(parts) == 2:
+        (month, year), day = sorted(parts, key=len), "1"
+    elif len(parts[0]) == 4:
+        year, month, day = parts
+    elif day_first:
+        day, month, year = parts
+    elif "." in date and int(parts[1]) <= 12:  # no country writes the month first with points
+        return np.nan
+    else:
+        month, day, year = parts
+    try:
+        century = 0 if len(year) == 4 else 2000 if int(year) < 69 else 1900  # as POSIX has it
+        return (datetime.date(century + int(year), int(month), int(day)) - datetime.date(1970, 1, 1)).days
+    except ValueError:
+        return np.nan
+
+
+def _seconds(time: str) -> float:
+    match = re.match(r"(\d+)[:.](\d+)(?:[:.]([\d.,]+))? ?([ap])?[^-+]*(?:([-+])(\d\d):?(\d*))?", time.lower())
+    if match is None:
+        return 0.0
+    hour, minute, second, half, sign, zone_hours, zone_minutes = match.groups()
+    hours = int(hour) % 12 + 12 * (half == "p") if half else int(hour)
+    zone = int(f"{sign}1") * (60 * int(zone_hours) + int(zone_minutes or 0)) if sign else 0
+    return 3600 * hours + 60 * (int(minute) - zone) + float((second or "0").replace(",", "."))

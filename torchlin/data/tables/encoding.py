@@ -1,0 +1,100 @@
+"""The features of a table's rows before they are laid out as a matrix, and the count of what had to be made up."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from torchlin.wording import Caution, counted, joined, listing
+
+# The matrix is sparse from this many features, if at most this share of it can be other than zero.
+SPARSE_WIDTH, SPARSE_SHARE = 256, 1 / 8
+# Values written at a time. The rows stay in the cache while each column adds its part.
+BLOCK_VALUES = 2**19
+
+
+class Entry(NamedTuple):
+    """One value per row, at one feature or, for one-hot levels, at a feature of the row's own."""
+
+    feature: int | np.ndarray
+    value: np.ndarray
+
+    def shifted(self, start: int) -> "Entry":
+        return Entry(self.feature + start, self.value)
+
+
+def one_hot(positions: np.ndarray, start: int = 0) -> Entry:
+    """A negative position gives all zeros."""
+    return Entry(np.maximum(positions, 0).astype(np.int32) + start, positions >= 0)
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """`encoded[rows]` is the float64 matrix of those rows: an array or, when one-hot levels make it wide, CSR."""
+
+    entries: list[Entry]
+    shape: tuple[int, int]
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.shape[1] >= SPARSE_WIDTH and len(self.entries) <= SPARSE_SHARE * self.shape[1]
+
+    def matrix(self) -> Any:
+        return self[np.arange(self.shape[0])]
+
+    def __getitem__(self, rows: np.ndarray) -> Any:
+        return self._sparse(rows) if self.is_sparse else self._dense(rows)
+
+    def _dense(self, rows: np.ndarray) -> np.ndarray:
+        matrix, step = np.zeros((len(rows), self.shape[1])), max(1024, BLOCK_VALUES // self.shape[1])
+        for start in range(0, len(rows), step):
+            block, chosen = matrix[start : start + step], rows[start : start + step]
+            each = np.arange(len(chosen))
+            for feature, value in self.entries:
+                place = (slice(None), feature) if isinstance(feature, int) else (each, feature[chosen])
+                block[place] = value[chosen]
+        return matrix
+
+    def _sparse(self, rows: np.ndarray) -> Any:
+        count = len(self.entries)
+        features, values = np.empty((len(rows), count), dtype=np.int32), np.empty((len(rows), count))
+        for position, (feature, value) in enumerate(self.entries):
+            features[:, position] = feature if isinstance(feature, int) else feature[rows]
+            values[:, position] = value[rows]
+        starts = count * np.arange(len(rows) + 1)
+        matrix = scipy.sparse.csr_matrix((values.ravel(), features.ravel(), starts), (len(rows), self.shape[1]))
+        matrix.eliminate_zeros()
+        matrix.sort_indices()
+        return matrix
+
+
+class Tally:
+    """Counts filled cells and unseen categories, over all the chunks of a file."""
+
+    def __init__(self) -> None:
+        self._filled: Counter[str] = Counter()
+        self._unseen: Counter[tuple[str, str]] = Counter()
+        self._examples: dict[str, list[str]] = {}
+        self._others: dict[str, None] = {}
+
+    def fill(self, column: str, count: int) -> None:
+        self._filled[column] += count
+
+    def unseen(self, column: str, count: int, examples: list[str], treatment: str) -> None:
+        self._unseen[column, treatment] += count
+        self._examples[column] = list(dict.fromkeys(self._examples.get(column, []) + examples))[:3]
+
+    def note(self, notices: list[str]) -> None:
+        self._others |= dict.fromkeys(notices)
+
+    def notices(self) -> list[str]:
+        notices = list(self._others)
+        if filled := [f'"{column}" ({count:,})' for column, count in self._filled.items() if count]:
+            notices.append(f"Filled missing cells with the training median: {joined(filled)}.")
+        for (column, treatment), count in self._unseen.items():
+            examples = joined([listing([cell]) if cell else "a missing cell" for cell in self._examples[column]])
+            seen = f"{counted(count, 'row')} (such as {examples})"
+            notices.append(Caution(f'"{column}" has a category that training did not see in {seen}, {treatment}.'))
+        return notices

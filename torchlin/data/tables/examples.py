@@ -1,0 +1,168 @@
+"""A table with a target: the rows that a model can learn from, and the preparation that any subset of them gives."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from torchlin.data.tables import outcomes
+from torchlin.data.tables.ambiguity import is_text
+from torchlin.data.tables.columns import CategoryColumn, DateColumn, NamedColumn
+from torchlin.data.tables.guessing import Guesses, LeftOut, learn_column
+from torchlin.data.tables.leaks import leaking_columns
+from torchlin.data.tables.preparation import Preparation
+from torchlin.data.tables.table import Table
+from torchlin.errors import InputError
+from torchlin.wording import Caution, counted, joined, listing
+
+# A column can play one of these parts at most.
+EXCLUSIVE = ("target", "weight", "groups", "features", "drop"), ("numeric", "categorical", "dates"), ("target", "time")
+
+
+@dataclass(frozen=True)
+class Examples:
+    table: Table
+    named: dict[str, list[str]]
+    """The columns that each option names, spelt as in the table."""
+    guesses: Guesses
+    target: np.ndarray
+    """Numbers, or positions in `classes`."""
+    classes: list[str] | None
+    notices: list[str]
+
+    @classmethod
+    def of(
+        cls, table: Table, named: dict[str, list[str]], task: str | None, min_level_rows: int | None = None
+    ) -> "Examples":
+        """`named` maps "target", and any other option of `TableDataModule` that names columns, to those names."""
+        named = _resolve(table, named)
+        _reject_total_row(table)
+        targets = named["target"]
+        notices: list[str] = []
+        is_text_target = len(targets) == 1 and targets[0] not in named["numeric"]
+        if is_text_target and (targets[0] in named["categorical"] or outcomes.holds_labels(table, targets[0], task)):
+            classes = outcomes.find_labels(table, targets[0], notices)
+        else:
+            classes = None
+        target, has_target = outcomes.read_target(table, targets, classes)
+        if not has_target.any():
+            raise InputError(f"{table.name}: no row has a value for {listing(targets)}. Choose another data.target.")
+        notices += outcomes.dropped_notices(int((~has_target).sum()))
+        table, target = outcomes.with_target(table, target, has_target)
+        guesses = Guesses(named["features"], named["numeric"], named["categorical"], named["dates"], min_level_rows)
+        return cls(table, named, guesses, target, classes, notices)
+
+    @property
+    def weight(self) -> np.ndarray | None:
+        return outcomes.read_weight(self.table, self.named["weight"][0]) if self.named["weight"] else None
+
+    @property
+    def groups(self) -> np.ndarray | None:
+        return outcomes.read_groups(self.table, self.named["groups"][0]) if self.named["groups"] else None
+
+    @property
+    def times(self) -> np.ndarray | None:
+        time = self.named["time"]
+        return outcomes.read_times(self.table, time[0], time[0] in self.named["dates"]) if time else None
+
+    def prepare(self, train: np.ndarray) -> tuple[Preparation, list[str]]:
+        """The preparation that these rows give, and notices on how it reads each column."""
+        table, named = self.table, self.named
+        unused = {"", *named["target"], *named["drop"], *named["weight"], *named["groups"]}
+        columns: list[NamedColumn] = []
+        remarks: list[str] = []
+        left_out: dict[str, list[str]] = defaultdict(list)
+        for name in named["features"] or table.find([c for c in table.columns if c not in unused], "is a feature"):
+            try:
+                columns.append(learn_column(table, name, train, self.guesses, remarks))
+            except LeftOut as reason:
+                left_out[str(reason)].append(name)
+        remarks += [Caution(f"Left out {listing(names)}: {reason}.") for reason, names in left_out.items()]
+        if unnamed := sum(
+            not name and _has_text(cells) for name, cells in zip(table.columns, table.arrays, strict=True)
+        ):
+            remarks.append(Caution(f"Left out {counted(unnamed, 'column')} without a name."))
+        if not columns:
+            targets = listing(named["target"])
+            raise InputError(" ".join([f"{table.name} has no column to predict {targets} from.", *remarks]))
+        used = {*named["target"], *named["weight"], *(column.name for column in columns)}
+        preparation = Preparation(
+            list(columns),
+            named["target"],
+            list(table.spelling.na_values),
+            table.spelling.match_case,
+            next(iter(named["weight"]), None),
+            {name: style for name, style in table.styles.items() if name in used},
+            list(table.columns) if table.by_position else [],
+        )
+        name, uses = Counter(preparation.feature_names).most_common(1)[0]
+        if uses > 1:
+            raise InputError(f'{table.name}: two features would be named "{name}". Rename the column of that name.')
+        return preparation, _describe(columns, table.styles) + remarks
+
+    def leak_notices(self, preparation: Preparation, train: np.ndarray, is_classes: bool) -> list[str]:
+        names = leaking_columns(self.table, preparation._named(), train, self.target, is_classes)
+        return [
+            Caution(
+                f'"{name}" alone gives the target away. If it is not known when a prediction is needed, the scores '
+                "are too good: list it under data.drop."
+            )
+            for name in names[:5]
+        ]
+
+
+def _resolve(table: Table, named: dict[str, list[str]]) -> dict[str, list[str]]:
+    found = defaultdict(list, {key: table.find(names, f"data.{key} names") for key, names in named.items() if names})
+    for options in EXCLUSIVE:
+        owners: dict[str, str] = {}
+        for option in options:
+            for name in found[option]:
+                if (other := owners.setdefault(name, option)) != option and (option != "drop" or other == "features"):
+                    raise InputError(f'data.{option} and data.{other} both name "{name}". Remove it from one of them.')
+    return found
+
+
+def _reject_total_row(table: Table) -> None:
+    """A spreadsheet's closing "Total" row parses like any other, and would then dominate the fit."""
+    for name in table.columns[:20] if len(table) else []:
+        if not is_text(table, name):
+            continue
+        cells = table.written(name)
+        is_total = re.fullmatch(r"(grand )?totals?:?", (cells[-1].as_py() or "").strip(), re.IGNORECASE)
+        if is_total and pc.equal(cells, cells[-1]).true_count == 1:
+            raise InputError(
+                f'{table.name}, {table.unit} {table.places[-1]}: the last row is marked "{cells[-1]}", so it seems to '
+                "sum the others. Delete it, or move it up if it is an ordinary row."
+            )
+
+
+def _has_text(cells: Any) -> bool:
+    return any(str(cell or "").strip() for cell in cells[:1000].tolist())
+
+
+def _describe(columns: Sequence[NamedColumn], styles: dict[str, dict[str, Any]]) -> list[str]:
+    """One line for each kind of column."""
+    titles = {"number": "numbers", "boolean": "yes or no", "category": "categories", "date": "dates"}
+    lines = []
+    for kind, title in titles.items():
+        parts = [
+            (column.name, _details(column, styles.get(column.name, {}))) for column in columns if column.kind == kind
+        ]
+        shown = [listing([name]) + (f" ({', '.join(details)})" if details else "") for name, details in parts]
+        if shown:
+            commas = sum(styles.get(name, {}).get("decimal") == "," for name, _ in parts)
+            lines.append(f"Read as {title}{', with decimal commas' * bool(commas)}: {joined(shown, 24)}.")
+    return lines
+
+
+def _details(column: NamedColumn, style: dict[str, Any]) -> list[str]:
+    if isinstance(column, CategoryColumn):
+        return [counted(len(column.levels), "level")] + [f"{len(column.rare):,} rare ones pooled"] * bool(column.rare)
+    if isinstance(column, DateColumn):
+        order = {True: ["day first"], False: ["month first"], None: []}[style.get("day_first")]
+        return [*order, " + ".join(["trend", *column.cycles])]
+    return [f"in {style['unit']}"] if "unit" in style else []

@@ -1,0 +1,162 @@
+"""Decides what each column of a table is, and learns its statistics.
+
+A column's kind and spelling are judged on all rows, so that a bad cell is reported wherever the split puts it. Medians,
+levels and everything else that a feature's value depends on come from the training rows only.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from torchlin.data.tables.ambiguity import is_text, sample
+from torchlin.data.tables.columns import CYCLES, BooleanColumn, CategoryColumn, DateColumn, NamedColumn, NumberColumn
+from torchlin.data.tables.dates import DAY, holds_dates, read_dates
+from torchlin.data.tables.labels import count_labels, holds_booleans, read_booleans, read_cells
+from torchlin.data.tables.numbers import holds_numbers, read_numbers
+from torchlin.data.tables.table import Table, once_per_column
+from torchlin.errors import InputError
+from torchlin.wording import listing
+
+# Above the postal codes of any country but a few. The features are sparse, but a checkpoint holds each level's name.
+MAX_LEVELS = 200_000
+# A level needs this many training rows, or this share of them if that is fewer, to get a weight of its own.
+LEVEL_ROWS, LEVEL_SHARE = 10, 0.01
+# Text that is this often distinct names its row and predicts nothing. In fewer rows, real categories look the same.
+IDENTIFIER_SHARE, IDENTIFIER_MIN_ROWS = 0.9, 10
+# Whole numbers that never repeat may be prices or years, so they must also be called what identifiers are called.
+IDENTIFIER_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|uid|uuid|key|idx|index)$|^id[\W_]|^(row|record|serial|s|sl|sr|case)?[\W_]*(no|nr|num|number)\.?$"
+    r"|^(row|#|unnamed: \d+)$)|[a-z](Id|ID)$"
+)
+
+
+@dataclass(frozen=True)
+class Guesses:
+    """The user's word on the columns, which replaces each guess. Names are spelt as in the table."""
+
+    features: Sequence[str] = ()
+    numeric: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    dates: Sequence[str] = ()
+    min_level_rows: int | None = None
+
+    def kind_of(self, table: Table, name: str) -> str:
+        declared = {"number": self.numeric, "category": self.categorical, "date": self.dates}
+        return next((kind for kind, names in declared.items() if name in names), None) or guess_kind(table, name)
+
+    def vouches_for(self, name: str) -> bool:
+        return name in self.features or name in self.numeric or name in self.categorical
+
+
+class LeftOut(Exception):
+    """Why a column gives no feature."""
+
+
+EMPTY = "empty in the training rows"
+IDENTIFIER = "an identifier, as its values hardly repeat (data.features would keep it)"
+
+
+@once_per_column
+def guess_kind(table: Table, name: str) -> str:
+    if pa.types.is_boolean(table.array(name).type) or (is_text(table, name) and holds_booleans(table, name)):
+        return "boolean"
+    if holds_dates(table, name):
+        return "date"
+    is_declared = pa.types.is_dictionary(table.array(name).type) and not is_text(table, name)
+    return "number" if holds_numbers(table, name) and not is_declared and not holds_codes(table, name) else "category"
+
+
+def holds_codes(table: Table, name: str) -> bool:
+    """Digits such as 00501, whose leading zeros a number would lose. Two digits are a month or an hour."""
+    if not is_text(table, name):
+        return False
+    cells = sample(table, name)
+    has_zeros = pc.any(pc.match_substring_regex(cells, r"^0\d\d+$")).as_py()
+    return bool(has_zeros and pc.all(pc.utf8_is_digit(cells)).as_py())
+
+
+def learn_column(table: Table, name: str, train: np.ndarray, guesses: Guesses, notices: list[str]) -> NamedColumn:
+    """Raises `LeftOut` for a column that cannot help."""
+    return _LEARNERS[guesses.kind_of(table, name)](table, name, train, guesses, notices)
+
+
+def _number(table: Table, name: str, train: np.ndarray, guesses: Guesses, notices: list[str]) -> NumberColumn:
+    values = read_numbers(table, name)[train]
+    column = NumberColumn(name, *_median(values))
+    if IDENTIFIER_NAME.search(name) and not guesses.vouches_for(name) and (values == values.round()).all():
+        _refuse_identifier(len(np.unique(values)), len(values))
+    return column
+
+
+def _boolean(table: Table, name: str, train: np.ndarray, guesses: Guesses, notices: list[str]) -> BooleanColumn:
+    return BooleanColumn(name, *_median(read_booleans(table, name)[0][train]))
+
+
+def _date(table: Table, name: str, train: np.ndarray, guesses: Guesses, notices: list[str]) -> DateColumn:
+    seconds = read_dates(table, name)[train]
+    median, indicator = _median(seconds / DAY)
+    whole, cycles = np.floor(seconds[~np.isnan(seconds)]).astype(np.int64), {}
+    for part, cycle in CYCLES.items():
+        seen = np.flatnonzero(np.bincount(cycle.position(whole)))
+        # Until a cycle has come round, its levels only restate the trend, and say nothing of the rows that follow.
+        has_turned = np.ptp(whole) >= 0.9 * cycle.seconds or whole.max() - min(whole.min(), 0) < DAY
+        if has_turned and len(seen) > 1 and len(whole) >= LEVEL_ROWS * len(seen):
+            cycles[part] = seen.tolist()
+    return DateColumn(name, median, indicator, cycles)
+
+
+def _category(table: Table, name: str, train: np.ndarray, guesses: Guesses, notices: list[str]) -> CategoryColumn:
+    codes = read_cells(table, name)[0][train]
+    present = codes[codes >= 0]
+    if not len(present):
+        raise LeftOut(EMPTY)
+    distinct = int(np.count_nonzero(np.bincount(present)))
+    if not guesses.vouches_for(name):
+        _refuse_identifier(distinct, len(present))
+    if distinct > MAX_LEVELS:
+        raise InputError(
+            f'{table.name}: column "{name}" has {distinct:,} different values, and the limit for categories is '
+            f"{MAX_LEVELS:,}. Group its values, or list it under data.drop."
+        )
+    counts, merged = count_labels(table, name, train)
+    least = guesses.min_level_rows or min(LEVEL_ROWS, int(LEVEL_SHARE * len(train)))
+    rare = [level for level, count in counts.items() if count < least]
+    if len(rare) == len(counts):
+        raise LeftOut(f"without a level of {least} rows or more (data.min_level_rows lowers that)")
+    notices += merging_notices(name, merged)
+    if name not in guesses.categorical and holds_codes(table, name):
+        notices.append(f'Read "{name}" as codes, for its leading zeros. If they are quantities, use data.numeric.')
+    pooled = set(rare) if len(rare) > 1 else set()  # a pool of one would lend that level's weight to every new level
+    levels = [level for level in counts if level not in pooled]
+    return CategoryColumn(name, levels, len(present) < len(codes), rare if pooled else [])
+
+
+def merging_notices(name: str, merged: list[list[str]]) -> list[str]:
+    return (
+        [f'Read {listing(merged[0], 4)} in "{name}" as one value. data.match_case keeps them apart.'] if merged else []
+    )
+
+
+def _median(values: np.ndarray) -> tuple[float, bool]:
+    """The median of the values that are there, and whether any is not."""
+    present = values[~np.isnan(values)]
+    if not len(present):
+        raise LeftOut(EMPTY)
+    return float(np.median(present, overwrite_input=True)), len(present) < len(values)
+
+
+def _refuse_identifier(distinct: int, rows: int) -> None:
+    if rows >= IDENTIFIER_MIN_ROWS and distinct >= IDENTIFIER_SHARE * rows:
+        raise LeftOut(IDENTIFIER)
+
+
+_LEARNERS: dict[str, Callable[[Table, str, np.ndarray, Guesses, list[str]], NamedColumn]] = {
+    "number": _number,
+    "boolean": _boolean,
+    "date": _date,
+    "category": _category,
+}

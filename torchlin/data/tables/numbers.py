@@ -1,0 +1,200 @@
+"""Numbers as people write them: 1.5, "1,5", "1 200", "$1,234.50", "12 %", "(30)"."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from torchlin.data.tables.ambiguity import (
+    MISSING,
+    Readings,
+    distinct_cells,
+    floats,
+    is_text,
+    mask,
+    mostly,
+    sample,
+    settle,
+    spread,
+    valued_text,
+)
+from torchlin.data.tables.table import Table, once_per_column
+from torchlin.wording import Caution
+
+WAY_OUT = (
+    'Fix the cell, or list it under data.na_values if it means "missing". '
+    "If the column holds no quantity, list it under data.categorical or data.drop."
+)
+_SYMBOL = r"[A-Z]{0,3}\p{Sc}"
+_UNIT = rf"%|‰|°[CF]?|{_SYMBOL}|USD|EUR|GBP|JPY|CHF|CAD|AUD|NZD|CNY|INR|BRL|MXN|SEK|NOK|DKK|PLN|CZK|kr\.?|zł|Kč"
+_OTHER = {".": ",", ",": "."}
+_GROUP = {mark: f"[{other}' ]" for mark, other in _OTHER.items()}
+# By the decimal mark. Indian groups have two digits, but for the last.
+_WRITTEN = {
+    mark: rf"(?:(?:\d+|[1-9]\d{{0,2}}(?:{group}\d{{3}})+|[1-9]\d?(?:{group}\d\d)+{group}\d{{3}})(?:[{mark}]\d*)?"
+    rf"|[{mark}]\d+)(?:[eE][-+]?\d+)?"
+    for mark, group in _GROUP.items()
+}
+_DIGITS = f"(?:{'|'.join(_WRITTEN.values())})"
+_PARTS = (
+    rf"^(?P<lead>[-+(]?) ?(?P<before>{_UNIT})? ?(?P<sign>[-+(]?)(?P<digits>{_DIGITS}) ?"
+    rf"(?P<close>\)?) ?(?P<after>{_UNIT})?(?P<trail>[-)]?)$"
+)
+_TYPOGRAPHY = {"[\u00a0\u202f\u2009]": " ", "[−–]": "-", "’": "'"}
+_CODE = r"[-+]?\d+(?:[.,]\d*)?(?:[eE][-+]?\d+)?"
+_DOUBTFUL = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
+
+
+def holds_numbers(table: Table, column: str) -> bool:
+    """Whether the column is meant as numbers, even if some of its cells cannot be read."""
+    if not is_text(table, column):
+        return is_typed_number(table, column)
+    cells = _plain_typography(sample(table, column))
+    if not len(cells) or mostly(cells, _PARTS):
+        return True
+    # Many values such as "12 kg" are measurements, which must not pass for categories or for an identifier.
+    return len(cells.unique()) > 20 and mostly(cells, rf"^[-+<>]?{_DIGITS} [a-z]{{1,3}}$")
+
+
+def is_typed_number(table: Table, column: str) -> bool:
+    kind = table.array(column).type
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    checks = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean, pa.types.is_null
+    return any(check(kind) for check in checks) or pa.types.is_duration(kind)
+
+
+@once_per_column
+def read_numbers(table: Table, column: str) -> np.ndarray:
+    """The column in float64, with NaN for missing cells. Anything else that is not a finite number raises."""
+    readings, mark = _scan(table, column), _decimal_mark(table, column)
+    values = readings.under(mark)
+    if (is_bad := readings.present & ~np.isfinite(values)).any():
+        row = int(np.argmax(is_bad))
+        if any(np.isinf(each[row]) for each in readings.values.values()):
+            table.refuse(column, is_bad, f"which is not a finite number. {WAY_OUT}")
+        if any(np.isfinite(each[row]) for each in readings.values.values()):
+            table.refuse(column, is_bad, f'but its other cells have the decimal mark "{mark}". Write them all alike.')
+        table.refuse(column, is_bad, f"which is not a number. {WAY_OUT}")
+    style = {"decimal": mark, "grouped": len(readings.values) > 1 and _is_grouped(table, column, mark)}
+    style = {key: value for key, value in (style | {"unit": _unit(table, column, values)}).items() if value}
+    table.styles[column] = style
+    # A code such as -200 also matches "-200,0".
+    codes = [float(code.replace(",", ".")) for code in table.spelling.na_values if re.fullmatch(_CODE, code)]
+    return np.where(np.isin(values, codes), np.nan, values) if codes else values
+
+
+def _decimal_mark(table: Table, column: str) -> str | None:
+    doubtful = _scan(table, column).doubtful()
+    cell = table.written(column)[int(np.argmax(doubtful))].as_py() if doubtful.any() else ""
+    trained = table.spelling.trained.get(column, {})
+    # Training settles a doubtful cell only if it saw that mark in use.
+    remembered = trained.get("decimal") if trained.get("grouped") or trained.get("decimal", "?") in cell else None
+    marks = settle(table, column, _scan, table.spelling.decimal, remembered)
+    if len(marks) == 1 or not cell:
+        return next(iter(marks), None)
+    if marks or not _is_usual_point(table, column, cell):
+        option = f"{table.spelling.prefix}decimal"
+        point, comma = (f"{_scan(table, column).under(mark)[np.argmax(doubtful)]:g}" for mark in ".,")
+        table.refuse(column, doubtful, f'which is {point} if {option} is "." and {comma} if it is ",". Set it.')
+    return "."
+
+
+def _is_usual_point(table: Table, column: str, cell: str) -> bool:
+    """A bare 1.234 is what every program writes. It is in doubt only in the layouts of decimal-comma countries."""
+    if not re.fullmatch(r"\s*[-+]?\d+\.\d+\s*", cell) or table.separator == ";":
+        return False
+    return table.separator != "\t" or pc.all(pc.match_substring(valued_text(table, column), ".")).as_py()
+
+
+def _is_grouped(table: Table, column: str, mark: str | None) -> bool:
+    return mark is not None and bool(pc.any(pc.match_substring(table.text(column), _OTHER[mark])).as_py())
+
+
+@once_per_column
+def _scan(table: Table, column: str) -> Readings:
+    if is_typed_number(table, column):
+        array = table.array(column)
+        is_duration = pa.types.is_duration(array.type)
+        values = array.to_pandas().dt.total_seconds().to_numpy() if is_duration else floats(array)
+        return Readings({None: values}, ~np.isnan(values))
+    cells = valued_text(table, column)
+    present = mask(cells.is_valid()).copy()
+    if (plain := _plain(cells)) is not None:
+        return Readings(plain, present)
+    codes, parts = _parts(table, column)
+    signs = pc.binary_join_element_wise(*(parts[name] for name in ("lead", "sign", "close", "trail")), _text(""))
+    sign = np.select([_is_in(signs, "", "+"), _is_in(signs, "-", "()")], [1.0, -1.0], np.nan)
+    present &= ~spread(_is_in(pc.utf8_lower(parts["cell"]), *MISSING), codes, False)
+    return Readings({mark: spread(sign * _magnitudes(parts["digits"], mark), codes) for mark in ".,"}, present)
+
+
+def _plain(cells: pa.Array) -> dict[str | None, np.ndarray] | None:
+    """The usual column, of bare numbers whose first cells show the mark, is cast in one call: 30 times as fast."""
+    first = cells.slice(0, 1000).drop_null()
+    certain = first.filter(pc.invert(pc.match_substring_regex(first, _DOUBTFUL)))
+    mark = next((mark for mark in ".," if pc.any(pc.match_substring(certain, mark)).as_py()), None)
+    if mark != "." and pc.any(pc.match_substring(cells, ".")).as_py():
+        return None
+    try:
+        for part in (first, cells):  # Arrow is slow to fail, so the first cells go first
+            values = floats(pc.replace_substring(part, ",", ".") if mark == "," else part)
+    except pa.ArrowInvalid:
+        return None
+    return {mark: values}
+
+
+@once_per_column
+def _parts(table: Table, column: str) -> tuple[np.ndarray, dict[str, pa.Array]]:
+    """Each row's distinct cell, and the signs, units and digits of those cells."""
+    codes, cells = distinct_cells(valued_text(table, column))
+    parts = pc.extract_regex(_plain_typography(cells), _PARTS)
+    return codes, dict(zip(parts.type.names, parts.flatten(), strict=True)) | {"cell": cells}
+
+
+def _magnitudes(digits: pa.Array, mark: str) -> np.ndarray:
+    fits = pc.match_substring_regex(digits, f"^{_WRITTEN[mark]}$")
+    bare = pc.replace_substring_regex(pc.if_else(fits, digits, None), _GROUP[mark], "")
+    return floats(pc.replace_substring(bare, ",", "."))
+
+
+def _unit(table: Table, column: str, values: np.ndarray) -> str:
+    """The sign that the column's cells carry. It is dropped, so 12% is 12, and it must be the same throughout."""
+    unit = _common_unit(table, column, values) if len(_scan(table, column).values) > 1 else ""
+    if column in table.spelling.trained and unit != (trained := table.spelling.trained[column].get("unit", "")):
+        if unit and trained:
+            table.refuse(column, ~np.isnan(values), f'but the model was trained on "{trained}". Convert the column.')
+        if "%" in (unit, trained) and not np.isnan(values).all():
+            now = "has percent signs, unlike" if unit else "lacks the percent signs that it had"
+            table.notices.append(Caution(f'"{column}" {now} in training. 12% and 12 are read alike, and 0.12 is not.'))
+    return unit
+
+
+def _common_unit(table: Table, column: str, values: np.ndarray) -> str:
+    codes, parts = _parts(table, column)
+    kinds, distinct = distinct_cells(pc.binary_join_element_wise(parts["before"], parts["after"], _text("")))
+    kinds, units = np.where(np.nan_to_num(values) != 0, spread(kinds, codes, -1), -1), distinct.to_pylist()
+    if "" in units and not any(re.fullmatch(r"[%‰]|[^\W\d]+\.?", unit) for unit in units):
+        kinds[kinds == units.index("")] = -1  # a price may go without its sign, but 0.5 may be 50%
+    if not (kinds >= 0).any():
+        return ""
+    usual = int(np.bincount(kinds[kinds >= 0]).argmax())
+    if (is_other := (kinds >= 0) & (kinds != usual)).any():
+        others = f'are in "{units[usual]}"' if units[usual] else "are bare numbers"
+        table.refuse(column, is_other, f"but its other cells {others}. Write them all in one unit.")
+    return units[usual]
+
+
+def _plain_typography(cells: pa.Array) -> pa.Array:
+    if not pc.all(pc.string_is_ascii(cells)).as_py():
+        for pattern, plain in _TYPOGRAPHY.items():
+            cells = pc.replace_substring_regex(cells, pattern, plain)
+    return cells
+
+
+def _is_in(cells: pa.Array, *words: str) -> np.ndarray:
+    return mask(pc.is_in(cells, pa.array(words, cells.type)))
+
+
+def _text(word: str) -> pa.Scalar:
+    return pa.scalar(word, pa.large_string())

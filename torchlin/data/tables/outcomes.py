@@ -1,0 +1,91 @@
+"""The columns that are not features: the target, the weight, the group and the time of each row."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from torchlin.data.tables.dates import holds_dates, read_dates
+from torchlin.data.tables.guessing import merging_notices
+from torchlin.data.tables.labels import count_labels, holds_booleans, positions_among, read_booleans, read_cells
+from torchlin.data.tables.numbers import holds_numbers, read_numbers
+from torchlin.data.tables.table import Table
+from torchlin.errors import InputError
+from torchlin.wording import Caution, counted, listing
+
+# Each class has a row of weights, and a score for every training row.
+MAX_CLASSES = 25_000
+
+
+def holds_labels(table: Table, name: str, task: str | None) -> bool:
+    """Whether a target is text. Whole numbers can be classes too, but they stay numbers."""
+    if pa.types.is_boolean(table.array(name).type):
+        return task != "regression"
+    if not holds_numbers(table, name) or (task != "regression" and holds_booleans(table, name)):
+        return True
+    cells = read_cells(table, name)[1][:1000].to_pylist() if task == "classification" else []
+    return any(cell.isdigit() and cell[0] == "0" and len(cell) > 1 for cell in cells)
+
+
+def find_labels(table: Table, name: str, notices: list[str]) -> list[str]:
+    """The classes of a text target, sorted."""
+    if (count := len(read_cells(table, name)[1])) > MAX_CLASSES:
+        raise InputError(
+            f'{table.name}: the target "{name}" has {count:,} different values, and the limit for classes is '
+            f"{MAX_CLASSES:,}. Choose another data.target."
+        )
+    counts, merged = count_labels(table, name, slice(None))
+    notices += merging_notices(name, merged)
+    if holds_booleans(table, name):  # so "NA" is no third answer
+        is_answer = ~np.isnan(read_booleans(table, name)[0])
+        counts = count_labels(table, name, np.flatnonzero(is_answer))[0]
+    elif doubtful := [label for label in counts if label in ("NA", "-", "--", ".")]:
+        notices.append(Caution(f'Read {listing(doubtful)} as a class. If it means "missing", use data.na_values.'))
+    labels = list(counts)
+    # Capitals sort first, so a stray "YES" beside "no" must not turn the classes round.
+    return sorted(label.lower() for label in labels) if merged and labels != sorted(labels) else sorted(labels)
+
+
+def read_target(table: Table, names: Sequence[str], classes: Sequence[str] | None) -> tuple[np.ndarray, np.ndarray]:
+    """The target, as float64 or as positions in `classes`, and a mask of the rows that have one."""
+    if classes is None:
+        values = np.column_stack([read_numbers(table, name) for name in names])
+        return values[:, 0] if len(names) == 1 else values, ~np.isnan(values).any(axis=1)
+    positions = positions_among(table, names[0], classes)
+    is_unknown = positions == len(classes)
+    if is_unknown.any() and holds_booleans(table, names[0]):
+        positions[is_unknown & np.isnan(read_booleans(table, names[0])[0])] = -1
+    if (is_unknown := positions == len(classes)).any():
+        table.refuse(names[0], is_unknown, f"which is not among the classes of the training rows: {listing(classes)}.")
+    return positions, positions >= 0
+
+
+def with_target(table: Table, target: np.ndarray, has_target: np.ndarray) -> tuple[Table, np.ndarray]:
+    return (table, target) if has_target.all() else (table.take(np.flatnonzero(has_target)), target[has_target])
+
+
+def dropped_notices(count: int) -> list[str]:
+    return [Caution(f"Dropped {counted(count, 'row')} without a target.")] if count else []
+
+
+def read_weight(table: Table, name: str) -> np.ndarray:
+    weight = read_numbers(table, name)
+    if (is_bad := ~(weight >= 0)).any():
+        table.refuse(name, is_bad, "but data.weight needs a number of at least 0 in every row.")
+    return weight
+
+
+def read_groups(table: Table, name: str) -> np.ndarray:
+    """The number of each row's group."""
+    labels = list(count_labels(table, name, slice(None))[0])
+    groups = positions_among(table, name, labels)
+    if (groups < 0).any():
+        table.refuse(name, groups < 0, "but data.groups needs a group for every row. Fill the cell, or delete the row.")
+    return groups
+
+
+def read_times(table: Table, name: str, is_date: bool) -> np.ndarray:
+    times = (read_dates if is_date or holds_dates(table, name) else read_numbers)(table, name)
+    if np.isnan(times).any():
+        table.refuse(name, np.isnan(times), "but data.time needs a time for every row. Fill it, or delete the row.")
+    return times

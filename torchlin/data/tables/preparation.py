@@ -1,0 +1,112 @@
+"""What was learnt about a table's columns, so that new rows become features exactly as the training rows did."""
+
+from dataclasses import asdict, dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from torchlin.data.tables.columns import KINDS, Column, IndexedColumns, NamedColumn
+from torchlin.data.tables.encoding import Encoded, Entry, Tally
+from torchlin.data.tables.table import Spelling, Table
+from torchlin.errors import InputError
+from torchlin.wording import counted, warn_of
+
+# Raise this only when stored fields change their meaning, and keep reading the older versions.
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """Turns raw rows into the feature matrix of a trained model. It never scales: the model does that."""
+
+    columns: list[Column]
+    target_names: list[str]
+    na_values: list[str] = field(default_factory=list)
+    match_case: bool = False
+    weight_name: str | None = None
+    styles: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """How each column's numbers or dates were written. It settles a new cell such as 1,234 that stands alone."""
+    order: list[str] = field(default_factory=list)
+    """All columns of a source that had no header."""
+    encoding: str = "utf-8"
+
+    @cached_property
+    def feature_names(self) -> list[str]:
+        return [name for column in self.columns for name in column.feature_names]
+
+    @property
+    def column_names(self) -> list[str]:
+        """The columns that new rows must have."""
+        return [column.name for column in self._named()]
+
+    def transform(self, frame: pd.DataFrame) -> Any:
+        """The float64 features of each row: an array or, for many one-hot levels, a SciPy CSR matrix.
+
+        Columns are matched by name, and may hold text or typed values. It warns of a category that is new.
+        """
+        tally = Tally()
+        matrix = self._encode(self._adopt(Table.of(frame)), tally).matrix()
+        warn_of(tally.notices())
+        return matrix
+
+    def _adopt(self, table: Table, given: Spelling | None = None) -> Table:
+        """New rows, with the columns' names and the cells' meanings that training had."""
+        if self.order and table.columns == list(map(str, range(len(table.columns)))):  # pandas' own numbering
+            table = replace(table, columns=names_by_position(table.name, len(table.columns), self))
+        spelling = replace(
+            given or Spelling(), na_values=tuple(self.na_values), match_case=self.match_case, trained=self.styles
+        )
+        return replace(table, spelling=spelling).renamed(self.column_names, "the model was trained on")
+
+    def _encode(self, table: Table, tally: Tally) -> Encoded:
+        entries: list[Entry] = []
+        width = 0
+        for column in self._named():
+            entries += [entry.shifted(width) for entry in column.encode(table, tally)]
+            width += len(column.feature_names)
+        tally.note(table.notices)
+        return Encoded(entries, (len(table), width))
+
+    def _named(self) -> list[NamedColumn]:
+        columns = [column for column in self.columns if not isinstance(column, IndexedColumns)]
+        if len(columns) < len(self.columns):
+            raise InputError("The model was trained on an svmlight file, whose columns have no names. Pass a matrix.")
+        return columns
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data, fit for JSON and for `torch.load(weights_only=True)`."""
+        columns = [{"kind": column.kind, **asdict(column)} for column in self.columns]
+        return {"version": FORMAT_VERSION} | asdict(replace(self, columns=[])) | {"columns": columns}
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> "Preparation":
+        """The inverse of `to_dict`. What it does not understand it refuses, since skipping it would shift features."""
+        try:
+            if stored["version"] > FORMAT_VERSION:
+                raise ValueError(f"format version {stored['version']}")
+            if unknown := stored.keys() - {"version", *(each.name for each in fields(cls))}:
+                raise ValueError(f"unknown {min(unknown)}")
+            columns = [KINDS[column["kind"]](**_less(column, "kind")) for column in stored["columns"]]
+            return cls(columns, **_less(stored, "version", "columns"))
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(
+                f"The stored preparation of the columns cannot be read ({error}). "
+                "If a newer torchlin wrote it, upgrade torchlin."
+            ) from error
+
+
+def names_by_position(source: str, width: int, preparation: Preparation) -> list[str]:
+    """The names of new rows that have no header: training's columns, with or without the target."""
+    features = [name for name in preparation.order if name not in preparation.target_names]
+    for names in (preparation.order, features):
+        if len(names) == width:
+            return names
+    raise InputError(
+        f"{source} has {counted(width, 'column')} and no header. The model's training rows had "
+        f"{len(preparation.order):,}, or {len(features):,} without the target. Give the same, in the same order."
+    )
+
+
+def _less(stored: dict[str, Any], *keys: str) -> dict[str, Any]:
+    return {name: value for name, value in stored.items() if name not in keys}

@@ -1,0 +1,198 @@
+"""A table whose cells can be traced back to their place in a file."""
+
+import contextlib
+import functools
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from torchlin.errors import InputError
+from torchlin.wording import listing, suggest
+
+# Above a table of every human gene. Each column costs about a millisecond, however few its rows.
+MAX_COLUMNS = 100_000
+TEXT = pa.large_string()
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """What the user, or an earlier table, has settled about how cells are written."""
+
+    na_values: tuple[str, ...] = ()
+    match_case: bool = False
+    decimal: str | None = None
+    day_first: bool | None = None
+    trained: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """The `styles` of the table that a model was trained on."""
+    prefix: str = "data."
+    """What stands before an option's name where the user would set it."""
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f'{self.prefix}decimal must be "." or ",", not {self.decimal!r}.')
+
+
+@dataclass
+class Table:
+    """Named columns, each an Arrow array of text or typed values, or a pandas Series that is converted when used."""
+
+    name: str
+    columns: list[str]
+    arrays: list[Any]
+    places: np.ndarray
+    """Each row's line number, or its label in a DataFrame."""
+    unit: str = "row"
+    separator: str | None = None
+    by_position: bool = False
+    """Whether the source has no names of its own, so that the order of its columns matters."""
+    spelling: Spelling = field(default_factory=Spelling)
+    notices: list[str] = field(default_factory=list)
+    styles: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """How the numbers or dates of each column that has been read were written."""
+    share_read: float = 1.0
+    """For a chunk, how much of its file has been read."""
+
+    def __post_init__(self) -> None:
+        check_width(self.name, self.columns)
+        self.positions = {name: position for position, name in enumerate(self.columns)}
+        self.results: dict[tuple[Any, str], Any] = {}
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame, name: str = "The DataFrame") -> "Table":
+        columns = [tidy(label) for label in frame.columns]
+        return cls(name, columns, [series for _, series in frame.items()], frame.index.to_numpy())
+
+    @classmethod
+    def joined(cls, chunks: Sequence["Table"]) -> "Table":
+        if len(chunks) == 1:
+            return chunks[0]
+        arrays = [pa.concat_arrays(parts) for parts in zip(*(chunk.arrays for chunk in chunks), strict=True)]
+        notices = [notice for chunk in chunks for notice in chunk.notices]
+        return replace(chunks[0], arrays=arrays, places=np.concatenate([c.places for c in chunks]), notices=notices)
+
+    def take(self, rows: np.ndarray) -> "Table":
+        return replace(self, arrays=[array.take(rows) for array in self.arrays], places=self.places[rows])
+
+    def find(self, names: Iterable[str], purpose: str) -> list[str]:
+        """The table's own spelling of each name. An exact match goes first, so "T" and "t" can be two columns."""
+        wanted = [tidy(name) for name in names]
+        others: dict[str, list[str]] = {}
+        for column in self.columns:
+            others.setdefault(fold(column), []).append(column)
+        exact, found = set(wanted), []
+        for name in wanted:
+            if self.by_position and re.fullmatch("-?[1-9][0-9]*", name) and abs(int(name)) <= len(self.columns):
+                name = self.columns[int(name) - (int(name) > 0)]
+            alike = others.get(fold(name), [])
+            matches = [column for column in alike if column == name] or [c for c in alike if c not in exact]
+            if len(matches) > 1:
+                raise InputError(f'{self.name} has more than one column named "{name}". Rename or remove one.')
+            if not matches:
+                hint = suggest(name, [column for column in self.columns if column not in exact])
+                present = f"It has {listing([column for column in self.columns if column])}."
+                if self.separator and not self.by_position:
+                    present += " If its first line is a row and not a header, it needs data.header: false."
+                raise InputError(f'{self.name} has no column "{name}", which {purpose}. {hint or present}')
+            found += matches
+        return found
+
+    def renamed(self, names: Sequence[str], purpose: str) -> "Table":
+        """The table with these columns in it, spelt as given."""
+        new = dict(zip(self.find(names, purpose), names, strict=True))
+        return replace(self, columns=[new.get(column, column) for column in self.columns])
+
+    def array(self, column: str) -> pa.Array:
+        position = self.positions[column]
+        if not isinstance(self.arrays[position], pa.Array):
+            return _converted(self, column)
+        return self.arrays[position]
+
+    def text(self, column: str) -> pa.Array:
+        """The cells without surrounding spaces. Those that are empty or listed in `na_values` are null."""
+        cells = pc.utf8_trim_whitespace(self.written(column))
+        return without(cells, ["", *self.spelling.na_values])
+
+    def written(self, column: str) -> pa.Array:
+        array = self.array(column)
+        if pa.types.is_boolean(array.type):
+            array = pc.if_else(array, "True", "False")
+        try:
+            return array.cast(TEXT)
+        except pa.ArrowException as error:
+            raise InputError(
+                f'{self.name}: column "{column}" holds {array.type}, which is not numbers, dates or text. '
+                "Spread it over columns of its own, or list it under data.drop."
+            ) from error
+
+    def refuse(self, column: str, is_bad: np.ndarray, complaint: str) -> NoReturn:
+        """Raises an error about the first cell in the mask `is_bad`."""
+        row = int(np.argmax(is_bad))
+        cell = (self.written(column)[row].as_py() or "").strip()
+        holds = f"holds {listing([cell])}" if cell else "is empty"
+        raise InputError(f'{self.name}, {self.unit} {self.places[row]}: column "{column}" {holds}, {complaint}')
+
+
+def once_per_column(function: Callable[[Table, str], Result]) -> Callable[[Table, str], Result]:
+    """Keeps the result in the table, so that each fold of a cross-validation does not parse the cells again."""
+
+    @functools.wraps(function)
+    def remembered(table: Table, column: str) -> Result:
+        if (function, column) not in table.results:
+            table.results[function, column] = function(table, column)
+        return table.results[function, column]
+
+    return remembered
+
+
+@once_per_column
+def _converted(table: Table, column: str) -> pa.Array:
+    return as_array(table.arrays[table.positions[column]])
+
+
+def as_array(values: Any) -> pa.Array:
+    """A typed array where all cells have one type, and otherwise text."""
+    # Left to itself, Arrow would read a number among dates as a date.
+    is_objects = getattr(values, "dtype", object) == object  # noqa: E721
+    if not is_objects or pd.api.types.infer_dtype(values) not in ("mixed", "mixed-integer"):
+        with contextlib.suppress(pa.ArrowException, OverflowError, TypeError):
+            array = pa.array(values, from_pandas=True)
+            return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+    return pa.array([None if pd.isna(cell) is True else _as_text(cell) for cell in values], TEXT)
+
+
+def _as_text(cell: Any) -> str:
+    is_doubtful = isinstance(cell, float) and re.fullmatch(r"-?\d{1,3}\.\d{3}", str(cell))
+    return f"{cell}0" if is_doubtful else str(cell)  # 1.2340 cannot be taken for a thousand
+
+
+def without(cells: pa.Array, words: Sequence[str]) -> pa.Array:
+    is_word = pc.is_in(cells, pa.array(words, TEXT))
+    return pc.if_else(is_word, None, cells) if is_word.true_count else cells
+
+
+def check_width(source: str, columns: Sequence[str]) -> None:
+    if len(columns) > MAX_COLUMNS:
+        raise InputError(
+            f"{source} has {len(columns):,} columns, and the limit is {MAX_COLUMNS:,}: the first past it is "
+            f"{listing([columns[MAX_COLUMNS]])}. Pass wider data as a matrix, or in an svmlight file."
+        )
+
+
+def tidy(name: Any) -> str:
+    return " ".join(unicodedata.normalize("NFC", str(name)).split())
+
+
+def fold(text: str) -> str:
+    """What two spellings of one name or label have in common."""
+    return tidy(text).casefold()
