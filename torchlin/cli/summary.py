@@ -99,7 +99,11 @@ def why_training_ended(trainer: Trainer, last: Model, stopping: EarlyStopping | 
 
 def _constant_predictor(model: Model, data: TableDataModule) -> Model:
     """The best model that ignores the features, under the same loss."""
-    options = {name: model.hparams[name] for name in ("loss", "quantile", "class_weight") if name in model.hparams}
+    options = {
+        name: model.hparams[name]
+        for name in ("loss", "quantile", "class_weight", "positive_class")
+        if name in model.hparams
+    }
     if options["loss"] == "huber":
         options["delta"] = model.delta_
     rows = data.splits["train"]

@@ -195,4 +195,4 @@ def tidy(name: Any) -> str:
 
 def fold(text: str) -> str:
     """What two spellings of one name or label have in common."""
-    return tidy(text).casefold()
+    return tidy(unicodedata.normalize("NFKC", text)).casefold()
