@@ -1,10 +1,14 @@
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
 
 from tests.data.conftest import whole
+from torchlin.data import Preparation
 from torchlin.data.tables import guessing
+from torchlin.data.tables.polynomial import count_terms
 from torchlin.errors import InputError
 
 ROWS = np.arange(1000)
@@ -99,3 +103,21 @@ def test_a_quantity_can_be_stratified_and_classes_need_not_be():
 def test_options_that_cannot_be_met_are_explained(load, options, words):
     with pytest.raises(InputError, match=words):
         load("w,t,y\n1,1,a\n-1,,b\n", "y", **options)
+
+
+def test_polynomial_terms_are_what_their_names_say_and_survive_storing():
+    frame = pd.DataFrame(
+        {"x": NOISE[0], "year": 1990 + ROWS % 21, "lift": ROWS % 2 == 0, "city": "Oslo", "y": NOISE[1]}
+    )
+    data = whole(frame, "y", degree=3)
+    features = Preparation.from_dict(json.loads(json.dumps(data.preparation.to_dict()))).transform(frame)
+    assert len(data.feature_names) == 4 + count_terms(2, 1, 3) == 16
+    assert {"x^2", "x*lift", "x*(year-2000)^2"} < set(data.feature_names)
+    for name, values in list(zip(data.feature_names, features.T, strict=True))[4:]:
+        np.testing.assert_allclose(values, eval(name.replace("^", "**"), dict(frame)))
+
+
+@pytest.mark.parametrize(("degree", "words"), [(0, "from 1 to 30"), (9, "limit is 20,000")])
+def test_a_degree_out_of_range_is_refused(degree, words):
+    with pytest.raises(InputError, match=words):
+        whole("diabetes", degree=degree)

@@ -55,6 +55,7 @@ class TableDataModule(SplitDataModule):
         numeric: Columns to read as numbers, whatever they look like.
         categorical: Columns to read as categories.
         dates: Columns to read as dates, such as 20240304.
+        degree: Adds the powers and products of numbers and booleans, up to this degree.
         min_level_rows: Levels with fewer training rows are pooled. None is 10, or 1% of the rows if that is less.
         na_values: Further cells that mean "missing", such as -200.
         decimal: "." or ",". It settles cells such as 1,234.
@@ -89,6 +90,7 @@ class TableDataModule(SplitDataModule):
         numeric: Names = None,
         categorical: Names = None,
         dates: Names = None,
+        degree: int = 1,
         min_level_rows: int | None = None,
         na_values: str | int | float | list[str | int | float] | None = None,
         decimal: str | None = None,
@@ -125,7 +127,7 @@ class TableDataModule(SplitDataModule):
         if min_level_rows is not None and min_level_rows < 1:
             raise InputError(f"data.min_level_rows must be at least 1, not {min_level_rows}.")
         self.split = choose_split(split, bool(self.named["groups"]), bool(self.named["time"]))
-        self.min_level_rows = min_level_rows
+        self.degree, self.min_level_rows = degree, min_level_rows
         self.spelling = Spelling(tuple(_as_texts(na_values, "na_values")), match_case, decimal, day_first)
         sheet = None if sheet is None else str(sheet)
         names = _as_texts(columns, "columns", distinct=False)
@@ -166,7 +168,7 @@ class TableDataModule(SplitDataModule):
         self.classes, groups, weight = examples.classes, examples.groups, examples.weight
         target = torch.from_numpy(examples.target) if self.classes else self._numeric_target(examples.target)
         self.rows = self._deal(target, groups, examples.times)
-        preparation, guesses = examples.prepare(self.rows["train"])
+        preparation, guesses = examples.prepare(self.rows["train"], self.degree)
         self.preparation, tally = replace(preparation, encoding=self.layout.encoding), Tally()
         encoded = preparation._encode(examples.table, tally)
         self._serve_rows(encoded, target, None if weight is None else torch.tensor(weight), groups)
@@ -179,7 +181,7 @@ class TableDataModule(SplitDataModule):
             self.notices.append(f"Split by {order}: the earliest rows train, and the latest test.")
 
     def _load_svmlight(self, path: Path) -> None:
-        given = self.named | {"target": [], "na_values": self.spelling.na_values}
+        given = self.named | {"target": [], "na_values": self.spelling.na_values, "degree": self.degree != 1}
         for option in (option for option, value in given.items() if value):
             raise InputError(f"data.{option} does not apply to an svmlight file such as {path}. Remove it.")
         if self.named["target"]:

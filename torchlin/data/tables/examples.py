@@ -69,7 +69,7 @@ class Examples:
         time = self.named["time"]
         return outcomes.read_times(self.table, time[0], time[0] in self.named["dates"]) if time else None
 
-    def prepare(self, train: np.ndarray) -> tuple[Preparation, list[str]]:
+    def prepare(self, train: np.ndarray, degree: int = 1) -> tuple[Preparation, list[str]]:
         """The preparation that these rows give, and notices on how it reads each column."""
         table, named = self.table, self.named
         unused = {"", *named["target"], *named["drop"], *named["weight"], *named["groups"]}
@@ -98,7 +98,10 @@ class Examples:
             next(iter(named["weight"]), None),
             {name: style for name, style in table.styles.items() if name in used},
             list(table.columns) if table.by_position else [],
-        )
+        )._of_degree(degree, table, train)
+        if polynomial := preparation.polynomial:
+            numbers = counted(len(polynomial.features), "number")
+            remarks.append(f"Added {len(polynomial.terms):,} powers and products of {numbers}, up to degree {degree}.")
         name, uses = Counter(preparation.feature_names).most_common(1)[0]
         if uses > 1:
             raise InputError(f'{table.name}: two features would be named "{name}". Rename the column of that name.')

@@ -1,13 +1,16 @@
 """What was learnt about a table's columns, so that new rows become features exactly as the training rows did."""
 
+import itertools
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from torchlin.data.tables.columns import KINDS, Column, IndexedColumns, NamedColumn
 from torchlin.data.tables.encoding import Encoded, Entry, Tally
+from torchlin.data.tables.polynomial import Polynomial
 from torchlin.data.tables.table import Spelling, Table
 from torchlin.errors import InputError
 from torchlin.wording import counted, warn_of
@@ -30,10 +33,12 @@ class Preparation:
     order: list[str] = field(default_factory=list)
     """All columns of a source that had no header."""
     encoding: str = "utf-8"
+    polynomial: Polynomial | None = None
 
     @cached_property
     def feature_names(self) -> list[str]:
-        return [name for column in self.columns for name in column.feature_names]
+        names = [name for column in self.columns for name in column.feature_names]
+        return names + list(self.polynomial.names(names) if self.polynomial else [])
 
     @property
     def column_names(self) -> list[str]:
@@ -66,7 +71,19 @@ class Preparation:
             entries += [entry.shifted(width) for entry in column.encode(table, tally)]
             width += len(column.feature_names)
         tally.note(table.notices)
-        return Encoded(entries, (len(table), width))
+        encoded = Encoded(entries, (len(table), width))
+        return self.polynomial.extend(encoded) if self.polynomial else encoded
+
+    def _of_degree(self, degree: int, table: Table, train: np.ndarray) -> "Preparation":
+        """This preparation with the powers and products of its numbers and booleans."""
+        plain, columns = replace(self, polynomial=None), self._named()
+        if degree == 1:
+            return plain
+        starts = itertools.accumulate((len(column.feature_names) for column in columns), initial=0)
+        numbers = [
+            start for start, column in zip(starts, columns, strict=False) if column.kind in ("number", "boolean")
+        ]
+        return replace(self, polynomial=Polynomial.learn(plain._encode(table, Tally()), numbers, train, degree))
 
     def _named(self) -> list[NamedColumn]:
         columns = [column for column in self.columns if not isinstance(column, IndexedColumns)]
@@ -88,7 +105,8 @@ class Preparation:
             if unknown := stored.keys() - {"version", *(each.name for each in fields(cls))}:
                 raise ValueError(f"unknown {min(unknown)}")
             columns = [KINDS[column["kind"]](**_less(column, "kind")) for column in stored["columns"]]
-            return cls(columns, **_less(stored, "version", "columns"))
+            polynomial = Polynomial(**stored["polynomial"]) if stored.get("polynomial") else None
+            return cls(columns, polynomial=polynomial, **_less(stored, "version", "columns", "polynomial"))
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(
                 f"The stored preparation of the columns cannot be read ({error}). "

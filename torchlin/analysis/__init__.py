@@ -1,0 +1,1 @@
+"""Learning curves, cross-validation and a verdict."""

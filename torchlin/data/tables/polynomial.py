@@ -1,0 +1,90 @@
+"""Powers and products of a table's numbers."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from torchlin.data.tables.encoding import Encoded, Entry
+from torchlin.errors import InputError
+
+# The terms are dense, and beyond this degree float64 cannot tell one power from the next.
+MAX_TERMS, MAX_DEGREE = 20_000, 30
+
+
+@dataclass(frozen=True)
+class Polynomial:
+    """Every product of 2 to `degree` factors, each a feature less its centre.
+
+    Without a centre, a year and its square would be almost the same column, and a penalty would remove the curve. The
+    centre is a round number and stands in the term's name, so coefficients stay in the user's units.
+    """
+
+    degree: int
+    features: list[int]
+    centres: list[float]
+    two_valued: list[bool]
+    """The square of such a feature is a line through it, so it is a factor only once."""
+
+    @classmethod
+    def learn(cls, encoded: Encoded, features: list[int], train: np.ndarray, degree: int) -> "Polynomial":
+        if isinstance(degree, bool) or not isinstance(degree, int | np.integer) or not 1 <= degree <= MAX_DEGREE:
+            raise InputError(f"degree must be a whole number from 1 to {MAX_DEGREE}, not {degree!r}.")
+        columns = {j: values[train] for j, values in _numbers(encoded, features).items() if np.ptp(values[train])}
+        two_valued = [bool(((v == v.min()) | (v == v.max())).all()) for v in columns.values()]
+        if (count := count_terms(len(columns) - sum(two_valued), sum(two_valued), degree)) > MAX_TERMS:
+            raise InputError(
+                f"Degree {degree} on {len(columns):,} numbers gives {count:,} terms, and the limit is {MAX_TERMS:,}. "
+                "Lower data.degree, or choose columns with data.features."
+            )
+        centres = [0.0 if two else _centre(values) for values, two in zip(columns.values(), two_valued, strict=True)]
+        return cls(int(degree), list(columns), centres, two_valued)
+
+    @cached_property
+    def terms(self) -> list[tuple[int, ...]]:
+        """The factors of each term, as sorted positions in `features`."""
+        level: list[tuple[int, ...]] = [(k,) for k in range(len(self.features))]
+        terms = []
+        for _ in range(self.degree - 1):
+            level = [(*t, k) for t in level for k in range(t[-1] + self.two_valued[t[-1]], len(self.features))]
+            terms += level
+        return terms
+
+    def names(self, feature_names: list[str]) -> Iterator[str]:
+        bases = [
+            f"({feature_names[j]}{-centre:+.15g})" if centre else feature_names[j]
+            for j, centre in zip(self.features, self.centres, strict=True)
+        ]
+        for term in self.terms:
+            powers = [(k, len(list(repeats))) for k, repeats in itertools.groupby(term)]
+            yield "*".join(bases[k] + f"^{power}" * (power > 1) for k, power in powers)
+
+    def extend(self, encoded: Encoded) -> Encoded:
+        columns = _numbers(encoded, self.features).values()
+        products = {(k,): values - centre for k, (values, centre) in enumerate(zip(columns, self.centres, strict=True))}
+        with np.errstate(over="ignore"):  # the model names a value that is not finite
+            for term in self.terms:
+                products[term] = products[term[:-1]] * products[term[-1:]]
+        rows, width = encoded.shape
+        added = [Entry(width + position, products[term]) for position, term in enumerate(self.terms)]
+        return Encoded(encoded.entries + added, (rows, width + len(added)))
+
+
+def count_terms(free: int, two_valued: int, degree: int) -> int:
+    every = sum(
+        math.comb(two_valued, k) * math.comb(free + degree - k, free) for k in range(min(two_valued, degree) + 1)
+    )
+    return every - 1 - free - two_valued
+
+
+def _numbers(encoded: Encoded, features: list[int]) -> dict[int, np.ndarray]:
+    values = {feature: value for feature, value in encoded.entries if isinstance(feature, int)}
+    return {feature: values[feature] for feature in features}
+
+
+def _centre(values: np.ndarray) -> float:
+    mean, spread = float(values.mean()), float(values.std())
+    return round(mean, -math.floor(math.log10(spread))) if abs(mean) > spread > 0 else 0.0
