@@ -1,6 +1,7 @@
 """The parts that messages are made of."""
 
 import difflib
+import re
 import warnings
 from collections.abc import Iterable, Sequence
 
@@ -33,3 +34,12 @@ def joined(parts: Sequence[str], limit: int = 12) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def number(value: float, digits: int = 4) -> str:
+    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e7 else f"{value:.{digits}g}"
+
+
+def printable(text: str) -> str:
+    """Text from a user's file, with the codes that would steer a terminal spelt out."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", lambda match: repr(match[0])[1:-1], text)

@@ -1,14 +1,16 @@
 """The TensorBoard logger."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from lightning.pytorch.loggers import TensorBoardLogger
 
+from torchlin.wording import printable
+
 CHARTS = {
     "Training": {
-        "loss": ["Multiline", ["^loss/train$", "^loss/val$"]],
+        "loss": ["Multiline", ["^loss/train$", "^loss/val$", "^loss/best$"]],
         "objective": ["Multiline", ["^objective/value$"]],
         "gap to the optimum": ["Multiline", ["^objective/gap$"]],
     }
@@ -28,6 +30,10 @@ class TensorBoard(TensorBoardLogger):
             self.experiment.add_custom_scalars(CHARTS)
             self._has_charts = True
         super().log_metrics(metrics, step)
+
+    def log_lines(self, tag: str, lines: Iterable[str], step: int | None = None) -> None:
+        """Text for the "Text" tab. TensorBoard reads Markdown, so it goes in as an indented block, which stays text."""
+        self.experiment.add_text(tag, "\n".join(f"    {printable(line)}".replace("\n", " ") for line in lines), step)
 
     def log_results(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         """Fills the "HParams" tab with the model's hyperparameters and `metrics`, which are tagged `final/<name>`."""

@@ -6,14 +6,23 @@ import sys
 from collections.abc import Sequence
 
 from torchlin.errors import TorchlinError
+from torchlin.wording import printable
 
 __all__ = ["main"]
 
 COMMANDS = {
     "train": "train a model from a config, as in: torchlin train --config ridge.yaml",
+    "diagnose": "train, and then say whether the model underfits or overfits, and what would help",
     "predict": "write a trained model's predictions for the rows of a file",
     "evaluate": "print a trained model's metrics on the rows of a file",
 }
+
+
+class Interrupted(Exception):
+    """A signal ended the run, which has said how to resume."""
+
+    def __init__(self, signal_number: int) -> None:
+        self.status = 128 + signal_number
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -29,7 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         commands.add_parser(name, help=purpose)
     command = parser.parse_args(words[:1] or ["--help"]).command
 
-    from torchlin.cli.output import plain_warnings, printable
+    from torchlin.cli.output import plain_warnings
 
     try:
         with plain_warnings():
@@ -37,5 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (TorchlinError, OSError) as error:
         print(f"Error: {printable(str(error))}", file=sys.stderr)
         return 1
+    except Interrupted as interruption:
+        return interruption.status
     except KeyboardInterrupt:
         return 130

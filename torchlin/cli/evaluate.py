@@ -5,9 +5,9 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from torchlin.cli.output import printable, progress, say, show_notices
+from torchlin.cli.output import progress, say, show_notices
 from torchlin.cli.trained import add_rows_arguments, model_parser, open_model, open_rows
-from torchlin.wording import counted
+from torchlin.wording import counted, printable
 
 
 def run(arguments: Sequence[str]) -> int:

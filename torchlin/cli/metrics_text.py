@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from torchlin.cli.output import number, say, show_notices, show_table
+from torchlin.cli.output import say, show_notices, show_table
 from torchlin.models.threshold import RARE_SHARE
-from torchlin.wording import Caution
+from torchlin.wording import Caution, number
 
 SHOWN_METRICS = ("loss", "rmse", "mae", "r2", "accuracy", "balanced_accuracy", "f1", "auroc", "average_precision")
 TITLES = {"balanced_accuracy": "balanced\naccuracy", "average_precision": "average\nprecision"}

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import shlex
 import sys
 import time
@@ -16,19 +15,9 @@ from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextC
 from rich.table import Table
 from rich.text import Text
 
-from torchlin.wording import Caution
+from torchlin.wording import Caution, printable
 
-# Lightning's advice about matters that the command has settled, and its own use of deprecated torch calls.
-NOISE = (
-    "GPU available but not used",
-    ".*is smaller than the logging interval",
-    r".*`isinstance\(treespec, LeafSpec\)` is deprecated",
-)
 QUIET_SECONDS = 2.0
-
-
-def printable(text: str) -> str:
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", lambda match: repr(match[0])[1:-1], text)
 
 
 def say(text: str = "", style: str = "") -> None:
@@ -59,15 +48,11 @@ def progress(title: str) -> Iterator[Callable[[float, str], None]]:
         yield update
 
 
-def number(value: float) -> str:
-    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e7 else f"{value:.4g}"
-
-
-def show_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """A table whose first column holds names and whose others hold numbers."""
+def show_table(header: Sequence[str], rows: Iterable[Sequence[str]], words: bool = False) -> None:
+    """A table whose first column holds names and whose others hold numbers, or else `words`."""
     table = Table(box=None, pad_edge=False)
     for position, title in enumerate(header):
-        table.add_column(Text(printable(title)), justify="right" if position else "left", overflow="fold")
+        table.add_column(Text(printable(title)), justify="right" if position and not words else "left", overflow="fold")
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
     Console(width=None if sys.stdout.isatty() else 200).print(table)
@@ -87,7 +72,5 @@ def plain_warnings() -> Iterator[None]:
         print(f"Warning: {printable(str(message))}", file=sys.stderr)
 
     with warnings.catch_warnings():
-        for pattern in NOISE:
-            warnings.filterwarnings("ignore", pattern)
         warnings.showwarning = show
         yield

@@ -8,6 +8,7 @@ from pathlib import Path
 from torchlin.errors import InputError
 
 LOGS, CONFIG, SUMMARY, CHECKPOINTS = "lightning_logs", "config.yaml", "summary.json", "checkpoints"
+DIAGNOSIS, PAGE = "diagnosis.json", "diagnosis.html"
 VERSION = re.compile(r"version_(\d+)")
 
 

@@ -7,11 +7,12 @@ import numpy as np
 from torch import Tensor
 
 from torchlin.cli.metrics_text import show_classes, show_metrics
-from torchlin.cli.output import number, say, shell_path, show_notices, show_table
+from torchlin.cli.output import say, shell_path, show_notices, show_table
 from torchlin.data import TableDataModule
-from torchlin.wording import counted, listing
+from torchlin.wording import counted, listing, number
 
 SHOWN_COEFFICIENTS = 8
+COEFFICIENT_TITLES = ["largest effects", "coefficient", "per standard deviation"]
 
 
 def show_data(data: TableDataModule, notices: list[str]) -> None:
@@ -80,12 +81,12 @@ def _show_metrics(summary: dict[str, Any]) -> None:
             )
 
 
-def _show_coefficients(summary: dict[str, Any], features: Any) -> None:
+def coefficient_rows(summary: dict[str, Any], features: Any, limit: int) -> list[list[str]]:
     """Ranks by the change in the score per standard deviation, since a raw coefficient's size is a matter of units."""
     names = list(summary["coefficients"])
     weights = np.array(list(summary["coefficients"].values())).reshape(len(names), -1)
     effects = weights * _deviations(features)[:, None]
-    largest = np.argsort(-np.abs(effects), axis=None, kind="stable")[:SHOWN_COEFFICIENTS]
+    largest = np.argsort(-np.abs(effects), axis=None, kind="stable")[:limit]
     outputs = summary["classes"] or summary["target"]
     single = weights.shape[1] == 1
     rows = [
@@ -93,11 +94,14 @@ def _show_coefficients(summary: dict[str, Any], features: Any) -> None:
         for j, k in zip(*np.unravel_index(largest, weights.shape), strict=True)
         if weights[j, k] != 0
     ]
-    if single:
-        rows.append(["(intercept)", number(summary["intercept"]), ""])
-    show_table(["largest effects", "coefficient", "per standard deviation"], rows)
-    if single and summary["classes"]:
-        say(f'A positive coefficient favours "{outputs[1]}" over "{outputs[0]}".')
+    return [*rows, ["(intercept)", number(summary["intercept"]), ""]] if single else rows
+
+
+def _show_coefficients(summary: dict[str, Any], features: Any) -> None:
+    show_table(COEFFICIENT_TITLES, coefficient_rows(summary, features, SHOWN_COEFFICIENTS))
+    weights, classes = np.array(list(summary["coefficients"].values())), summary["classes"]
+    if classes and len(classes) == 2:
+        say(f'A positive coefficient favours "{classes[1]}" over "{classes[0]}".')
     if zeros := int((weights == 0).sum()):
         advice = " Try a lower model.alpha, or --model.alpha=cv." * (zeros == weights.size and not summary["cv"])
         say(f"Exactly zero: {zeros:,} of {counted(weights.size, 'coefficient')}.{advice}")

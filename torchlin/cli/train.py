@@ -1,14 +1,13 @@
 """`torchlin train`: from a config to a run folder and a summary."""
 
 import json
-import logging
 import os
 import shutil
 import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 from lightning.pytorch import Trainer, seed_everything
@@ -19,24 +18,44 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from torchlin.callbacks import AtomicCheckpointIO, Checkpoints, EpochProgress, TensorBoard
 from torchlin.callbacks.atomic import write_atomically
 from torchlin.callbacks.checkpoints import BEST
+from torchlin.cli import Interrupted
 from torchlin.cli.config import Config, build_model, read_config, unused_settings
 from torchlin.cli.output import shell_path
 from torchlin.cli.resuming import check_resumable, folder_to_continue
-from torchlin.cli.run_folder import CHECKPOINTS, CONFIG, SUMMARY, create_run_folder
+from torchlin.cli.run_folder import CHECKPOINTS, CONFIG, DIAGNOSIS, PAGE, SUMMARY, create_run_folder
 from torchlin.cli.summary import summarise, why_training_ended
-from torchlin.cli.summary_text import show_data, show_summary
+from torchlin.cli.summary_text import COEFFICIENT_TITLES, coefficient_rows, show_data, show_summary
 from torchlin.data import TableDataModule
 from torchlin.errors import InputError
 from torchlin.models import LinearClassifier, LinearRegressor, load
+from torchlin.models.quiet import quiet_trainer
 
 # Unless `trainer.max_epochs` says otherwise. An exact solver stops by itself long before.
 EPOCHS, EXACT_EPOCHS = 100, 1000
+LOGGED_COEFFICIENTS = 100
+
+
+class Finished(NamedTuple):
+    """A run that has ended. `model` is that of best.ckpt."""
+
+    config: Config
+    model: LinearRegressor | LinearClassifier
+    data: TableDataModule
+    folder: Path
+    logger: TensorBoard
+    summary: dict[str, Any]
 
 
 def run(arguments: Sequence[str]) -> int:
-    for name in ("lightning.pytorch", "lightning.fabric"):
-        logging.getLogger(name).setLevel(logging.WARNING)
-    config = read_config(arguments, "torchlin train")
+    done = train(arguments, "torchlin train")
+    checkpoint, loss_file = done.folder / CHECKPOINTS / BEST, done.config.settings.get("loss_file")
+    show_summary(done.summary, done.data, done.folder, checkpoint, loss_file)
+    return 0
+
+
+@quiet_trainer()
+def train(arguments: Sequence[str], prog: str) -> Finished:
+    config = read_config(arguments, prog)
     seed_everything(config.settings["seed_everything"], verbose=False)
     model = build_model(config.settings)
     data = TableDataModule(**config.settings["data"] | {"task": model.task})
@@ -55,7 +74,7 @@ def run(arguments: Sequence[str]) -> int:
         raise
 
 
-def _train(config: Config, model: LinearRegressor | LinearClassifier, data: TableDataModule, folder: Path) -> int:
+def _train(config: Config, model: LinearRegressor | LinearClassifier, data: TableDataModule, folder: Path) -> Finished:
     logger = TensorBoard(folder.parents[1], folder.parent.name, version=folder.name)
     stopping = config.early_stopping
     checkpoints = Checkpoints(folder / CHECKPOINTS, *([stopping.monitor, stopping.mode] if stopping else []))
@@ -63,7 +82,8 @@ def _train(config: Config, model: LinearRegressor | LinearClassifier, data: Tabl
     def claim_folder(*_: Any) -> None:
         """Not before the Trainer has accepted the run, so that a refused resume leaves its folder as it was."""
         write_atomically(folder / CONFIG, yaml.safe_dump(config.settings, sort_keys=False, allow_unicode=True).encode())
-        (folder / SUMMARY).unlink(missing_ok=True)  # that of a resumed run no longer describes best.ckpt
+        for name in (SUMMARY, DIAGNOSIS, PAGE):  # those of a resumed run no longer describe best.ckpt
+            (folder / name).unlink(missing_ok=True)
 
     trainer = _build_trainer(config, model.exact, logger, [LambdaCallback(on_train_start=claim_folder), checkpoints])
     try:
@@ -73,23 +93,34 @@ def _train(config: Config, model: LinearRegressor | LinearClassifier, data: Tabl
     except SystemExit:  # Lightning exits with 0 on SIGTERM, and with 1 on Ctrl-C
         if os.path.exists(checkpoints.last_model_path):
             print(f"Interrupted. Resume with: torchlin train --ckpt_path {shell_path(folder)}", file=sys.stderr)
-        return 128 + (signal.SIGTERM if trainer.received_sigterm else signal.SIGINT)
+        raise Interrupted(signal.SIGTERM if trainer.received_sigterm else signal.SIGINT) from None
     if not os.path.exists(checkpoints.best_model_path):
         raise InputError("No epoch ran, so there is no model. Raise trainer.max_epochs.")
     claim_folder()  # a resumed run may have had no epoch left
 
-    summary: dict[str, Any] = summarise(load(checkpoints.best_model_path), data) | {
+    best = load(checkpoints.best_model_path)
+    summary: dict[str, Any] = summarise(best, data) | {
         "epochs": trainer.current_epoch,
         "best_epoch": checkpoints.best_epoch,
         "ended": why_training_ended(trainer, load(checkpoints.last_model_path), stopping),
     }
     write_atomically(folder / SUMMARY, json.dumps(summary, indent=2, ensure_ascii=False).encode())
+    _log_results(logger, summary, data)
+    return Finished(config, best, data, folder, logger, summary)
+
+
+def _log_results(logger: TensorBoard, summary: dict[str, Any], data: TableDataModule) -> None:
     results = {f"{name}/{split}": v for split, metrics in summary["metrics"].items() for name, v in metrics.items()}
-    step = checkpoints.best_epoch - 1
-    logger.log_metrics({tag: value for tag, value in results.items() if tag.endswith("/test")}, step)
-    logger.log_results(results | {key: summary[key] for key in ("objective", "gap") if summary[key] is not None}, step)
-    show_summary(summary, data, folder, folder / CHECKPOINTS / BEST, config.settings.get("loss_file"))
-    return 0
+    step = summary["best_epoch"] - 1
+    marks = {tag: value for tag, value in results.items() if tag.endswith("/test")}
+    logger.log_metrics(marks | {"loss/best": results.get("loss/val", results["loss/train"])}, step)
+    rows = [COEFFICIENT_TITLES, *coefficient_rows(summary, data.splits["train"].features, LOGGED_COEFFICIENTS)]
+    width = max(len(row[0]) for row in rows)
+    logger.log_lines("coefficients", [f"{name:{width}}{value:>14}{effect:>25}" for name, value, effect in rows], step)
+    used = {name: summary[name] for name in ("alpha", "l1_ratio", "solver")}
+    logger.log_hyperparams(used | {"source": data.source_name, "degree": data.degree})
+    others = {name: summary[name] for name in ("objective", "gap", "best_epoch") if summary[name] is not None}
+    logger.log_results(results | others, step)
 
 
 def _build_trainer(config: Config, exact: bool, logger: TensorBoard, own: list[Callback]) -> Trainer:

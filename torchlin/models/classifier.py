@@ -116,12 +116,14 @@ class LinearClassifier(LinearModel):
         """The probability of each class, in the order of `classes_`. One-vs-rest probabilities are normalised."""
         if not self.has_probabilities:
             raise InputError(f'The loss {self.settings.loss!r} gives no probabilities. Use loss="logistic".')
-        scores = as_tensor(self.scores(X))
+        probabilities = self.probabilities(as_tensor(self.scores(X)))
+        return probabilities.to(X.device) if isinstance(X, Tensor) else probabilities.numpy()
+
+    def probabilities(self, scores: Tensor) -> Tensor:
         odds = scores * (self.loss_function.log_odds or 1.0)
         if not self.loss_function.coupled:
             odds = torch.nn.functional.logsigmoid(torch.hstack([-odds, odds]) if odds.shape[1] == 1 else odds)
-        probabilities = odds.softmax(dim=1)
-        return probabilities.to(X.device) if isinstance(X, Tensor) else probabilities.numpy()
+        return odds.softmax(dim=1)
 
     def make_loss(self, facts: Facts) -> Loss:
         return LOSSES[self.settings.loss]().for_classes(2 if facts.classes is None else len(facts.classes))

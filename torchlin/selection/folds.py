@@ -17,12 +17,19 @@ class Fold(NamedTuple):
 
 
 def make_folds(cv: Any, split: str, rows: int, strata: np.ndarray | None, groups: np.ndarray | None) -> list[Fold]:
+    folds = fold_rows(cv, split, rows, strata, groups)
+    return [Fold(*(np.bincount(part, minlength=rows).astype(np.int32) for part in pair)) for pair in folds]
+
+
+def fold_rows(
+    cv: Any, split: str, rows: int, strata: np.ndarray | None, groups: np.ndarray | None
+) -> list[tuple[np.ndarray, np.ndarray]]:
     """`cv` is a count, a list of (training rows, validation rows), or a scikit-learn splitter."""
     try:
         if not isinstance(cv, list):
             splitter = _splitter(cv, split, strata, groups) if isinstance(cv, int) else cv
             cv = splitter.split(np.empty((rows, 0)), strata, groups) if splitter else _blocks(rows, cv)
-        folds = [Fold(*(_counts(part, rows) for part in pair)) for pair in cv]
+        folds = [(_positions(train, rows), _positions(test, rows)) for train, test in cv]
     except (ValueError, TypeError, IndexError) as error:
         raise InputError(f"The folds cannot be made from {rows:,} rows: {str(error).rstrip('.')}. Check cv.") from error
     if not folds:
@@ -62,7 +69,7 @@ def _blocks(rows: int, count: int) -> list[tuple[np.ndarray, np.ndarray]]:
     return [(np.delete(everything, block), block) for block in np.array_split(everything, count)]
 
 
-def _counts(part: Any, rows: int) -> np.ndarray:
+def _positions(part: Any, rows: int) -> np.ndarray:
     if not len(part):
         raise ValueError("a fold is empty")
-    return np.bincount(np.arange(rows)[np.asarray(part)], minlength=rows).astype(np.int32)
+    return np.arange(rows)[np.asarray(part)]

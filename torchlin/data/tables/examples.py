@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -106,6 +106,12 @@ class Examples:
         if uses > 1:
             raise InputError(f'{table.name}: two features would be named "{name}". Rename the column of that name.')
         return preparation, _describe(columns, table.styles) + remarks
+
+    def take(self, rows: np.ndarray) -> "Examples":
+        """Some of the rows, whose doubtful cells are read as they were among all."""
+        table = self.table.take(rows)
+        table.spelling = replace(table.spelling, trained=dict(self.table.styles))
+        return replace(self, table=table, target=self.target[rows])
 
     def leak_notices(self, preparation: Preparation, train: np.ndarray, is_classes: bool) -> list[str]:
         names = leaking_columns(self.table, preparation._named(), train, self.target, is_classes)

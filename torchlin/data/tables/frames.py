@@ -32,15 +32,19 @@ def names_in(frame: pd.DataFrame, y: Any) -> list[str]:
     return y if is_names else []
 
 
-def training_data(frame: pd.DataFrame, y: Any, weight: Any, groups: Any, task: str) -> TrainingData:
+def examples_of(frame: pd.DataFrame, y: Any, task: str) -> tuple[Examples, np.ndarray, np.ndarray]:
+    """The rows that have a target, that target as a model takes it, and their positions in the frame."""
     table = Table.of(frame)
-    if names := names_in(frame, y):
-        examples = Examples.of(table, {"target": names}, task)
-        kept = np.flatnonzero(outcomes.read_target(table, examples.named["target"], examples.classes)[1])
-        target = _typed(frame, table, examples, kept, task)
-    else:
+    if not (names := names_in(frame, y)):
         examples, kept = _with_given_target(table, y)
-        target = examples.target
+        return examples, examples.target, kept
+    examples = Examples.of(table, {"target": names}, task)
+    kept = np.flatnonzero(outcomes.read_target(table, examples.named["target"], examples.classes)[1])
+    return examples, _typed(frame, table, examples, kept, task), kept
+
+
+def training_data(frame: pd.DataFrame, y: Any, weight: Any, groups: Any, task: str) -> TrainingData:
+    examples, target, kept = examples_of(frame, y, task)
     rows = np.arange(len(kept))
     preparation, notices = examples.prepare(rows)
     features = preparation._encode(examples.table, Tally()).matrix()

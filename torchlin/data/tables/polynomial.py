@@ -64,6 +64,7 @@ class Polynomial:
 
     def extend(self, encoded: Encoded) -> Encoded:
         columns = _numbers(encoded, self.features).values()
+        products: dict[tuple[int, ...], np.ndarray]
         products = {(k,): values - centre for k, (values, centre) in enumerate(zip(columns, self.centres, strict=True))}
         with np.errstate(over="ignore"):  # the model names a value that is not finite
             for term in self.terms:

@@ -1,0 +1,99 @@
+"""The rows under study, whose features are made anew from each set of training rows."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from torchlin.data.array_module import ArrayDataModule
+from torchlin.data.arrays import TrainingData, as_target, as_weight, check_finite, is_frame
+from torchlin.data.new_rows import stack
+from torchlin.data.split_module import SplitDataModule
+from torchlin.data.table_module import TableDataModule
+from torchlin.data.tables import frames
+from torchlin.data.tables.encoding import Encoded, Entry, Tally
+from torchlin.data.tables.examples import Examples
+from torchlin.data.tables.polynomial import Polynomial
+from torchlin.errors import InputError
+from torchlin.objective.arrays import to_numpy
+
+
+class Features(NamedTuple):
+    names: list[str]
+    matrix: Any
+    """Of all rows. Indexing it with positions gives an array or a CSR matrix."""
+    numbers: int
+    """How many features a polynomial would multiply."""
+
+
+@dataclass(frozen=True)
+class Source:
+    rows: Any
+    """`Examples`, an array or a CSR matrix."""
+    target: np.ndarray
+    weight: np.ndarray | None = None
+    groups: np.ndarray | None = None
+    names: list[str] | None = None
+    target_name: str = "the target"
+    degree: int = 1
+    in_time_order: bool = False
+
+    @classmethod
+    def of(cls, X: Any, y: Any, weight: Any, groups: Any, task: str) -> "Source":
+        if isinstance(X, TableDataModule | ArrayDataModule):
+            if y is not None or weight is not None or groups is not None:
+                raise InputError("A DataModule has its own target, weights and groups. Leave those arguments out.")
+            return cls._of_module(X, task)
+        if y is None:
+            raise InputError("y is missing. Give the target, or the name of its column in a DataFrame.")
+        if is_frame(X) and frames.needs_preparing(X, y):
+            examples, target, kept = frames.examples_of(X, y, task)
+            weight = None if weight is None else as_weight(weight, len(X))[kept]
+            groups = None if groups is None else as_target(groups, len(X), "groups").ravel()[kept]
+            return cls(examples, target, weight, groups, target_name=", ".join(examples.named["target"]))
+        data = TrainingData.of(X, y, weight, groups)
+        check_finite(data.features, "X")
+        matrix = data.features if scipy.sparse.issparse(data.features) else to_numpy(data.features)
+        return cls(matrix, data.target, data.weight, data.groups, data.feature_names)
+
+    @classmethod
+    def _of_module(cls, module: SplitDataModule, task: str) -> "Source":
+        """Its training and validation rows. The test rows stay unseen, so that they can judge what is chosen here."""
+        module.task = module.task or task
+        module.setup()
+        if (examples := getattr(module, "examples", None)) is not None:
+            target = examples.target if module.classes is None else np.array(module.classes)[examples.target]
+            name, degree = ", ".join(examples.named["target"]), getattr(module, "degree", 1)
+            source = cls(examples, target, examples.weight, examples.groups, None, name, degree, module.split == "time")
+            return source.take(np.concatenate([module.rows["train"], module.rows["val"]]))
+        splits = module.splits["train"], module.splits["val"]
+        matrix, target, weight = (
+            stack([part if part is None or scipy.sparse.issparse(part) else to_numpy(part) for part in parts])
+            for parts in zip(*((rows.features, rows.target, rows.weight) for rows in splits), strict=True)
+        )
+        target = target if module.classes is None else np.array(module.classes)[target]
+        return cls(matrix, target, weight, None, module.feature_names, in_time_order=module.split == "time")
+
+    def __len__(self) -> int:
+        return len(self.target)
+
+    def take(self, chosen: np.ndarray) -> "Source":
+        rows = self.rows.take(chosen) if isinstance(self.rows, Examples) else self.rows[chosen]
+        weight, groups = (None if values is None else values[chosen] for values in (self.weight, self.groups))
+        return replace(self, rows=rows, target=self.target[chosen], weight=weight, groups=groups)
+
+    def features(self, train: np.ndarray, degree: int) -> Features:
+        if isinstance(self.rows, Examples):
+            preparation = self.rows.prepare(train, degree)[0]
+            numbers = sum(column.kind in ("number", "boolean") for column in preparation.columns)
+            return Features(preparation.feature_names, preparation._encode(self.rows.table, Tally()), numbers)
+        width, is_sparse = self.rows.shape[1], scipy.sparse.issparse(self.rows)
+        names = self.names or [f"x{j}" for j in range(width)]
+        if degree == 1:
+            return Features(names, self.rows, 0 if is_sparse else width)
+        if is_sparse:
+            raise InputError("Polynomial features would make sparse rows dense. Leave degree at 1.")
+        plain = Encoded([Entry(j, values.astype(float)) for j, values in enumerate(self.rows.T)], self.rows.shape)
+        polynomial = Polynomial.learn(plain, list(range(width)), train, degree)
+        return Features([*names, *polynomial.names(names)], polynomial.extend(plain), width)

@@ -1,0 +1,230 @@
+"""A model, its rows and their folds: what every analysis starts from."""
+
+import contextlib
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from torchlin.analysis.sources import Source
+from torchlin.errors import InputError
+from torchlin.models import LinearClassifier, LinearRegressor, regularization_path
+from torchlin.models.settings import count
+from torchlin.selection.folds import fold_rows
+
+Model = LinearRegressor | LinearClassifier
+Weights = tuple[np.ndarray, np.ndarray]
+"""Coefficients of shape (outputs, features), and intercepts."""
+# What only a solver with a learning rate, or a head inside another module, has a use for.
+EXACT: dict[str, Any] = {"solver": "auto", "lr": None, "max_iter": None, "solver_options": None, "in_features": None}
+
+
+class Part(NamedTuple):
+    """One fold's rows, with the features that its training rows give."""
+
+    train: np.ndarray
+    val: np.ndarray
+    train_features: Any
+    val_features: Any
+    names: list[str]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One candidate's mean loss in each fold, and each row's loss when it was held out, or NaN if it never was."""
+
+    train: np.ndarray
+    val: np.ndarray
+    by_row: np.ndarray
+
+
+class Study:
+    """Every fit is exact, so that a curve shows the model and not its optimiser.
+
+    Args:
+        cv: A number of folds, a list of (training rows, validation rows), or a scikit-learn splitter. A number deals
+            shuffled folds that keep classes in proportion and groups whole, or folds in time for rows split by time.
+        groups: One label per row, for rows that belong together.
+        degree: That of the polynomial features. None is the DataModule's, or 1.
+        repeats: How many times a number of folds is dealt.
+        seed: Decides the folds and the resamples.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        cv: Any = 5,
+        groups: Any = None,
+        degree: int | None = None,
+        repeats: int = 1,
+        seed: int = 0,
+    ) -> None:
+        if not isinstance(model, LinearRegressor | LinearClassifier):
+            raise InputError(
+                f"The model must be a LinearRegressor or a LinearClassifier, not a {type(model).__name__}."
+            )
+        self.model, self.seed = model, seed
+        self.source = source = X if isinstance(X, Source) else Source.of(X, y, sample_weight, groups, model.task)
+        self.degree = source.degree if degree is None else degree
+        self.everything = np.arange(len(source))
+        self.features = source.features(self.everything, self.degree)
+        self.whole = Part(self.everything, self.everything[:0], self.features.matrix[self.everything], None, [])
+        self.pinned: dict[str, Any] = {}
+        self.reference = self.fit(self.whole)
+        """The model on all rows. Its loss judges every other fit."""
+        self.pinned = self._pins()
+        self._target, weight = self.reference.encode(source.target, _tensor(source.weight))
+        self.share = np.ones(len(source)) if weight is None else weight.numpy()
+        self.strata = np.unique(source.target, return_inverse=True)[1].ravel() if self.has_classes else None
+        self.folds = self._deal(cv, count("repeats", repeats))
+
+    @property
+    def has_classes(self) -> bool:
+        return self.model.task == "classification"
+
+    @property
+    def loss_label(self) -> str:
+        """What the losses are, with their unit."""
+        name, power = self.model.settings.loss, self.reference.loss_function.degree
+        if self.has_classes or not power:
+            return f"{name} loss" + " (nats)" * getattr(self.model, "has_probabilities", False)
+        return f"{name} loss (units of {self.source.target_name}{', squared' * (power == 2)})"
+
+    def variant(self, **changes: Any) -> Model:
+        """An unfitted model with the exact solver, and with the α and δ that the reference chose."""
+        arguments = (
+            self.model.arguments
+            | EXACT
+            | {"cv": 5 if isinstance(self.model.arguments["cv"], list) else self.model.arguments["cv"]}
+        )
+        if isinstance(arguments.get("threshold"), str):
+            arguments["threshold"] = None
+        kind = LinearClassifier if self.has_classes else LinearRegressor
+        return kind(**arguments | self.pinned | changes)
+
+    def fit(self, part: Part, counts: np.ndarray | None = None, **changes: Any) -> Model:
+        """`counts` says how many times each training row counts."""
+        weight = self._of_rows(self.source.weight, part.train)
+        weight = weight if counts is None else counts * (1.0 if weight is None else weight)
+        groups = self._of_rows(self.source.groups, part.train)
+        return self.variant(**changes).fit(part.train_features, self.source.target[part.train], weight, groups=groups)
+
+    def path(self, part: Part, alphas: Any, **changes: Any) -> tuple[np.ndarray, list[Weights]]:
+        rows = part.train_features, self.source.target[part.train], self._of_rows(self.source.weight, part.train)
+        path = regularization_path(self.variant(**changes), *rows, alphas=alphas)
+        return path.alphas, [(np.atleast_2d(w), b) for w, b in zip(path.coefs, path.intercepts, strict=True)]
+
+    def part(self, train: np.ndarray, val: np.ndarray, degree: int | None = None) -> Part:
+        names, matrix, _ = self.source.features(train, degree or self.degree)
+        return Part(train, val, matrix[train], matrix[val], names)
+
+    def parts(self, degree: int | None = None) -> Iterator[Part]:
+        return (self.part(train, val, degree) for train, val in self.folds)
+
+    def trials(self, parts: Iterable[Part], solve: Callable[[Part], Sequence[Weights]]) -> list[Trial]:
+        """One trial for each of the candidates that `solve` fits in every part."""
+        means, totals, visits = [], None, np.zeros(len(self.source))
+        for part in parts:
+            fitted = solve(part)
+            train = np.array([self.losses(scores_of(part.train_features, each), part.train) for each in fitted])
+            val = np.array([self.losses(scores_of(part.val_features, each), part.val) for each in fitted])
+            means.append([self.mean(train, part.train), self.mean(val, part.val)])
+            totals = np.zeros((len(fitted), len(visits))) if totals is None else totals
+            totals[:, part.val] += val
+            visits[part.val] += 1
+        by_row = np.divide(totals, visits, out=np.full(np.shape(totals), np.nan), where=visits > 0)
+        return [Trial(*losses, rows) for losses, rows in zip(np.transpose(means, (2, 1, 0)), by_row, strict=True)]
+
+    def trial(self, parts: Iterable[Part], **changes: Any) -> Trial:
+        return self.trials(parts, lambda part: [self.fit(part, **changes).user_weights()])[0]
+
+    def losses(self, scores: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        centred = torch.from_numpy(scores) - self.reference.target_shift
+        return self.reference.loss_function.value(centred, self._target[rows]).sum(dim=1).numpy()
+
+    def mean(self, values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return values @ self.share[rows] / self.share[rows].sum()
+
+    def can_train(self, rows: np.ndarray) -> bool:
+        """Whether the rows hold some weight of every class."""
+        counted = rows[self.share[rows] > 0]
+        return len(counted) > 0 if self.strata is None else len(np.unique(self.strata[counted])) > self.strata.max()
+
+    def _pins(self) -> dict[str, Any]:
+        reference = self.reference
+        pins: dict[str, Any] = {"alphas": 100, "cv_split": "auto"}
+        if reference.settings.penalty != "none":
+            pins |= {"alpha": reference.alpha_, "l1_ratio": reference.l1_ratio_}
+        if isinstance(reference, LinearClassifier):
+            return pins | ({"positive_class": reference.positive_class_} if len(reference.classes_) == 2 else {})
+        return pins | {"delta": reference.facts.delta}
+
+    def _deal(self, cv: Any, repeats: int) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Folds that are dealt here have their training rows in an order of which any start is a fair sample."""
+        source, generator = self.source, np.random.default_rng(self.seed)
+        if not isinstance(cv, int | np.integer):
+            given = cv if hasattr(cv, "split") else list(cv)
+            folds = fold_rows(given, "auto", len(source), self.strata, source.groups)
+        elif source.in_time_order:
+            folds = [
+                (train[::-1], val) for train, val in fold_rows(count("cv", cv, 2), "time", len(source), None, None)
+            ]
+        else:
+            units = self.everything if source.groups is None else np.unique(source.groups, return_inverse=True)[1]
+            if count("cv", cv, 2) > units.max() + 1:
+                raise InputError(f"{units.max() + 1} rows or groups are too few for {cv} folds. Lower cv.")
+            folds = [fold for _ in range(repeats) for fold in self._shuffled_folds(units, int(cv), generator)]
+        for number, (train, val) in enumerate(folds, 1):
+            if not self.can_train(train) or not self.share[val].any():
+                raise InputError(
+                    f"Fold {number} has no validation rows, or no training row of some class. Use fewer folds, or "
+                    "merge the rarest classes."
+                )
+        return folds
+
+    def _shuffled_folds(self, units: np.ndarray, folds: int, generator: Any) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        classes = np.zeros(units.max() + 1, dtype=np.intp)
+        classes[units] = 0 if self.strata is None else self.strata
+        sizes, dealt = np.bincount(classes), np.lexsort((generator.random(len(classes)), classes))
+        place = np.argsort(dealt)  # by class, and at random within one
+        fold = np.where(sizes[classes] > 1, place % folds, -1)[units]  # a class of one always trains
+        within = (place - (np.cumsum(sizes) - sizes)[classes]) / sizes[classes]
+        order = np.argsort(within[units], kind="stable")
+        for k in range(folds):
+            train = order[fold[order] != k]
+            firsts = np.unique(classes[units[train]], return_index=True)[1]
+            yield np.concatenate([train[firsts], np.delete(train, firsts)]), np.flatnonzero(fold == k)
+
+    @staticmethod
+    def _of_rows(values: np.ndarray | None, rows: np.ndarray) -> np.ndarray | None:
+        return None if values is None else values[rows]
+
+
+def scores_of(features: Any, weights: Weights) -> np.ndarray:
+    return np.asarray(features @ weights[0].T + weights[1], dtype=np.float64)
+
+
+@contextlib.contextmanager
+def counting(category: type[Warning]) -> Iterator[list[str]]:
+    """Collects the messages of one kind of warning, which hundreds of fits would repeat. Others pass."""
+    messages: list[str] = []
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", category)
+        show = warnings.showwarning
+
+        def collect(message: Any, kind: type[Warning], *others: Any, **options: Any) -> None:
+            messages.append(str(message)) if issubclass(kind, category) else show(message, kind, *others, **options)
+
+        warnings.showwarning = collect  # type: ignore[assignment]
+        yield messages
+
+
+def _tensor(values: np.ndarray | None) -> torch.Tensor | None:
+    return None if values is None else torch.tensor(values, dtype=torch.float64)
