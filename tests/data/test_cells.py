@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from tests.data.conftest import whole
 from torchlin.data import read_features
+from torchlin.data.readers import delimited
 from torchlin.errors import InputError
 
 
@@ -29,6 +30,7 @@ def values(*cells, **options):
         (["$1,200.50", "-$3", "$-4", "($5)", "$ (6)", "7"], [1200.5, -3, -4, -5, -6, 7]),
         (["12,50 €", "−3 €", "4 €"], [12.5, -3, 4]),
         (["USD 12", "13 USD"], [12, 13]),
+        (["$2", " $ -  "], [2, 0]),
         (["5%", "7.5 %", "0"], [5, 7.5, 0]),
         (["1,5E+03", "2-"], [1500, -2]),
         (["1", "NULL", "n/A", "?", "-", "None", "#N/A", ".", "nan", "3"], [1, *[2] * 8, 3]),
@@ -115,7 +117,7 @@ def test_one_row_alone_is_read_as_in_training_or_refused(load, tmp_path):
     assert alone("a;b;d\n1,234;1.234;02/01/1970\n") == [[1.234, 1234, 1]]
     assert alone("A,B,D\n0.5,1234.5,1970-01-02\n") == [[0.5, 1234.5, 1]]
     with pytest.raises(InputError, match=r'column "b" holds "1\.234"'):
-        alone("a,b,d\n0.5,1.234,1970-01-02\n")
+        alone("a;b;d\n0.5;1.234;1970-01-02\n")
 
 
 def test_new_rows_in_another_unit_are_not_taken_silently(load):
@@ -135,3 +137,40 @@ def test_a_number_among_typed_dates_is_not_read_as_a_date():
     cells = np.array([datetime.datetime(2024, 1, 1), datetime.datetime(2024, 1, 2), 5], dtype=object)
     with pytest.raises(InputError, match='row 2: column "a" holds "5"'):
         values(*cells)
+
+
+@pytest.mark.parametrize(
+    ("training", "new"),
+    [("950.5,1,1", "x;z\n1.234;1\n"), ("950.5,1,1", "x,z\n1.234 €,1\n"), ('"950,5",1,1', 'x,z\n"$1,234",1\n')],
+)
+def test_training_does_not_settle_a_cell_in_a_file_of_another_make(load, tmp_path, training, new):
+    (tmp_path / "new.csv").write_text(new)
+    with pytest.raises(InputError, match="decimal"):
+        read_features(tmp_path / "new.csv", load(f"x,z,price\n{training}\n").preparation)
+
+
+def test_chunks_of_one_file_cannot_follow_different_conventions(load, tmp_path, monkeypatch):
+    preparation = load("day,price\n25/03/2024,1\n").preparation
+    (tmp_path / "new.csv").write_text("day\n" + "03/04/2024\n" * 50 + "03/25/2024\n")
+    monkeypatch.setattr(delimited, "BLOCK", 100)
+    with pytest.raises(InputError, match="day_first"):
+        read_features(tmp_path / "new.csv", preparation)
+
+
+def test_na_values_match_typed_cells_and_any_case():
+    assert values(*pd.to_datetime(["1970-01-03", "2099-12-31"]), na_values="2099-12-31") == [2, 2]
+    assert values(*np.float32([2, -999.9]), na_values=-999.9) == [2, 2]
+    assert values("2", "Unknown", na_values="unknown") == [2, 2]
+
+
+def test_types_of_pandas_keep_their_meaning():
+    columns = {"a": pd.Categorical(["10", "20"]), "b": pd.cut([1, 9], [0, 5, 10]), "y": 0.5}
+    data = whole(pd.DataFrame(columns | {"c": pd.period_range("2024-01", periods=2, freq="M")}), "y")
+    assert data.feature_names == ["a=10", "a=20", "b=(0, 5]", "b=(5, 10]", "c (days)"]
+    assert values(datetime.date(1970, 1, 2), datetime.datetime(1970, 1, 2, 18)) == [1, 1.75]
+
+
+def test_a_lost_time_zone_draws_a_warning():
+    moments = pd.date_range("2024-01-01", periods=3, tz="America/New_York")
+    with pytest.warns(UserWarning, match="lacks the time zone"):
+        whole(pd.DataFrame({"t": moments, "y": 0.5}), "y").preparation.transform(pd.DataFrame({"t": ["2024-01-01"]}))

@@ -53,11 +53,12 @@ def test_numpy_files(tmp_path):
     matrix = np.arange(12.0).reshape(4, 3) ** 2
     np.save(tmp_path / "a.npy", matrix)
     np.save(tmp_path / "new.npy", matrix[:, 1:])
+    pd.DataFrame(matrix).to_csv(tmp_path / "new.csv", index=False)
     np.savez(tmp_path / "a.npz", y=matrix[:, 0], X=matrix[:, 1:].astype(">f4"))
     for data, names in (whole(tmp_path / "a.npy", 1), "column2 column3"), (whole(tmp_path / "a.npz"), "X1 X2"):
         assert data.feature_names == names.split()
         assert data.splits["train"].target.tolist() == matrix[:, 0].tolist()
-        for new in ("a.npy", "new.npy"):
+        for new in ("a.npy", "new.npy", "new.csv"):
             assert read_features(tmp_path / new, data.preparation)[0].tolist() == matrix[:, 1:].tolist()
     assert whole(tmp_path / "a.npy", -1).preparation.target_names == ["column3"]
 

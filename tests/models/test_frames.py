@@ -57,3 +57,10 @@ def test_labels_keep_their_type(frame, labels):
 def test_a_target_left_among_the_features_draws_a_warning(frame):
     with pytest.warns(UserWarning, match='"price" alone gives the target away'):
         LinearRegression().fit(frame, frame.price)
+
+
+def test_labels_are_read_alike_by_name_and_as_a_series(frame):
+    y = pd.Series(["yes", "No", "no ", "Yes", "yes"] * 40)
+    model = LogisticRegression().fit(frame, y)
+    assert model.classes_.tolist() == ["No", "yes"]
+    assert model.evaluate(frame, y) == LogisticRegression().fit(frame.assign(y=y), "y").evaluate(frame, y.str.upper())

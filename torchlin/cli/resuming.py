@@ -10,7 +10,7 @@ from torchlin.cli.summary import Model, target_of
 from torchlin.data import TableDataModule
 from torchlin.errors import InputError
 
-MAY_CHANGE = ("tol", "max_iter", "lr", "solver_options", "threshold")
+MAY_CHANGE = ("tol", "max_iter", "lr", "solver_options")
 """The arguments that leave J as it is. With another J, the earlier epochs could not be compared with the later."""
 ADVICE = "Resume it with its own config, or leave out --ckpt_path."
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import datetime
 import gzip
 import io
 import os
@@ -68,6 +69,8 @@ def _parquet(file: Any, stack: contextlib.ExitStack) -> Write:
 
 def _inert(cell: Any) -> Any:
     """A leading apostrophe makes a spreadsheet show text such as =A1 instead of running it."""
+    if isinstance(cell, datetime.datetime):
+        return str(cell).removesuffix(" 00:00:00")
     if not isinstance(cell, str):
         return cell
     cell = cell.replace("\r\n", "\n").replace("\r", "\n")  # the writer would not quote a bare carriage return

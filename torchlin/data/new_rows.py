@@ -46,40 +46,57 @@ class NewRows:
         self.preparation, self.spelling = preparation, spelling
         self.layout = replace(layout or Layout(encoding=preparation.encoding), trained=preparation)
         self._tally, self._dropped = Tally(), 0
+        self._conventions: dict[tuple[str, str], Any] = {}
 
     @property
     def notices(self) -> list[str]:
         return outcomes.dropped_notices(self._dropped) + self._tally.notices()
 
     def unlabelled(self, carry: Sequence[str] = ()) -> Iterator[Chunk]:
-        """Every row, with the cells of the columns in `carry` as they were written."""
+        """Every row, with the cells of the columns in `carry` as they were stored."""
         if self._is_svmlight:
             if carry:
                 raise InputError(f"{self.source} is an svmlight file, which has no columns to carry along.")
             yield replace(self._svmlight(labels_optional=True), target=None)
             return
         for table in self._tables():
-            carried = {name: table.written(name) for name in table.find(carry, "--keep names")}
-            yield Chunk(self.preparation._encode(table, self._tally).matrix(), table.share_read, carried)
+            carried = {name: table.array(name) for name in table.find(carry, "--keep names")}
+            yield Chunk(self._features(table), table.share_read, carried)
 
     def labelled(self, classes: Sequence[str] | None) -> Iterator[Chunk]:
         """The rows that have a target. `classes` are the labels of a target that is text."""
         if self._is_svmlight:
             yield self._svmlight(labels_optional=False)
             return
-        targets, weight_name, rows = self.preparation.target_names, self.preparation.weight_name, 0
+        targets, weight_name, total = self.preparation.target_names, self.preparation.weight_name, 0.0
         for table in self._tables():
             table = table.renamed(targets, "holds the target")
             table = table.renamed([weight_name], "holds the weights") if weight_name else table
             target, has_target = outcomes.read_target(table, targets, classes)
             self._dropped += int((~has_target).sum())
             table, target = outcomes.with_target(table, target, has_target)
-            features, rows = self.preparation._encode(table, self._tally).matrix(), rows + len(table)
+            if table.share_read == 1:
+                outcomes.reject_total_row(table)
+            features = self._features(table)
             weight = outcomes.read_weight(table, weight_name) if weight_name else None
+            total += len(table) if weight is None else weight.sum()
             if len(table):
                 yield Chunk(features, table.share_read, target=target, weight=weight)
-        if not rows:
-            raise InputError(f'{table.name}: no row has a value for "{targets[0]}".')
+        if not total:
+            weighted = " and a weight above 0" * bool(weight_name)
+            raise InputError(f'{table.name}: no row has a value for "{targets[0]}"{weighted}.')
+
+    def _features(self, table: Table) -> Any:
+        """Each chunk is read by itself, so this sees to it that they do not follow different conventions."""
+        features = self.preparation._encode(table, self._tally).matrix()
+        for column, style in table.styles.items():
+            for option in style.keys() & {"decimal", "day_first"}:
+                if self._conventions.setdefault((column, option), style[option]) != style[option]:
+                    raise InputError(
+                        f'{table.name}, from {table.unit} {table.places[0]}: column "{column}" is written otherwise '
+                        f"than it was read in the rows before. Write it alike, or set {table.spelling.prefix}{option}."
+                    )
+        return features
 
     @property
     def _is_svmlight(self) -> bool:

@@ -144,6 +144,8 @@ class SplitDataModule(LightningDataModule, ABC):
 
     def _serve(self, name: str, features: Any, target: Tensor, weight: Any = None, groups: Any = None) -> None:
         assert self.seed is not None
+        if weight is not None and len(weight) and not weight.any():
+            raise InputError(f"All {name} rows have weight 0. Hold out other rows, or give some a weight.")
         self.splits[name] = Batches(
             torch.from_numpy(features) if isinstance(features, np.ndarray) else features,
             target,

@@ -199,7 +199,9 @@ class TableDataModule(SplitDataModule):
     def _load_held_out(self, name: str, source: Any) -> None:
         """A file of its own is read as new rows are, so nothing is learnt from it."""
         assert self.preparation is not None
-        rows = NewRows(source, self.preparation, self.layout, self.spelling)
+        rows = NewRows(source, self.preparation, replace(self.layout, sheet=None), self.spelling)
+        if isinstance(rows.source, Path) and os.path.realpath(rows.source) == os.path.realpath(self.source_name):
+            raise InputError(f"data.{name}_source is the training file. Save those rows in a file of their own.")
         chunks = list(rows.labelled(self.classes))
         features, target, weight = (
             stack([getattr(c, part) for c in chunks]) for part in ("features", "target", "weight")

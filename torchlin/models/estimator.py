@@ -167,7 +167,7 @@ class Estimator(LinearHead):
         if is_frame(X):
             from torchlin.data.tables.frames import with_target
 
-            X, y, sample_weight = with_target(X, y, sample_weight, classes)
+            X, y, sample_weight = with_target(X, y, sample_weight, classes, self.facts.preparation is not None)
         data = TrainingData.of(self._matched(X), y, sample_weight)
         is_numbers = data.target.dtype.kind in "biuf"
         if classes is not None and classes.dtype.kind not in "biuf" and is_numbers and not isinstance(y, Tensor):

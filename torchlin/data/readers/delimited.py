@@ -21,7 +21,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from torchlin.data.readers.files import opened
-from torchlin.data.readers.layout import TITLE_ROWS, Layout, find_header, header_names
+from torchlin.data.readers.layout import TITLE_ROWS, Layout, find_header, header_names, is_numbering
 from torchlin.data.tables.ambiguity import mask
 from torchlin.data.tables.table import TEXT, Table
 from torchlin.errors import InputError
@@ -89,6 +89,7 @@ def _find_dialect(path: Path, head: list[str], layout: Layout) -> Dialect:
     _, separator, records, row, has_header = max((_attempt(head, s, layout) for s in separators), key=lambda a: a.merit)
     line, cells = records[row]
     if not has_header:
+        line += is_numbering([cells for _, cells in records])
         return Dialect(separator, layout.names_for(str(path), len(cells)), line, True)
     names = header_names(cells, layout.expected, str(path), f"line {line}")
     # Some programs end every row with a separator, but not the header; or the reverse.
@@ -110,12 +111,13 @@ class _Attempt(NamedTuple):
 
 def _attempt(head: list[str], separator: str, layout: Layout) -> _Attempt:
     """The right separator isolates the expected names, gives rows of one length and, with no header, frees numbers."""
-    records = [record for record in _loose_records(head, separator) if "".join(record[1]).strip()]
+    every = list(_loose_records(head, separator))
+    records = [record for record in every if "".join(record[1]).strip()]
     if not records:
         return _Attempt((-1,), separator, [(1, [""])], 0, False)
-    found = find_header([cells for _, cells in records[:TITLE_ROWS]], layout.expected)
+    found = find_header([cells for _, cells in every[:TITLE_ROWS]], layout.expected)
     has_header = layout.has_header(found)
-    row = found.row if has_header else 0
+    row = min(sum(line < every[found.row][0] for line, _ in records), len(records) - 1) if has_header else 0
     widths = np.array([len(cells) for _, cells in records[row:]])
     is_even = bool((widths == widths[0]).mean() > 0.75)
     is_credible = is_even or separator != " "  # a title is words and spaces too

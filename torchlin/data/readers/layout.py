@@ -13,6 +13,7 @@ from torchlin.wording import counted, listing
 
 # The header is looked for in this many rows.
 TITLE_ROWS = 100
+_NUMBER = r"[-+]?[\d.,]+"
 
 
 @dataclass(frozen=True)
@@ -53,22 +54,34 @@ class Header(NamedTuple):
 
 
 def find_header(rows: Sequence[Sequence[str]], expected: Sequence[str]) -> Header:
-    """The first row with the most of the `expected` names. A title may hold one too, but it leaves most cells empty."""
+    """The row with the most of the `expected` names. A title may hold one too, so the first is not always it."""
     filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
     counts = [count for count in filled if count]
     usual = statistics.median_low(counts[len(counts) // 2 :]) if counts else 0
-    wanted, best = {fold(name) for name in expected}, Header(-1, 0)
+    wanted, best, merit = {fold(name) for name in expected}, Header(-1, 0), (-1, False, False)
     for row, cells in enumerate(rows):
-        if 2 * filled[row] > usual and (matches := len(wanted & {fold(cell) for cell in cells})) > best.matches:
-            best = Header(matches, row)
-            if matches == len(wanted):
-                break
+        is_full = 2 * filled[row] > usual
+        if not is_full and filled[row] < 2:
+            continue
+        matches = len(wanted & {fold(cell) for cell in cells})
+        is_title = filled[row + 1 : row + 2] == [0] or cells[0].rstrip().endswith(":")
+        has_numbers = any(re.fullmatch(_NUMBER, cell.strip()) for cell in cells)
+        if matches > best.matches or (not has_numbers and (matches, is_full, not is_title) > merit):
+            best, merit = Header(matches, row), (matches, is_full, not is_title)
+        if merit == (len(wanted), True, True):
+            break
     return best
+
+
+def is_numbering(rows: Sequence[Sequence[str]]) -> bool:
+    """Whether the first row is the 0, 1, 2 that pandas writes above a matrix. Among few whole numbers it may be data."""
+    is_counting = [cell.strip() for cell in rows[0]] == list(map(str, range(len(rows[0]))))
+    return is_counting and (len(rows[0]) > 3 or (len(rows) > 1 and all("." in "".join(row) for row in rows[1:])))
 
 
 def header_names(cells: Sequence[str], expected: Sequence[str], source: str, place: str) -> list[str]:
     names = [tidy(cell) for cell in cells]
-    numbers = [name for name in names if re.fullmatch(r"[-+]?[\d.,]+", name)]
+    numbers = [name for name in names if re.fullmatch(_NUMBER, name)]
     # Years and pandas' 0, 1, 2 are names. Other numbers are a row that happens to hold the target's position.
     is_counting = all(map(str.isdigit, numbers)) and sorted(set(numbers), key=int) == numbers
     if set(expected) & set(numbers) and 2 * len(numbers) > len(names) and not is_counting:

@@ -26,11 +26,17 @@ def read_parquet(path: Path, layout: Layout) -> Iterator[Table]:
             start, rows = 0, file.metadata.num_rows
             for batch in file.iter_batches(max(1024, CHUNK_CELLS // max(1, len(names)))):
                 arrays = [batch[k] for k, name in enumerate(given) if not name.startswith("__index_level_")]
-                arrays = [array.cast(TEXT) if array.type == pa.string() else array for array in arrays]
+                arrays = [_plain(array) for array in arrays]
                 places, start = np.arange(start, start + len(batch)) + 1, start + len(batch)
                 yield Table(str(path), names, arrays, places, share_read=start / rows)
     except pa.ArrowException as error:
         raise InputError(f"{path} is not a Parquet file, or is damaged: {error}") from error
+
+
+def _plain(array: pa.Array) -> pa.Array:
+    if isinstance(getattr(array.type, "value_type", array.type), pa.ExtensionType):  # pandas' periods and intervals
+        array = as_array(array.to_pandas())
+    return array.cast(TEXT) if array.type == pa.string() else array
 
 
 def read_numpy(path: Path, layout: Layout) -> Iterator[Table]:

@@ -20,6 +20,7 @@ from torchlin.data.tables.ambiguity import (
     valued_text,
 )
 from torchlin.data.tables.table import Table, once_per_column
+from torchlin.wording import Caution
 
 DAY = 86_400
 # Not the `calendar` module's names, which follow the locale and would rename a stored model's features.
@@ -41,7 +42,8 @@ _DATE = "|".join(
     ]
 )
 _CLOCK = r"(?:[01]?\d|2[0-4])(?::[0-5]\d(?::[0-5]\d(?:[.,]\d+)?)?|\.[0-5]\d\.[0-5]\d)(?: ?[ap]\.?m\.?)?"
-_TIME = rf"{_CLOCK}(?: ?(?:Z|UTC|GMT|[-+]\d\d(?::?\d\d)?))?"
+_ZONE = r"(?: ?(?:Z|UTC|GMT|[-+]\d\d(?::?\d\d)?))"
+_TIME = f"{_CLOCK}{_ZONE}?"
 _WEEKDAY = r"(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*\.?,? )?"
 _MOMENT = rf"^{_WEEKDAY}(?:{_DATE})(?:(?:T|,? +| at ){_TIME})?$|^{_TIME}$"
 # 20240304 is a date only in a column that is known to hold dates.
@@ -81,8 +83,21 @@ def read_dates(table: Table, column: str) -> np.ndarray:
     if doubtful.any() and not readings.proofs() and spelling.day_first is None:
         source = "as other columns have it" if trained is None else "as in training"
         table.notices.append(f'Read "{column}" with the {"day" if day_first else "month"} first, {source}.')
-    table.styles[column] = {} if day_first is None else {"day_first": day_first}
-    return values
+    zoned = _has_zone(table, column)
+    table.styles[column] = ({} if day_first is None else {"day_first": day_first}) | ({"zoned": True} if zoned else {})
+    if column in spelling.trained and zoned != ("zoned" in spelling.trained[column]) and readings.present.any():
+        now = "has a time zone, which it lacked" if zoned else "lacks the time zone that it had"
+        table.notices.append(Caution(f'"{column}" {now} in training. Times without one are taken to be in UTC.'))
+    if not spelling.na_values:
+        return values
+    codes = _parse(pa.array(spelling.na_values, pa.large_string()), times_only=False)  # typed dates have no spelling
+    return np.where(np.isin(values, np.fmax(*codes.values.values())[~codes.doubtful()]), np.nan, values)
+
+
+def _has_zone(table: Table, column: str) -> bool:
+    if not is_text(table, column):
+        return getattr(table.array(column).type, "tz", None) is not None
+    return mostly(sample(table, column), f"{_CLOCK}{_ZONE}$")
 
 
 @once_per_column

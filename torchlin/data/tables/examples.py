@@ -1,16 +1,13 @@
 """A table with a target: the rows that a model can learn from, and the preparation that any subset of them gives."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
 
 from torchlin.data.tables import outcomes
-from torchlin.data.tables.ambiguity import is_text
 from torchlin.data.tables.columns import CategoryColumn, DateColumn, NamedColumn
 from torchlin.data.tables.guessing import Guesses, LeftOut, learn_column
 from torchlin.data.tables.leaks import leaking_columns
@@ -40,7 +37,6 @@ class Examples:
     ) -> "Examples":
         """`named` maps "target", and any other option of `TableDataModule` that names columns, to those names."""
         named = _resolve(table, named)
-        _reject_total_row(table)
         targets = named["target"]
         notices: list[str] = []
         is_text_target = len(targets) == 1 and targets[0] not in named["numeric"]
@@ -53,6 +49,8 @@ class Examples:
             raise InputError(f"{table.name}: no row has a value for {listing(targets)}. Choose another data.target.")
         notices += outcomes.dropped_notices(int((~has_target).sum()))
         table, target = outcomes.with_target(table, target, has_target)
+        outcomes.reject_total_row(table)
+        outcomes.reject_repeated_header(table, targets[0], classes or [], target)
         guesses = Guesses(named["features"], named["numeric"], named["categorical"], named["dates"], min_level_rows)
         return cls(table, named, guesses, target, classes, notices)
 
@@ -133,20 +131,6 @@ def _resolve(table: Table, named: dict[str, list[str]]) -> dict[str, list[str]]:
                 if (other := owners.setdefault(name, option)) != option and (option != "drop" or other == "features"):
                     raise InputError(f'data.{option} and data.{other} both name "{name}". Remove it from one of them.')
     return found
-
-
-def _reject_total_row(table: Table) -> None:
-    """A spreadsheet's closing "Total" row parses like any other, and would then dominate the fit."""
-    for name in table.columns[:20] if len(table) else []:
-        if not is_text(table, name):
-            continue
-        cells = table.written(name)
-        is_total = re.fullmatch(r"(grand )?totals?:?", (cells[-1].as_py() or "").strip(), re.IGNORECASE)
-        if is_total and pc.equal(cells, cells[-1]).true_count == 1:
-            raise InputError(
-                f'{table.name}, {table.unit} {table.places[-1]}: the last row is marked "{cells[-1]}", so it seems to '
-                "sum the others. Delete it, or move it up if it is an ordinary row."
-            )
 
 
 def _has_text(cells: Any) -> bool:

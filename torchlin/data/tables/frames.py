@@ -1,6 +1,7 @@
 """A DataFrame that is given straight to `fit` or `evaluate`."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +13,7 @@ from torchlin.data.tables import outcomes
 from torchlin.data.tables.encoding import Tally
 from torchlin.data.tables.examples import Examples
 from torchlin.data.tables.guessing import Guesses
-from torchlin.data.tables.table import Table
+from torchlin.data.tables.table import Table, tidy
 from torchlin.errors import InputError
 from torchlin.wording import warn_of
 
@@ -35,10 +36,16 @@ def names_in(frame: pd.DataFrame, y: Any) -> list[str]:
 def examples_of(frame: pd.DataFrame, y: Any, task: str) -> tuple[Examples, np.ndarray, np.ndarray]:
     """The rows that have a target, that target as a model takes it, and their positions in the frame."""
     table = Table.of(frame)
+    if task == "classification" and _is_words(frame, y):
+        return examples_of(*_joined(frame, y), task)
     if not (names := names_in(frame, y)):
         examples, kept = _with_given_target(table, y)
         return examples, examples.target, kept
-    examples = Examples.of(table, {"target": names}, task)
+    # Text labels stay text, even where they look like numbers.
+    is_text = (
+        task == "classification" and frame.iloc[:, table.positions[table.find(names, "y names")[0]]].dtype.kind == "O"
+    )
+    examples = Examples.of(table, {"target": names, "categorical": names if is_text else []}, task)
     kept = np.flatnonzero(outcomes.read_target(table, examples.named["target"], examples.classes)[1])
     return examples, _typed(frame, table, examples, kept, task), kept
 
@@ -55,8 +62,14 @@ def training_data(frame: pd.DataFrame, y: Any, weight: Any, groups: Any, task: s
     return replace(data, feature_names=preparation.feature_names, preparation=preparation.to_dict())
 
 
-def with_target(frame: pd.DataFrame, y: Any, weight: Any, classes: np.ndarray | None) -> tuple[pd.DataFrame, Any, Any]:
+def with_target(
+    frame: pd.DataFrame, y: Any, weight: Any, classes: np.ndarray | None, is_prepared: bool
+) -> tuple[pd.DataFrame, Any, Any]:
     """The rows that have a target, that target with labels spelt as in `classes`, and their weights."""
+    is_labels = is_prepared and classes is not None and classes.dtype.kind == "U"
+    given = frame
+    if is_labels and (_is_words(frame, y) or getattr(y, "dtype", None) == np.bool_):
+        frame, y = _joined(frame, y)
     if names := names_in(frame, y):
         table = Table.of(frame)
         labels = classes.tolist() if classes is not None and classes.dtype.kind == "U" else None
@@ -65,9 +78,25 @@ def with_target(frame: pd.DataFrame, y: Any, weight: Any, classes: np.ndarray | 
     else:
         has_target = _has_target(y, len(frame))
     if has_target.all():
-        return frame, y, weight
+        return given, y, weight
     warn_of(outcomes.dropped_notices(int((~has_target).sum())))
-    return frame[has_target], y[has_target], None if weight is None else as_weight(weight, len(frame))[has_target]
+    return given[has_target], y[has_target], None if weight is None else as_weight(weight, len(frame))[has_target]
+
+
+def _is_words(frame: pd.DataFrame, y: Any) -> bool:
+    is_column = np.ndim(y) == 1 and len(y) == len(frame)
+    return is_column and pd.api.types.infer_dtype(np.asarray(y, dtype=object)) == "string"
+
+
+def _joined(frame: pd.DataFrame, y: Any) -> tuple[pd.DataFrame, str]:
+    """The frame with `y` as a column, so that its labels are read as those of any other."""
+    name = _free_name(getattr(y, "name", None) or "target", frame.columns)
+    return frame.assign(**{name: np.asarray(y, dtype=object)}), name
+
+
+def _free_name(name: Any, columns: Iterable[Any]) -> str:
+    """A target made from a column, such as tomorrow's price, often keeps that column's name."""
+    return f"{tidy(name)} (target)" if tidy(name) in map(tidy, columns) else tidy(name)
 
 
 def _has_target(y: Any, rows: int) -> np.ndarray:
@@ -93,8 +122,7 @@ def _with_given_target(table: Table, y: Any) -> tuple[Examples, np.ndarray]:
     given = y.columns if isinstance(y, pd.DataFrame) else [getattr(y, "name", None) or "target"]
     width = target.size // len(target)
     names = [str(name) for name in given] if len(given) == width else [f"target{k + 1}" for k in range(width)]
-    # A target made from a column, such as tomorrow's price, often keeps that column's name.
-    names = [f"{name} (target)" if name in table.positions else name for name in names]
+    names = [_free_name(name, table.columns) for name in names]
     notices = outcomes.dropped_notices(len(table) - len(kept))
     table = table if has_target.all() else table.take(kept)
     return Examples(table, defaultdict(list, target=names), Guesses(), target, None, notices), kept

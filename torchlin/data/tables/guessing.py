@@ -66,7 +66,7 @@ def guess_kind(table: Table, name: str) -> str:
         return "boolean"
     if holds_dates(table, name):
         return "date"
-    is_declared = pa.types.is_dictionary(table.array(name).type) and not is_text(table, name)
+    is_declared = pa.types.is_dictionary(table.array(name).type)
     return "number" if holds_numbers(table, name) and not is_declared and not holds_codes(table, name) else "category"
 
 

@@ -22,8 +22,7 @@ _TRUTH = dict.fromkeys(("false", "no", "n", "f", "0", "0.0"), 0.0) | dict.fromke
 def read_cells(table: Table, column: str) -> tuple[np.ndarray, pa.Array]:
     """Each row's position among the column's distinct cells, or -1 if it is missing, and those cells."""
     codes, cells = distinct_cells(table.text(column))
-    words = [*MISSING_LABEL, *(word.lower() for word in table.spelling.na_values if not table.spelling.match_case)]
-    is_missing = mask(pc.is_in(pc.utf8_lower(cells), pa.array(words, TEXT)))
+    is_missing = mask(pc.is_in(pc.utf8_lower(cells), pa.array(MISSING_LABEL, TEXT)))
     return (np.where(spread(is_missing, codes, True), -1, codes) if is_missing.any() else codes), cells
 
 

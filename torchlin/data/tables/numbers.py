@@ -1,6 +1,7 @@
 """Numbers as people write them: 1.5, "1,5", "1 200", "$1,234.50", "12 %", "(30)"."""
 
 import re
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -76,11 +77,13 @@ def read_numbers(table: Table, column: str) -> np.ndarray:
         if any(np.isfinite(each[row]) for each in readings.values.values()):
             table.refuse(column, is_bad, f'but its other cells have the decimal mark "{mark}". Write them all alike.')
         table.refuse(column, is_bad, f"which is not a number. {WAY_OUT}")
-    style = {"decimal": mark, "grouped": len(readings.values) > 1 and _is_grouped(table, column, mark)}
-    style = {key: value for key, value in (style | {"unit": _unit(table, column, values)}).items() if value}
-    table.styles[column] = style
+    style: dict[str, Any] = {"decimal": mark, "grouped": len(readings.values) > 1 and _is_grouped(table, column, mark)}
+    style |= {"unit": _unit(table, column, values), "separator": mark and table.separator}
+    table.styles[column] = {key: value for key, value in style.items() if value}
     # A code such as -200 also matches "-200,0".
     codes = [float(code.replace(",", ".")) for code in table.spelling.na_values if re.fullmatch(_CODE, code)]
+    if table.array(column).type == pa.float32():
+        codes = np.array(codes, dtype=np.float32).tolist()
     return np.where(np.isin(values, codes), np.nan, values) if codes else values
 
 
@@ -88,12 +91,14 @@ def _decimal_mark(table: Table, column: str) -> str | None:
     doubtful = _scan(table, column).doubtful()
     cell = table.written(column)[int(np.argmax(doubtful))].as_py() if doubtful.any() else ""
     trained = table.spelling.trained.get(column, {})
-    # Training settles a doubtful cell only if it saw that mark in use.
-    remembered = trained.get("decimal") if trained.get("grouped") or trained.get("decimal", "?") in cell else None
-    marks = settle(table, column, _scan, table.spelling.decimal, remembered)
+    # Training settles a doubtful cell only if it saw that mark in use, in a file of the same make.
+    seen = trained.get("decimal") if trained.get("grouped") or trained.get("decimal", "?") in cell else None
+    has_unit = bool(re.search(r"[^-+\d.,\s]", cell))
+    is_alike = table.separator in (None, trained.get("separator")) and has_unit == ("unit" in trained)
+    marks = settle(table, column, _scan, table.spelling.decimal, seen if is_alike else None)
     if len(marks) == 1 or not cell:
         return next(iter(marks), None)
-    if marks or not _is_usual_point(table, column, cell):
+    if marks or seen == "," or not _is_usual_point(table, column, cell):
         option = f"{table.spelling.prefix}decimal"
         point, comma = (f"{_scan(table, column).under(mark)[np.argmax(doubtful)]:g}" for mark in ".,")
         table.refuse(column, doubtful, f'which is {point} if {option} is "." and {comma} if it is ",". Set it.')
@@ -148,7 +153,9 @@ def _plain(cells: pa.Array) -> dict[str | None, np.ndarray] | None:
 def _parts(table: Table, column: str) -> tuple[np.ndarray, dict[str, pa.Array]]:
     """Each row's distinct cell, and the signs, units and digits of those cells."""
     codes, cells = distinct_cells(valued_text(table, column))
-    parts = pc.extract_regex(_plain_typography(cells), _PARTS)
+    # The accounting format of spreadsheets shows zero as a dash beside the currency sign.
+    written = pc.replace_substring_regex(_plain_typography(cells), rf"^({_SYMBOL}) *-$|^- *({_SYMBOL})$", r"0 \1\2")
+    parts = pc.extract_regex(written, _PARTS)
     return codes, dict(zip(parts.type.names, parts.flatten(), strict=True)) | {"cell": cells}
 
 

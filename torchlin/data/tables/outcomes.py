@@ -1,10 +1,13 @@
 """The columns that are not features: the target, the weight, the group and the time of each row."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from torchlin.data.tables.ambiguity import is_text, mask
 from torchlin.data.tables.dates import holds_dates, read_dates
 from torchlin.data.tables.guessing import merging_notices
 from torchlin.data.tables.labels import count_labels, holds_booleans, positions_among, read_booleans, read_cells
@@ -15,6 +18,7 @@ from torchlin.wording import Caution, counted, listing
 
 # Each class has a row of weights, and a score for every training row.
 MAX_CLASSES = 25_000
+_TOTAL = re.compile(r"((grand |sub-?)?totals?|sum|average)( \(.*\))?:?", re.IGNORECASE)
 
 
 def holds_labels(table: Table, name: str, task: str | None) -> bool:
@@ -66,6 +70,27 @@ def with_target(table: Table, target: np.ndarray, has_target: np.ndarray) -> tup
 
 def dropped_notices(count: int) -> list[str]:
     return [Caution(f"Dropped {counted(count, 'row')} without a target.")] if count else []
+
+
+def reject_total_row(table: Table) -> None:
+    """A spreadsheet's closing "Total" row parses like any other, and would then dominate the fit."""
+    for name in table.columns[:20] if len(table) > 1 else []:
+        cells = table.written(name) if is_text(table, name) else None
+        is_total = cells is not None and _TOTAL.fullmatch((cells[-1].as_py() or "").strip())
+        if cells is not None and is_total and pc.equal(cells, cells[-1]).true_count == 1:
+            raise InputError(
+                f'{table.name}, {table.unit} {table.places[-1]}: the last row is marked "{cells[-1]}", so it seems to '
+                "sum the others. Delete it, or move it up if it is an ordinary row."
+            )
+
+
+def reject_repeated_header(table: Table, name: str, classes: list[str], positions: np.ndarray) -> None:
+    """Files that were joined end to end repeat it. Among numbers it is a stray word, but among text it would pass."""
+    if name in classes and len(table.columns) > 1:
+        other = next(column for column in table.columns if column != name)
+        is_header = (positions == classes.index(name)) & mask(pc.equal(table.text(other), other))
+        if is_header.any():
+            table.refuse(name, is_header, "so the row repeats the header. Delete it.")
 
 
 def read_weight(table: Table, name: str) -> np.ndarray:

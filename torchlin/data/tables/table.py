@@ -110,7 +110,7 @@ class Table:
     def renamed(self, names: Sequence[str], purpose: str) -> "Table":
         """The table with these columns in it, spelt as given."""
         new = dict(zip(self.find(names, purpose), names, strict=True))
-        return replace(self, columns=[new.get(column, column) for column in self.columns])
+        return replace(self, columns=[new.get(column, column) for column in self.columns], styles=dict(self.styles))
 
     def array(self, column: str) -> pa.Array:
         position = self.positions[column]
@@ -121,7 +121,8 @@ class Table:
     def text(self, column: str) -> pa.Array:
         """The cells without surrounding spaces. Those that are empty or listed in `na_values` are null."""
         cells = pc.utf8_trim_whitespace(self.written(column))
-        return without(cells, ["", *self.spelling.na_values])
+        cases = (str,) if self.spelling.match_case else (str, str.lower, str.upper, str.title, str.capitalize)
+        return without(cells, ["", *(case(word) for word in self.spelling.na_values for case in cases)])
 
     def written(self, column: str) -> pa.Array:
         array = self.array(column)
@@ -162,9 +163,12 @@ def _converted(table: Table, column: str) -> pa.Array:
 
 def as_array(values: Any) -> pa.Array:
     """A typed array where all cells have one type, and otherwise text."""
-    # Left to itself, Arrow would read a number among dates as a date.
+    kind = getattr(values, "dtype", None)
+    if isinstance(getattr(getattr(kind, "categories", None), "dtype", kind), pd.IntervalDtype | pd.PeriodDtype):
+        values = values.astype("string")
+    # Left to itself, Arrow would read a number among dates as a date, and cut the time off a moment among days.
     is_objects = getattr(values, "dtype", object) == object  # noqa: E721
-    if not is_objects or pd.api.types.infer_dtype(values) not in ("mixed", "mixed-integer"):
+    if not is_objects or pd.api.types.infer_dtype(values) not in ("mixed", "mixed-integer", "date"):
         with contextlib.suppress(pa.ArrowException, OverflowError, TypeError):
             array = pa.array(values, from_pandas=True)
             return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
