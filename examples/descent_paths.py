@@ -40,9 +40,8 @@ def draw() -> Figure:
     scaled = (scaled - scaled.mean(axis=0)) / scaled.std(axis=0)
     grid = np.stack(np.meshgrid(np.linspace(-0.3, 4.7, 120), np.linspace(-0.3, 3.4, 120)), axis=-1)
 
-    figure, (single,) = panels(width=10.4, height=5.0)
-    single.remove()  # this picture needs two rows of axes
-    for axes, (scaling, scale) in zip(figure.subplots(2, 4), [("scaled", 1), ("unscaled", 5)], strict=True):
+    figure, each = panels(4, width=2.6, height=2.5, rows=2)
+    for axes, (scaling, scale) in zip([each[:4], each[4:]], [("scaled", 1), ("unscaled", 5)], strict=True):
         X = scaled * [1, scale]
         y = X @ [3.5, 2] + noise
         loss = SquaredError().value(grid @ X.T, y).mean(axis=-1)

@@ -5,6 +5,7 @@ from tensorboard.plugins.custom_scalar.layout_pb2 import Layout
 from tensorboard.plugins.hparams.metadata import parse_experiment_plugin_data, parse_session_start_info_plugin_data
 
 from torchlin.callbacks import EpochProgress, TensorBoard
+from torchlin.callbacks.tensorboard import RESULTS
 
 
 def test_training_and_validation_loss_share_a_chart(fit, tmp_path):
@@ -23,7 +24,7 @@ def test_hyperparameters_appear_with_the_results_and_no_placeholder(fit, tmp_pat
     events = EventAccumulator(logger.log_dir).Reload()
     records = events.PluginTagToContent("hparams")
     metrics = parse_experiment_plugin_data(records["_hparams_/experiment"]).metric_infos
-    assert {metric.name.tag for metric in metrics} == {"final/loss/train", "final/loss/val"}
+    assert {metric.name.tag for metric in metrics} == {f"final/{name}" for name in ("loss/train", *RESULTS)}
     assert "exact" in parse_session_start_info_plugin_data(records["_hparams_/session_start_info"]).hparams
     assert events.Scalars("final/loss/val")[0].value == 1
 

@@ -43,7 +43,10 @@ class FoldScores(Result):
 
 @dataclass(frozen=True)
 class Curve(Result):
-    """The mean loss for each of the `values` (down) in each fold (across). `chosen` is the model's own value."""
+    """The mean loss for each of the `values` (down) in each fold (across). `chosen` is the model's own value.
+
+    In its figure, a band holds the middle 80% of the folds.
+    """
 
     name: str
     values: np.ndarray
@@ -86,7 +89,9 @@ class Curve(Result):
         if self.values.dtype.kind == "i":
             axes.xaxis.get_major_locator().set_params(integer=True)
         axes.set(xlabel=self.name, ylabel=as_text(self.loss, 60))
-        axes.legend(frameon=False, title="bands: middle 80% of the folds", title_fontsize="small")
+        axes.legend(
+            frameon=False, fontsize="small", ncols=4, loc="lower right", bbox_to_anchor=(1, 1.04), columnspacing=1
+        )
 
 
 @dataclass(frozen=True)
@@ -103,7 +108,7 @@ class AlphaCurve(Curve):
         self._draw(losses)
         order = np.argsort(-np.abs(self.path).max(axis=0), kind="stable")
         for rank, j in enumerate(order[:60]):
-            named = {"label": as_text(self.features[j], 24), "color": COLOURS[rank]} if rank < 6 else {}
+            named: dict[str, Any] = {"label": as_text(self.features[j], 24), "color": COLOURS[rank]} if rank < 6 else {}
             path.plot(self.values, self.path[:, j], **(named or {"color": GREY, "lw": 0.5, "alpha": 0.6, "zorder": 1}))
         if self.chosen:
             path.axvline(self.chosen, color=BLACK, linewidth=1)
@@ -154,7 +159,7 @@ def penalty_curve(study: Study, alphas: Any = 25, penalty: str | None = None) ->
         "penalty": penalty,
         "features": study.features.names,
         "path": effects,
-        "effect": f"{unit} per standard deviation",
+        "effect": f"{unit}\nper standard deviation",
     }
     return AlphaCurve.of(study, f"alpha ({penalty} penalty)", grid, trials, chosen, **more)
 

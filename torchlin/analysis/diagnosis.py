@@ -21,7 +21,6 @@ from torchlin.analysis.style import as_png
 from torchlin.analysis.verdict import Judge, Optimiser, Remedy
 from torchlin.callbacks.atomic import write_atomically
 from torchlin.errors import ConvergenceWarning
-from torchlin.wording import counted
 
 # A diagnosis is a few hundred fits. Beyond this many rows it takes a sample.
 MAX_ROWS = 100_000
@@ -60,7 +59,7 @@ class Diagnosis(Result):
             "residuals" if isinstance(self.errors, Residuals) else "classes": self.errors,
             "learning_rates": self.learning_rates,
         }
-        return {name: result.figure() for name, result in results.items() if result is not None}  # type: ignore[attr-defined]
+        return {name: result.figure() for name, result in results.items() if result is not None}
 
     def write_html(self, path: str | os.PathLike, title: str = "Diagnosis") -> None:
         """One page that needs no other file."""
@@ -94,7 +93,7 @@ def diagnose(
         study = Study(model, source, **options)
         found = _measure(study, progress or (lambda share, step: None))
     if short:
-        notes.append(f"{counted(len(short), 'fit')} or paths stopped short of tol, so some points are approximate.")
+        notes.append("Some fits stopped short of tol, so a few points of the curves are approximate.")
     if model.settings.cross_validates:
         notes.append("alpha was chosen once, on all these rows, so the validation scores are slightly too good.")
 

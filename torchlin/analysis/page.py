@@ -14,7 +14,7 @@ SECTIONS = {
     "learning_curve": (
         "Learning curve",
         "Where the curves are still apart at the right, more rows will help. Where they have met, only other features "
-        "or a richer model can lower the loss.",
+        "or a richer model can lower the loss. A band holds the middle 80% of the folds.",
     ),
     "regularisation": (
         "Regularisation",
@@ -58,7 +58,7 @@ def remedy_rows(diagnosis: "Diagnosis") -> list[list[str]]:
 def score_rows(diagnosis: "Diagnosis") -> list[list[str]]:
     summary = diagnosis.cross_validation.summary().items()
     shown = [(name, sides) for name, sides in summary if name not in ("sse", "mse", "zero_one")]
-    return [[name, *(f"{number(mean)} ± {number(spread, 2)}" for mean, spread in sides)] for name, sides in shown]
+    return [[name, *(f"{number(mean)} ± {number(spread, 3)}" for mean, spread in sides)] for name, sides in shown]
 
 
 def evidence_line(diagnosis: "Diagnosis") -> str:

@@ -95,15 +95,13 @@ class Study:
         name, power = self.model.settings.loss, self.reference.loss_function.degree
         if self.has_classes or not power:
             return f"{name} loss" + " (nats)" * getattr(self.model, "has_probabilities", False)
-        return f"{name} loss (units of {self.source.target_name}{', squared' * (power == 2)})"
+        return f"{name} loss\n(units of {self.source.target_name}{', squared' * (power == 2)})"
 
     def variant(self, **changes: Any) -> Model:
         """An unfitted model with the exact solver, and with the α and δ that the reference chose."""
-        arguments = (
-            self.model.arguments
-            | EXACT
-            | {"cv": 5 if isinstance(self.model.arguments["cv"], list) else self.model.arguments["cv"]}
-        )
+        arguments = self.model.arguments | EXACT
+        if isinstance(arguments["cv"], list):  # its row numbers mean nothing in a subset
+            arguments["cv"] = 5
         if isinstance(arguments.get("threshold"), str):
             arguments["threshold"] = None
         kind = LinearClassifier if self.has_classes else LinearRegressor
@@ -130,17 +128,17 @@ class Study:
 
     def trials(self, parts: Iterable[Part], solve: Callable[[Part], Sequence[Weights]]) -> list[Trial]:
         """One trial for each of the candidates that `solve` fits in every part."""
-        means, totals, visits = [], None, np.zeros(len(self.source))
+        means, totals, visits = [], np.zeros(0), np.zeros(len(self.source))
         for part in parts:
             fitted = solve(part)
             train = np.array([self.losses(scores_of(part.train_features, each), part.train) for each in fitted])
             val = np.array([self.losses(scores_of(part.val_features, each), part.val) for each in fitted])
             means.append([self.mean(train, part.train), self.mean(val, part.val)])
-            totals = np.zeros((len(fitted), len(visits))) if totals is None else totals
+            totals = totals if totals.size else np.zeros((len(fitted), len(visits)))
             totals[:, part.val] += val
             visits[part.val] += 1
-        by_row = np.divide(totals, visits, out=np.full(np.shape(totals), np.nan), where=visits > 0)
-        return [Trial(*losses, rows) for losses, rows in zip(np.transpose(means, (2, 1, 0)), by_row, strict=True)]
+        by_row = np.divide(totals, visits, out=np.full(totals.shape, np.nan), where=visits > 0)
+        return list(map(Trial, *np.transpose(means, (1, 2, 0)), by_row))
 
     def trial(self, parts: Iterable[Part], **changes: Any) -> Trial:
         return self.trials(parts, lambda part: [self.fit(part, **changes).user_weights()])[0]
@@ -195,10 +193,9 @@ class Study:
         sizes, dealt = np.bincount(classes), np.lexsort((generator.random(len(classes)), classes))
         place = np.argsort(dealt)  # by class, and at random within one
         fold = np.where(sizes[classes] > 1, place % folds, -1)[units]  # a class of one always trains
-        within = (place - (np.cumsum(sizes) - sizes)[classes]) / sizes[classes]
-        order = np.argsort(within[units], kind="stable")
         for k in range(folds):
-            train = order[fold[order] != k]
+            train = np.flatnonzero(fold != k)
+            train = train[np.argsort(generator.random(len(classes))[units[train]], kind="stable")]
             firsts = np.unique(classes[units[train]], return_index=True)[1]
             yield np.concatenate([train[firsts], np.delete(train, firsts)]), np.flatnonzero(fold == k)
 

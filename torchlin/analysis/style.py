@@ -5,7 +5,6 @@ import re
 import warnings
 from typing import Any
 
-import numpy as np
 from matplotlib.figure import Figure
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
@@ -14,10 +13,10 @@ BLUE, RED, GREEN, PINK, ORANGE, SKY, BLACK = COLOURS
 GREY = "#777777"
 
 
-def panels(count: int = 1, width: float = 5.6, height: float = 3.7) -> tuple[Figure, list[Any]]:
-    """A figure with a row of axes, each of this size in inches."""
-    figure = Figure(figsize=(width * count, height), layout="constrained")
-    axes = list(np.atleast_1d(figure.subplots(1, count)))
+def panels(count: int = 1, width: float = 5.6, height: float = 3.7, rows: int = 1) -> tuple[Figure, list[Any]]:
+    """A figure with `count` axes in each row, each of this size in inches."""
+    figure = Figure(figsize=(width * count, height * rows), layout="constrained")
+    axes = list(figure.subplots(rows, count, squeeze=False).flat)
     for each in axes:
         each.set_prop_cycle(color=COLOURS)
         each.spines[["top", "right"]].set_visible(False)
@@ -26,7 +25,7 @@ def panels(count: int = 1, width: float = 5.6, height: float = 3.7) -> tuple[Fig
 
 def as_text(name: Any, limit: int = 36) -> str:
     """A user's name or label, which matplotlib must not read as mathematics or hide for its leading underscore."""
-    text = re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", str(name))
+    text = re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", str(name))
     text = text if len(text) <= limit else f"{text[: limit - 1]}…"
     return " " * text.startswith("_") + text.replace("$", r"\$")
 

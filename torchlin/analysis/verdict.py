@@ -14,7 +14,7 @@ from torchlin.analysis.study import Model, Study, Trial
 
 # A remedy helps if it removes this share of the validation loss, by this many standard errors. The best of several
 # candidates also gains a few rows' worth of loss by luck alone, so it must gain more than that.
-LEAST_GAIN, STANDARD_ERRORS, LUCKY_ROWS = 0.05, 2.0, 6.0
+LEAST_GAIN, STANDARD_ERRORS, LUCKY_ROWS = 0.05, 1.5, 9.0
 # Least squares reaches this ratio of validation to training loss at five rows per weight.
 OVERFIT_RATIO = 1.5
 # Below this share of the constant model's loss, a difference is not worth a verdict.
@@ -90,7 +90,10 @@ class Judge:
         """The best of the curve's values that the mask has chosen. `setting` is a format for that value."""
         if curve is None or not len(places := np.flatnonzero(np.ones(len(curve.values)) if chosen is None else chosen)):
             return []
-        best = places[np.argmin(curve.val[places].mean(axis=1))]
+        # Of those that do about as well, the one nearest to the model as it is.
+        losses = curve.val[places].mean(axis=1)
+        good = places[losses <= 1.005 * losses.min()]
+        best = good[np.argmin(np.abs(curve.values[good] - (curve.chosen or 0)))]
         return [self.remedy(action, setting.format(curve.values[best]), curve.trials[best])]
 
     def decide(
@@ -131,7 +134,8 @@ class Judge:
     def _more_rows(self, curve: Curve) -> Remedy:
         half = int(np.argmin(np.abs(np.log(2 * curve.values / curve.values[-1]))))
         past = self.remedy("", "", curve.trials[-1], against=curve.trials[half])
-        note = f"Going from {curve.values[half]:,} to {curve.values[-1]:,} rows changed the loss by {-(past.gain or 0):+.0%}."
+        step = f"{curve.values[half]:,} to {curve.values[-1]:,} rows"
+        note = f"Going from {step} changed the loss by {-(past.gain or 0):+.0%}."
         return Remedy("more rows", "", note=note if half < len(curve.values) - 1 else "")
 
     def _cleaner_data(self) -> Remedy:

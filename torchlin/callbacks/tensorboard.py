@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.utilities import rank_zero_only
 
 from torchlin.wording import printable
 
@@ -15,6 +16,8 @@ CHARTS = {
         "gap to the optimum": ["Multiline", ["^objective/gap$"]],
     }
 }
+HPARAMS = {"loss": "", "penalty": "", "alpha": 0.0, "solver": "", "degree": 1, "lr": 0.0, "l1_ratio": 0.0, "source": ""}
+RESULTS = ("loss/val", "r2/val", "accuracy/val", "auroc/val", "gap", "rmse/val", "f1/val", "average_precision/val")
 
 
 class TensorBoard(TensorBoardLogger):
@@ -35,7 +38,14 @@ class TensorBoard(TensorBoardLogger):
         """Text for the "Text" tab. TensorBoard reads Markdown, so it goes in as an indented block, which stays text."""
         self.experiment.add_text(tag, "\n".join(f"    {printable(line)}".replace("\n", " ") for line in lines), step)
 
+    @rank_zero_only
     def log_results(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         """Fills the "HParams" tab with the model's hyperparameters and `metrics`, which are tagged `final/<name>`."""
-        self.log_hyperparams(self.hparams, {f"final/{name}": float(value) for name, value in metrics.items()}, step)
+        from torch.utils.tensorboard.summary import hparams
+
+        results = {f"final/{name}": float(value) for name, value in metrics.items()}
+        # TensorBoard takes the table's columns from any one run, and shows the first five. So every run names the same.
+        columns, _, _ = hparams(HPARAMS, dict.fromkeys(f"final/{name}" for name in RESULTS) | results)
+        self.experiment._get_file_writer().add_summary(columns)  # as Lightning does; it reopens a closed file
+        self.log_hyperparams(self.hparams, results, step)
         self.finalize("success")

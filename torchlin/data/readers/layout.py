@@ -74,7 +74,7 @@ def find_header(rows: Sequence[Sequence[str]], expected: Sequence[str]) -> Heade
 
 
 def is_numbering(rows: Sequence[Sequence[str]]) -> bool:
-    """Whether the first row is the 0, 1, 2 that pandas writes above a matrix. Among few whole numbers it may be data."""
+    """Whether the first row is the 0, 1, 2 that pandas writes above a matrix. Among small integers it may be data."""
     is_counting = [cell.strip() for cell in rows[0]] == list(map(str, range(len(rows[0]))))
     return is_counting and (len(rows[0]) > 3 or (len(rows) > 1 and all("." in "".join(row) for row in rows[1:])))
 
