@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from torchlin.analysis.results import Result
 from torchlin.analysis.study import Model, Study, Trial
-from torchlin.analysis.style import BLACK, BLUE, COLOURS, GREY, RED, as_text, panels
+from torchlin.analysis.style import BLACK, BLUE, COLOURS, GREY, RED, as_text, logarithmic, panels
 from torchlin.data.tables.polynomial import MAX_DEGREE, count_terms
 from torchlin.errors import InputError
 from torchlin.models.settings import check_alphas, count, plain
@@ -85,7 +85,8 @@ class Curve(Result):
         means = np.concatenate([self.train.mean(axis=1), self.val.mean(axis=1)])
         low, high = np.nanmin(means), np.nanmax(means)
         if high > 30 * low > 0:
-            axes.set(yscale="log", ylim=(max(low / 2, 1e-4 * np.nanmin(self.val.mean(axis=1))), None))
+            axes.set_ylim(max(low / 2, 1e-4 * np.nanmin(self.val.mean(axis=1))), 2 * high)
+            logarithmic(axes, "y")
         if self.values.dtype.kind == "i":
             axes.xaxis.get_major_locator().set_params(integer=True)
         axes.set(xlabel=self.name, ylabel=as_text(self.loss, 60))
@@ -115,7 +116,7 @@ class AlphaCurve(Curve):
         path.set(xlabel=self.name, ylabel=as_text(self.effect, 60))
         path.legend(frameon=False, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
         for axes in (losses, path):
-            axes.set_xscale("log")
+            logarithmic(axes, "x")
         return figure
 
 

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from torchlin.analysis.results import Result
 from torchlin.analysis.sources import Source
 from torchlin.analysis.study import Model, Study
-from torchlin.analysis.style import BLUE, GREEN, ORANGE, RED, panels
+from torchlin.analysis.style import BLUE, GREEN, ORANGE, RED, logarithmic, panels
 from torchlin.callbacks import TensorBoard
 from torchlin.data import ArrayDataModule
 from torchlin.errors import DivergenceError, InputError
@@ -44,10 +44,11 @@ class RateSearch(Result):
             (colour, style), is_best = LOOKS[outcome], rate == self.best
             left = np.clip((curve - self.optimum) / start, 1e-8, 1e3)
             label = f"{rate:g}: {outcome}" + ", the best" * is_best
-            axes.semilogy(left, style, color=colour, linewidth=2.5 if is_best else 1.2, label=label)
+            axes.plot(left, style, color=colour, linewidth=2.5 if is_best else 1.2, label=label)
             axes.annotate(f" {rate:g}", (len(left) - 1, left[-1]), color=colour, fontsize="small", va="center")
         axes.set(xlabel="epoch", ylabel="objective above the optimum (1 at the start)")
         axes.xaxis.get_major_locator().set_params(integer=True)
+        logarithmic(axes, "y")
         axes.margins(x=0.08)
         figure.legend(frameon=False, title="learning rate", loc="outside right upper")
         return figure

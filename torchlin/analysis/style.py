@@ -6,6 +6,7 @@ import warnings
 from typing import Any
 
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullLocator
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -21,6 +22,17 @@ def panels(count: int = 1, width: float = 5.6, height: float = 3.7, rows: int = 
         each.set_prop_cycle(color=COLOURS)
         each.spines[["top", "right"]].set_visible(False)
     return figure, axes
+
+
+def logarithmic(axes: Any, which: str) -> None:
+    """With plain labels and no minor ticks, which take most of the time that drawing a figure does."""
+    axes.set(**{f"{which}scale": "log"})
+    axis = getattr(axes, f"{which}axis")
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_locator(NullLocator())
+    axis.set_major_locator(
+        LogLocator(subs=(1, 2, 5) if np.ptp(np.log10(axis.get_view_interval())) < 2 else (1,), numticks=7)
+    )
 
 
 def as_text(name: Any, limit: int = 36) -> str:
