@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from torchlin.errors import ConvergenceWarning, DivergenceError, InputError, NotFittedError, TorchlinError
 
 if TYPE_CHECKING:
+    from torchlin.integrations.probing import LinearProbe, ProbeCallback
     from torchlin.models import (
         ElasticNet,
         Lasso,
@@ -17,21 +18,23 @@ if TYPE_CHECKING:
         Ridge,
         load,
         regularization_path,
+        save,
     )
     from torchlin.objective.losses import Loss
 
 __all__ = [
-    "ConvergenceWarning", "DivergenceError", "ElasticNet", "InputError", "Lasso", "LinearClassifier",
-    "LinearRegression", "LinearRegressor", "LinearSVM", "LogisticRegression", "Loss", "NotFittedError", "Ridge",
-    "TorchlinError", "load", "regularization_path",
+    "ConvergenceWarning", "DivergenceError", "ElasticNet", "InputError", "Lasso", "LinearClassifier", "LinearProbe",
+    "LinearRegression", "LinearRegressor", "LinearSVM", "LogisticRegression", "Loss", "NotFittedError",
+    "ProbeCallback", "Ridge", "TorchlinError", "load", "regularization_path", "save",
 ]  # fmt: skip
+_HOMES = {"Loss": "objective.losses", "LinearProbe": "integrations.probing", "ProbeCallback": "integrations.probing"}
 
 
 def __getattr__(name: str) -> Any:
     """Imports torch only when a model is asked for, so that `torchlin --help` answers at once."""
     if name not in __all__:
         raise AttributeError(f"module 'torchlin' has no attribute {name!r}")
-    return getattr(importlib.import_module("torchlin.objective.losses" if name == "Loss" else "torchlin.models"), name)
+    return getattr(importlib.import_module(f"torchlin.{_HOMES.get(name, 'models')}"), name)
 
 
 def __dir__() -> list[str]:

@@ -19,7 +19,7 @@ from torchlin.analysis.sources import Source
 from torchlin.analysis.study import Model, Study, counting
 from torchlin.analysis.style import as_png
 from torchlin.analysis.verdict import Judge, Optimiser, Remedy
-from torchlin.callbacks.atomic import write_atomically
+from torchlin.atomic import write_atomically
 from torchlin.errors import ConvergenceWarning
 
 # A diagnosis is a few hundred fits. Beyond this many rows it takes a sample.

@@ -8,7 +8,7 @@ from typing import Any
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
-from torchlin.callbacks.atomic import write_atomically
+from torchlin.atomic import write_atomically
 from torchlin.callbacks.monitoring import mode_for, selects_an_epoch
 
 BEST, LAST = "best.ckpt", "last.ckpt"

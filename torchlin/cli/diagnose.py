@@ -12,7 +12,7 @@ from torchlin.analysis import diagnose, search_learning_rate
 from torchlin.analysis.diagnosis import Diagnosis
 from torchlin.analysis.page import REMEDY_TITLES, SCORE_TITLES, as_page, evidence_line, remedy_rows, score_rows
 from torchlin.analysis.style import as_png
-from torchlin.callbacks.atomic import write_atomically
+from torchlin.atomic import write_atomically
 from torchlin.cli.output import progress, say, shell_path, show_table
 from torchlin.cli.run_folder import DIAGNOSIS, PAGE
 from torchlin.cli.train import Finished, train

@@ -14,7 +14,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet
 
-from torchlin.callbacks.atomic import replacing
+from torchlin.atomic import replacing
 from torchlin.data.readers.files import suffix_of
 from torchlin.data.readers.formats import SUFFIXES, UNREAD
 from torchlin.errors import InputError

@@ -15,8 +15,8 @@ from lightning.pytorch.callbacks import Callback, LambdaCallback, ProgressBar
 from lightning.pytorch.plugins.io import CheckpointIO
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
+from torchlin.atomic import write_atomically
 from torchlin.callbacks import AtomicCheckpointIO, Checkpoints, EpochProgress, TensorBoard
-from torchlin.callbacks.atomic import write_atomically
 from torchlin.callbacks.checkpoints import BEST
 from torchlin.cli import Interrupted
 from torchlin.cli.config import Config, build_model, read_config, unused_settings

@@ -1,12 +1,12 @@
 """The LightningModules."""
 
 from torchlin.models.classifier import LinearClassifier
-from torchlin.models.loading import load
+from torchlin.models.loading import load, save
 from torchlin.models.path import regularization_path
 from torchlin.models.presets import ElasticNet, Lasso, LinearRegression, LinearSVM, LogisticRegression, Ridge
 from torchlin.models.regressor import LinearRegressor
 
 __all__ = [
     "ElasticNet", "Lasso", "LinearClassifier", "LinearRegression", "LinearRegressor", "LinearSVM",
-    "LogisticRegression", "Ridge", "load", "regularization_path",
+    "LogisticRegression", "Ridge", "load", "regularization_path", "save",
 ]  # fmt: skip

@@ -1,15 +1,26 @@
-"""From a checkpoint back to a model."""
+"""From a model to a checkpoint, and back."""
 
+import io
 import os
 import pickle
 
 import torch
 
+from torchlin.atomic import write_atomically
 from torchlin.errors import InputError
 from torchlin.models import presets
 from torchlin.models.classifier import LinearClassifier
 from torchlin.models.facts import check_version
 from torchlin.models.regressor import LinearRegressor
+
+
+def save(model: LinearRegressor | LinearClassifier, path: str | os.PathLike) -> None:
+    """Writes a checkpoint that `load` and the commands read, atomically and with no Trainer."""
+    model.require_layer()
+    checkpoint, buffer = {"state_dict": model.state_dict()}, io.BytesIO()
+    model.on_save_checkpoint(checkpoint)
+    torch.save(checkpoint, buffer)
+    write_atomically(os.path.expanduser(path), buffer.getvalue())
 
 
 def load(path: str | os.PathLike) -> LinearRegressor | LinearClassifier:

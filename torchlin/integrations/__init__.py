@@ -1,0 +1,1 @@
+"""Probes on a backbone, scikit-learn estimators, and export."""

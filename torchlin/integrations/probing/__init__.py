@@ -1,0 +1,1 @@
+"""Linear probes: what a linear model gets on the features of a network's layers."""
