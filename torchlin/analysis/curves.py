@@ -45,7 +45,7 @@ class FoldScores(Result):
 class Curve(Result):
     """The mean loss for each of the `values` (down) in each fold (across). `chosen` is the model's own value.
 
-    In its figure, a band holds the middle 80% of the folds.
+    In its figure, a band runs from the lowest fold to the highest.
     """
 
     name: str
@@ -77,7 +77,7 @@ class Curve(Result):
             (self.val, "validation", RED, "s-"),
         ):
             axes.plot(self.values, losses.mean(axis=1), style, color=colour, label=label, markersize=3.5)
-            axes.fill_between(self.values, *np.quantile(losses, [0.1, 0.9], axis=1), color=colour, alpha=0.15, lw=0)
+            axes.fill_between(self.values, losses.min(axis=1), losses.max(axis=1), color=colour, alpha=0.15, lw=0)
         if self.chosen is not None:
             axes.axvline(self.best, color=GREY, linestyle=":", label=f"best: {self.best:.3g}")
         if self.chosen:

@@ -42,11 +42,12 @@ class RateSearch(Result):
         start = max(self.curves[0][0] - self.optimum, 1e-300)
         for rate, outcome, curve in zip(self.rates, self.outcomes, self.curves, strict=True):
             (colour, style), is_best = LOOKS[outcome], rate == self.best
-            left = np.clip((curve - self.optimum) / start, 1e-8, 1e3)
+            left = np.clip((curve[np.isfinite(curve)] - self.optimum) / start, 1e-8, 1e3)
             label = f"{rate:g}: {outcome}" + ", the best" * is_best
             axes.plot(left, style, color=colour, linewidth=2.5 if is_best else 1.2, label=label)
-            axes.annotate(f" {rate:g}", (len(left) - 1, left[-1]), color=colour, fontsize="small", va="center")
-        axes.set(xlabel="epoch", ylabel="objective above the optimum (1 at the start)")
+            if not 0.9 < left[-1] < 1.1:  # those that hardly move would share a place
+                axes.annotate(f" {rate:g}", (len(left) - 1, left[-1]), color=colour, fontsize="small", va="center")
+        axes.set(xlabel="epoch", ylabel="objective above the optimum\n(1 at the start)")
         axes.xaxis.get_major_locator().set_params(integer=True)
         logarithmic(axes, "y")
         axes.margins(x=0.08)

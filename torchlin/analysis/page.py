@@ -14,7 +14,7 @@ SECTIONS = {
     "learning_curve": (
         "Learning curve",
         "Where the curves are still apart at the right, more rows will help. Where they have met, only other features "
-        "or a richer model can lower the loss. A band holds the middle 80% of the folds.",
+        "or a richer model can lower the loss. A band spans the folds.",
     ),
     "regularisation": (
         "Regularisation",

@@ -6,11 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
-from torchlin.data.array_module import ArrayDataModule
 from torchlin.data.arrays import TrainingData, as_target, as_weight, check_finite, is_frame
 from torchlin.data.new_rows import stack
 from torchlin.data.split_module import SplitDataModule
-from torchlin.data.table_module import TableDataModule
 from torchlin.data.tables import frames
 from torchlin.data.tables.encoding import Encoded, Entry, Tally
 from torchlin.data.tables.examples import Examples
@@ -41,7 +39,7 @@ class Source:
 
     @classmethod
     def of(cls, X: Any, y: Any, weight: Any, groups: Any, task: str) -> "Source":
-        if isinstance(X, TableDataModule | ArrayDataModule):
+        if isinstance(X, SplitDataModule):
             if y is not None or weight is not None or groups is not None:
                 raise InputError("A DataModule has its own target, weights and groups. Leave those arguments out.")
             return cls._of_module(X, task)

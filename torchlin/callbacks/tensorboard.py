@@ -1,5 +1,6 @@
 """The TensorBoard logger."""
 
+import io
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -37,6 +38,11 @@ class TensorBoard(TensorBoardLogger):
     def log_lines(self, tag: str, lines: Iterable[str], step: int | None = None) -> None:
         """Text for the "Text" tab. TensorBoard reads Markdown, so it goes in as an indented block, which stays text."""
         self.experiment.add_text(tag, "\n".join(f"    {printable(line)}".replace("\n", " ") for line in lines), step)
+
+    def log_png(self, tag: str, image: bytes) -> None:
+        from matplotlib.image import imread
+
+        self.experiment.add_image(tag, imread(io.BytesIO(image))[..., :3], dataformats="HWC")
 
     @rank_zero_only
     def log_results(self, metrics: Mapping[str, float], step: int | None = None) -> None:

@@ -1,10 +1,11 @@
 """Reads the config files and flags of a run. Only what the user set is kept: each default stays with its class."""
 
 import argparse
+import contextlib
 import inspect
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,10 +17,13 @@ from lightning.pytorch.cli import LightningArgumentParser, LRSchedulerTypeTuple
 
 from torchlin.callbacks import EarlyStopping
 from torchlin.callbacks.checkpoints import LAST
+from torchlin.cli.class_paths import construct
 from torchlin.cli.config_errors import explain
 from torchlin.cli.loss_file import import_losses
 from torchlin.cli.run_folder import CONFIG, find_checkpoint, run_folder_of, run_name
 from torchlin.data import TableDataModule
+from torchlin.data.foreign_module import ForeignDataModule
+from torchlin.data.split_module import SplitDataModule
 from torchlin.errors import InputError
 from torchlin.models import LinearClassifier, LinearRegressor
 from torchlin.objective.losses import LOSSES
@@ -50,17 +54,12 @@ class Config:
 
 def read_config(arguments: Sequence[str], prog: str) -> Config:
     parser = _parser(prog)
-    try:
+    with _explained(parser):
         files, checkpoint, flags = _files_and_flags(arguments)
         if not files and not flags:
             raise InputError(f"Name a config, as in: {prog} --config ridge.yaml. {_shipped_names()}")
         parsed, notices = _parse(parser, files, flags)
-        settings = json.loads(parser.dump(parsed, format="json", skip_unset=False, skip_validation=True))
-        objects = parser.instantiate(parsed)
-    except InputError:
-        raise
-    except (argparse.ArgumentError, ValueError, TypeError) as error:  # the last two come from a section's constructor
-        raise InputError(explain(error, parser)) from error
+        settings, objects = _plain(parser, parsed), parser.instantiate(parsed)
 
     if settings.get("early_stopping"):
         settings["early_stopping"] = _short_form(settings["early_stopping"])
@@ -74,10 +73,43 @@ def read_config(arguments: Sequence[str], prog: str) -> Config:
     return Config(name, settings, objects.get("early_stopping"), trainer_options, checkpoint, notices)
 
 
+def read_probe_config(arguments: Sequence[str], prog: str) -> tuple[str, dict[str, Any]]:
+    """The run's name and settings."""
+    parser = _common_parser(prog, "Fits a linear model on each layer of a network. The model section is the head.")
+    _add_class_path(parser, "backbone", "A class or function that gives the network.")
+    _add_class_path(parser, "data", "A LightningDataModule.")
+    parser.add_argument("--probe.layers", type=str | int | list[str | int] | None, help="Names from named_modules().")
+    parser.add_argument("--probe.pooling", type=str, help="mean, first, last, channels or flatten.")
+    parser.add_argument("--probe.cache_dir", type=str | None, help="A folder that keeps the features.")
+    parser.add_argument("--probe.control", type=bool, help="Whether to also fit shuffled labels.")
+    parser.add_argument("--probe.level", type=float, help="The coverage of the confidence intervals.")
+    parser.add_argument("--probe.device", type=str | None, help="Where the network runs, such as cuda.")
+    parser.add_argument("--trainer.default_root_dir", type=str | None, help="Where lightning_logs goes.")
+    with _explained(parser):
+        files, _, flags = _files_and_flags(arguments)
+        parsed = parser.parse_args([*(f"--config={file}" for file in files), *flags], defaults=False)
+        return run_name(files[-1]) if files else "probe", _plain(parser, parsed)
+
+
+def build_data(settings: dict[str, Any], model: LinearRegressor | LinearClassifier) -> SplitDataModule:
+    options: dict[str, Any] = dict(settings.get("data", {}))
+    theirs = {key: options.pop(key, None) for key in ("class_path", "init_args")}
+    if theirs["class_path"]:
+        data = ForeignDataModule(construct(theirs, "data"), model.settings.batch_keys, model.task)
+        data.notices = [f"Ignored data.{key}, since data.class_path gives the rows." for key in options]
+        return data
+    if options.get("source") is None:
+        raise InputError(
+            "data.source is not set. Name a file or a bundled data set there, as in --data.source=diabetes."
+        )
+    options["task"] = model.task
+    return TableDataModule(**options)
+
+
 def build_model(settings: dict[str, Any]) -> LinearRegressor | LinearClassifier:
     if settings.get("loss_file"):
         import_losses(settings["loss_file"])
-    options = dict(settings.get("model", {}))
+    options, data = dict(settings.get("model", {})), settings.get("data", {})
     loss = options.get("loss", "mse")
     if not isinstance(loss, str) or loss not in LOSSES:
         raise InputError(
@@ -91,9 +123,9 @@ def build_model(settings: dict[str, Any]) -> LinearRegressor | LinearClassifier:
         if options.get("solver") != "autograd":
             raise InputError(f"The {next(iter(sections))} section needs model.solver=autograd. Set that, or remove it.")
         options["solver_options"] = (options.get("solver_options") or {}) | sections
-    if options.get("alpha") == "cv" and options.get("cv_split") == "grouped" and not settings["data"].get("groups"):
+    if options.get("alpha") == "cv" and options.get("cv_split") == "grouped" and not data.get("groups"):
         raise InputError('model.cv_split is "grouped". Set data.groups to the column that names the groups.')
-    if options.get("alpha") == "cv" and (settings["data"].get("time") or settings["data"].get("split") == "time"):
+    if options.get("alpha") == "cv" and (data.get("time") or data.get("split") == "time"):
         options.setdefault("cv_split", "time")
     return model(**options)
 
@@ -144,7 +176,7 @@ def _parse(parser: LightningArgumentParser, files: list[Path], flags: list[str])
     parsed = parser.parse_args([*configs, *flags], defaults=False)
     if not any(flag.partition("=")[0] == "--model.solver" for flag in flags):
         return parsed, []
-    written = parser.parse_args([f"--data.source={parsed['data.source']}", *configs], defaults=False)
+    written = parser.parse_args(configs, defaults=False)
     solver = written.get("model.solver")
     stale = [key for key in SOLVER_SETTINGS if written.get(key)]
     if solver in (None, parsed["model.solver"]) or not stale:
@@ -155,23 +187,34 @@ def _parse(parser: LightningArgumentParser, files: list[Path], flags: list[str])
     return parser.parse_args(flags, namespace=written, defaults=False), [notice]
 
 
-def _parser(prog: str) -> LightningArgumentParser:
+def _common_parser(prog: str, purpose: str) -> LightningArgumentParser:
     parser = LightningArgumentParser(
         prog=prog,
-        description="Trains a linear model. Flags replace the settings of the config, wherever they stand.",
+        description=f"{purpose} Flags replace the settings of the config, wherever they stand.",
         exit_on_error=False,
         allow_abbrev=False,
     )
     parser.add_argument("-c", "--config", action="config", help="A YAML file, or the name of a shipped config.")
-    parser.add_argument("--ckpt_path", type=str | None, help="A checkpoint or a run folder to resume.")
     parser.add_argument("--seed_everything", type=int, default=0, help="Decides the splits and the shuffles.")
     parser.add_argument("--loss_file", type=str | None, help="A Python file that defines the loss in model.loss.")
     parser.add_class_arguments(LinearRegressor, "model", instantiate=False)
     parser.add_class_arguments(LinearClassifier, "model", as_group=False, skip=set(_arguments(LinearRegressor)))
+    return parser
+
+
+def _add_class_path(parser: LightningArgumentParser, section: str, purpose: str) -> None:
+    parser.add_argument(f"--{section}.class_path", type=str | None, help=purpose)
+    parser.add_argument(f"--{section}.init_args", type=dict[str, Any] | None, help="Its arguments.")
+
+
+def _parser(prog: str) -> LightningArgumentParser:
+    parser = _common_parser(prog, "Trains a linear model.")
+    parser.add_argument("--ckpt_path", type=str | None, help="A checkpoint or a run folder to resume.")
+    _add_class_path(parser, "data", "Your own LightningDataModule, in place of data.source.")
     sources = {"source": "A file, or a bundled data set.", "val_source": "A file of validation rows."}
     sources["test_source"] = "A file of test rows."
     for name, purpose in sources.items():  # by hand, since a config cannot hold a DataFrame
-        parser.add_argument(f"--data.{name}", type=str | None, required=name == "source", help=purpose)
+        parser.add_argument(f"--data.{name}", type=str | None, help=purpose)
     parser.add_class_arguments(TableDataModule, "data", instantiate=False, skip=set(sources))
     parser.add_argument(
         "--early_stopping",
@@ -183,6 +226,20 @@ def _parser(prog: str) -> LightningArgumentParser:
     parser.add_class_arguments(Trainer, "trainer", instantiate=False)
     parser.set_defaults({f"trainer.{key}": value for key, value in TRAINER_DEFAULTS.items()})
     return parser
+
+
+@contextlib.contextmanager
+def _explained(parser: LightningArgumentParser) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (argparse.ArgumentError, ValueError, TypeError) as error:  # the last two come from a section's constructor
+        raise InputError(explain(error, parser)) from error
+
+
+def _plain(parser: LightningArgumentParser, parsed: Namespace) -> dict[str, Any]:
+    return json.loads(parser.dump(parsed, format="json", skip_unset=False, skip_validation=True))
 
 
 def _arguments(model: type) -> set[str]:

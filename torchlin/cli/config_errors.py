@@ -19,8 +19,6 @@ def explain(error: Exception, parser: argparse.ArgumentParser) -> str:
         close = difflib.get_close_matches(key, known, n=1, cutoff=0.8) or [k for k in known if k.endswith(f".{key}")]
         hint = f'Did you mean "{close[0]}"?' if close else f'"{parser.prog} --help" lists them.'
         return f'"{key}" is not a setting. {hint}'
-    if "required: data.source" in report:
-        return "data.source is not set. Name a file or a bundled data set there, as in --data.source=diabetes."
     if report.startswith(("Problems parsing config", "Unexpected config", "'utf-8' codec")):
         detail = " ".join(report.partition(": ")[2].replace('in "<unicode string>",', "at").split())
         return f"The config is not UTF-8 YAML with sections such as model and data: {detail or 'it is empty'}."

@@ -1,12 +1,8 @@
 """`torchlin diagnose`: a run of `train`, and then the verdict on its model."""
 
-import io
 import json
 from collections.abc import Sequence
 from dataclasses import replace
-
-import numpy as np
-from matplotlib.image import imread
 
 from torchlin.analysis import diagnose, search_learning_rate
 from torchlin.analysis.diagnosis import Diagnosis
@@ -43,8 +39,7 @@ def _write(diagnosis: Diagnosis, done: Finished) -> None:
     write_atomically(done.folder / PAGE, as_page(diagnosis, images, title).encode())
     write_atomically(done.folder / DIAGNOSIS, json.dumps(diagnosis.to_dict(), indent=2, ensure_ascii=False).encode())
     for name, image in images.items():
-        pixels = np.round(255 * imread(io.BytesIO(image))[..., :3]).astype(np.uint8)
-        done.logger.experiment.add_image(f"diagnosis/{name}", pixels, dataformats="HWC")
+        done.logger.log_png(f"diagnosis/{name}", image)
     lines = [f"{diagnosis.verdict.capitalize()}. {diagnosis.reason}", evidence_line(diagnosis)]
     done.logger.log_lines("diagnosis/verdict", lines + ["   ".join(row) for row in remedy_rows(diagnosis)])
     done.logger.finalize("success")

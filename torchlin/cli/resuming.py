@@ -7,7 +7,7 @@ from torchlin.callbacks.checkpoints import LAST
 from torchlin.cli.config import Config
 from torchlin.cli.run_folder import run_folder_of
 from torchlin.cli.summary import Model, target_of
-from torchlin.data import TableDataModule
+from torchlin.data.split_module import SplitDataModule
 from torchlin.errors import InputError
 
 MAY_CHANGE = ("tol", "max_iter", "lr", "solver_options")
@@ -23,7 +23,7 @@ def folder_to_continue(config: Config, root: Path) -> Path | None:
     return folder
 
 
-def check_resumable(saved: Model, model: Model, data: TableDataModule) -> None:
+def check_resumable(saved: Model, model: Model, data: SplitDataModule) -> None:
     for name in dict.fromkeys(["loss", *model.arguments]):
         before, now = saved.arguments.get(name), model.arguments[name]
         if name not in MAY_CHANGE and before != now:
@@ -32,7 +32,7 @@ def check_resumable(saved: Model, model: Model, data: TableDataModule) -> None:
         raise InputError(f"The checkpoint was trained on other columns or rows. {ADVICE}")
 
 
-def _has_the_same_objective(saved: Model, data: TableDataModule) -> bool:
+def _has_the_same_objective(saved: Model, data: SplitDataModule) -> bool:
     """Another target, split or seed changes J at the stored weights. One saved in mid-epoch has no J to compare."""
     if saved.facts.report is None or math.isnan(saved.report_.objective):
         return True

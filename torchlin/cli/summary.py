@@ -8,7 +8,8 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks.early_stopping import EarlyStoppingReason
 
 from torchlin.callbacks import EarlyStopping
-from torchlin.data import Batches, TableDataModule
+from torchlin.data import Batches
+from torchlin.data.split_module import SplitDataModule
 from torchlin.models import LinearClassifier, LinearRegressor
 from torchlin.solvers.reporting import why_stuck
 
@@ -16,9 +17,8 @@ Model = LinearRegressor | LinearClassifier
 MAX_CONFUSED_CLASSES = 100
 
 
-def summarise(model: Model, data: TableDataModule) -> dict[str, Any]:
+def summarise(model: Model, data: SplitDataModule) -> dict[str, Any]:
     """What a model learnt, and how it does on each split. With several outputs, each weight is a list over them."""
-    assert data.preparation is not None
     report = model.report_
     weights, intercepts = np.atleast_2d(model.coef_), np.broadcast_to(model.intercept_, len(np.atleast_2d(model.coef_)))
     single = len(weights) == 1
@@ -43,11 +43,15 @@ def summarise(model: Model, data: TableDataModule) -> dict[str, Any]:
         "gap": None if report.gap is None else float(report.gap),
         "converged": bool(report.converged),
         "message": report.message,
-        "target": data.preparation.target_names,
+        "target": data.target_names,
         "classes": outputs,
         "intercept": intercepts.item() if single else intercepts.tolist(),
         "coefficients": dict(
-            zip(data.preparation.feature_names, (weights[0] if single else weights.T).tolist(), strict=True)
+            zip(
+                data.feature_names or [f"x{j}" for j in range(weights.shape[1])],
+                (weights[0] if single else weights.T).tolist(),
+                strict=True,
+            )
         ),
         "rows": {name: len(rows.target) for name, rows in data.splits.items()},
         "metrics": metrics,
@@ -56,7 +60,7 @@ def summarise(model: Model, data: TableDataModule) -> dict[str, Any]:
     } | _classes(model, data)
 
 
-def _classes(model: Model, data: TableDataModule) -> dict[str, Any]:
+def _classes(model: Model, data: SplitDataModule) -> dict[str, Any]:
     """The confusion matrices and, of two classes, the threshold in use and the one that validation would choose."""
     if not isinstance(model, LinearClassifier) or len(model.classes_) > MAX_CONFUSED_CLASSES:
         return {}
@@ -97,7 +101,7 @@ def why_training_ended(trainer: Trainer, last: Model, stopping: EarlyStopping | 
     return "it reached the solver's own limit or trainer.max_time, or a callback stopped it"
 
 
-def _constant_predictor(model: Model, data: TableDataModule) -> Model:
+def _constant_predictor(model: Model, data: SplitDataModule) -> Model:
     """The best model that ignores the features, under the same loss."""
     options = {
         name: model.hparams[name]
@@ -110,6 +114,6 @@ def _constant_predictor(model: Model, data: TableDataModule) -> Model:
     return type(model)(**options).fit(np.zeros((len(rows.target), 1)), target_of(rows, data), rows.weight)
 
 
-def target_of(rows: Batches, data: TableDataModule) -> np.ndarray:
+def target_of(rows: Batches, data: SplitDataModule) -> np.ndarray:
     values = rows.target.numpy()
     return values if data.classes is None else np.array(data.classes)[values]

@@ -4,23 +4,23 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from torchlin.cli.metrics_text import show_classes, show_metrics
 from torchlin.cli.output import say, shell_path, show_notices, show_table
-from torchlin.data import TableDataModule
+from torchlin.data.split_module import SplitDataModule
 from torchlin.wording import counted, listing, number
 
 SHOWN_COEFFICIENTS = 8
 COEFFICIENT_TITLES = ["largest effects", "coefficient", "per standard deviation"]
 
 
-def show_data(data: TableDataModule, notices: list[str]) -> None:
-    assert data.preparation is not None
+def show_data(data: SplitDataModule, notices: list[str]) -> None:
     sizes = ", ".join(f"{len(rows.target):,} {name}" for name, rows in data.splits.items())
-    features = counted(len(data.preparation.feature_names), "feature")
+    features = counted(data.splits["train"].features.shape[1], "feature")
     say(
-        f"{data.source_name}: predicting {listing(data.preparation.target_names)} from {features}. Rows: {sizes}.",
+        f"{data.source_name}: predicting {listing(data.target_names)} from {features}. Rows: {sizes}.",
         "bold",
     )
     show_notices(data.notices + notices, "  ")
@@ -28,7 +28,7 @@ def show_data(data: TableDataModule, notices: list[str]) -> None:
 
 
 def show_summary(
-    summary: dict[str, Any], data: TableDataModule, folder: Path, checkpoint: Path, loss_file: str | None
+    summary: dict[str, Any], data: SplitDataModule, folder: Path, checkpoint: Path, loss_file: str | None
 ) -> None:
     penalty = "no penalty"
     if summary["penalty"] != "none":
@@ -109,6 +109,6 @@ def _show_coefficients(summary: dict[str, Any], features: Any) -> None:
 
 def _deviations(features: Any) -> np.ndarray:
     if isinstance(features, Tensor):
-        return features.std(dim=0, correction=0).numpy()
+        return features.to(torch.promote_types(features.dtype, torch.float32)).std(dim=0, correction=0).numpy()
     mean, mean_square = (np.asarray(matrix.mean(axis=0)).ravel() for matrix in (features, features.power(2)))
     return np.sqrt(np.maximum(mean_square - mean**2, 0))

@@ -19,13 +19,13 @@ from torchlin.atomic import write_atomically
 from torchlin.callbacks import AtomicCheckpointIO, Checkpoints, EpochProgress, TensorBoard
 from torchlin.callbacks.checkpoints import BEST
 from torchlin.cli import Interrupted
-from torchlin.cli.config import Config, build_model, read_config, unused_settings
+from torchlin.cli.config import Config, build_data, build_model, read_config, unused_settings
 from torchlin.cli.output import shell_path
 from torchlin.cli.resuming import check_resumable, folder_to_continue
 from torchlin.cli.run_folder import CHECKPOINTS, CONFIG, DIAGNOSIS, PAGE, SUMMARY, create_run_folder
 from torchlin.cli.summary import summarise, why_training_ended
 from torchlin.cli.summary_text import COEFFICIENT_TITLES, coefficient_rows, show_data, show_summary
-from torchlin.data import TableDataModule
+from torchlin.data.split_module import SplitDataModule
 from torchlin.errors import InputError
 from torchlin.models import LinearClassifier, LinearRegressor, load
 from torchlin.models.quiet import quiet_trainer
@@ -40,7 +40,7 @@ class Finished(NamedTuple):
 
     config: Config
     model: LinearRegressor | LinearClassifier
-    data: TableDataModule
+    data: SplitDataModule
     folder: Path
     logger: TensorBoard
     summary: dict[str, Any]
@@ -58,7 +58,7 @@ def train(arguments: Sequence[str], prog: str) -> Finished:
     config = read_config(arguments, prog)
     seed_everything(config.settings["seed_everything"], verbose=False)
     model = build_model(config.settings)
-    data = TableDataModule(**config.settings["data"] | {"task": model.task})
+    data = build_data(config.settings, model)
     data.setup()
     if config.checkpoint:
         check_resumable(load(config.checkpoint), model, data)
@@ -74,7 +74,7 @@ def train(arguments: Sequence[str], prog: str) -> Finished:
         raise
 
 
-def _train(config: Config, model: LinearRegressor | LinearClassifier, data: TableDataModule, folder: Path) -> Finished:
+def _train(config: Config, model: LinearRegressor | LinearClassifier, data: SplitDataModule, folder: Path) -> Finished:
     logger = TensorBoard(folder.parents[1], folder.parent.name, version=folder.name)
     stopping = config.early_stopping
     checkpoints = Checkpoints(folder / CHECKPOINTS, *([stopping.monitor, stopping.mode] if stopping else []))
@@ -109,7 +109,7 @@ def _train(config: Config, model: LinearRegressor | LinearClassifier, data: Tabl
     return Finished(config, best, data, folder, logger, summary)
 
 
-def _log_results(logger: TensorBoard, summary: dict[str, Any], data: TableDataModule) -> None:
+def _log_results(logger: TensorBoard, summary: dict[str, Any], data: SplitDataModule) -> None:
     results = {f"{name}/{split}": v for split, metrics in summary["metrics"].items() for name, v in metrics.items()}
     step = summary["best_epoch"] - 1
     marks = {tag: value for tag, value in results.items() if tag.endswith("/test")}
@@ -118,7 +118,7 @@ def _log_results(logger: TensorBoard, summary: dict[str, Any], data: TableDataMo
     width = max(len(row[0]) for row in rows)
     logger.log_lines("coefficients", [f"{name:{width}}{value:>14}{effect:>25}" for name, value, effect in rows], step)
     used = {name: summary[name] for name in ("alpha", "l1_ratio", "solver")}
-    logger.log_hyperparams(used | {"source": data.source_name, "degree": data.degree})
+    logger.log_hyperparams(used | {"source": data.source_name, "degree": getattr(data, "degree", 1)})
     others = {name: summary[name] for name in ("objective", "gap", "best_epoch") if summary[name] is not None}
     logger.log_results(results | others, step)
 

@@ -74,8 +74,19 @@ class SplitDataModule(LightningDataModule, ABC):
             raise _text_target_error(self.classes)
 
     @property
+    def source_name(self) -> str:
+        return "The arrays"
+
+    @property
     def feature_names(self) -> list[str] | None:
         return None if self.preparation is None else self.preparation.feature_names
+
+    @property
+    def target_names(self) -> list[str]:
+        if self.preparation is not None:
+            return self.preparation.target_names
+        width = self.splits["train"].target[0].numel()
+        return ["target"] if width == 1 else [f"target{k + 1}" for k in range(width)]
 
     def train_dataloader(self) -> Batches:
         return self._loader("train")

@@ -36,6 +36,8 @@ class LinearModel(Trainable):
             grouped where there are groups, stratified for classes, and otherwise blocks.
         cv_rule: "best" takes the lowest validation loss, and "1se" the largest α within one standard error of it.
         in_features: The number of features. Only a head inside another module needs it.
+        batch_keys: Where a Trainer's batches have their inputs, their target and perhaps their weights: keys of a dict
+            or positions in a tuple. None takes (x, y, weight), or the usual names, such as "image" and "label".
     """
 
     def __init__(
@@ -57,6 +59,7 @@ class LinearModel(Trainable):
         cv_split: str = "auto",
         cv_rule: str = "best",
         in_features: int | None = None,
+        batch_keys: list[str | int] | None = None,
     ) -> None:
         given = {name: plain(value) for name, value in locals().items() if name in Settings.__annotations__}
         check_loss(given["loss"], self.task)

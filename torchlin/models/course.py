@@ -8,7 +8,7 @@ import torch
 from lightning.pytorch import Trainer
 from torch import Tensor
 
-from torchlin.data.loaders import Batch
+from torchlin.data.batch_forms import Batch
 from torchlin.models.head import LinearHead
 from torchlin.objective.certificate import Report
 from torchlin.rows import serial_blas

@@ -113,6 +113,9 @@ class LinearHead(LightningModule, ABC):
         self.require_layer()
         layer = self.linear
         x = torch.as_tensor(x)
+        if torch.is_autocast_enabled(x.device.type):  # one small product gains nothing from three digits
+            with torch.autocast(x.device.type, enabled=False):
+                return self._layer_output(x)
         if x.ndim == 0 or x.shape[-1] != layer.in_features:
             if x.ndim < 3 or x.shape[1:].numel() != layer.in_features:
                 raise InputError(f"The model takes {layer.in_features} features, but x has shape {tuple(x.shape)}.")

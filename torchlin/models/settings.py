@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from torchlin.data.batch_forms import check_keys
 from torchlin.errors import InputError
 from torchlin.objective.losses import LOSSES, Loss
 from torchlin.objective.penalty import L1_RATIOS
@@ -39,6 +40,7 @@ class Settings:
     cv_split: str
     cv_rule: str
     in_features: int | None
+    batch_keys: list[str | int] | None
 
     def __post_init__(self) -> None:
         choice("penalty", self.penalty, L1_RATIOS)
@@ -62,6 +64,7 @@ class Settings:
                 count(name, getattr(self, name))
         if not isinstance(self.solver_options, dict | None):
             raise InputError(f"solver_options must be a dict or None, not {self.solver_options!r}.")
+        self.batch_keys = check_keys(self.batch_keys)
         self.alphas = check_alphas(self.alphas)
         if isinstance(self.alphas, list) and self.alpha is None:
             warnings.warn('alphas has no effect without alpha="cv".', stacklevel=2)

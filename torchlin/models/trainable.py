@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from torchlin.data.arrays import TrainingData, as_target, as_tensor
-from torchlin.data.loaders import Batch, as_rows, batching_of, gather
+from torchlin.data.batch_forms import Batch, features_of
+from torchlin.data.loaders import batching_of, gather
 from torchlin.data.split_module import SplitDataModule
 from torchlin.errors import InputError
 from torchlin.models.course import Course
@@ -67,7 +68,7 @@ class Trainable(Estimator):
                 check_columns(module, self.facts)
             return
         loader = training_loader(self.trainer, one_step_per_epoch=not self.automatic_optimization)
-        data = gather(loader)
+        data = gather(loader, self._keys)
         data = replace(data, target=self._labelled(data.target))
         with serial_blas():
             posed, facts = Posing(self, data, self.read_target(data)).settle()
@@ -104,7 +105,7 @@ class Trainable(Estimator):
 
     def training_step(self, batch: Any, batch_idx: int = 0) -> Tensor:
         """With `autograd`, the batch's loss plus the penalty. Any other solver takes one step on all rows."""
-        objective = self.course.training_step(Batch.of(batch))
+        objective = self.course.training_step(self._read(batch))
         self._current.is_open = True
         return objective
 
@@ -148,16 +149,18 @@ class Trainable(Estimator):
     # Validation, testing and prediction
 
     def validation_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> None:
-        x, y, weight = Batch.of(batch)
+        x, y, weight = self._read(batch)
         centred = as_tensor(self.scores(x, centred=True)).cpu()
         labels = self._labelled(as_target(y, len(x)))
-        self._outputs[dataloader_idx].append(Batch(centred, labels, None if weight is None else weight.cpu()))
+        self._outputs[dataloader_idx].append(
+            Batch(centred, labels, None if weight is None else torch.as_tensor(weight).cpu())
+        )
 
     def test_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> None:
         self.validation_step(batch, batch_idx, dataloader_idx)
 
     def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> Any:
-        return self.predict(as_rows(batch[0] if isinstance(batch, tuple | list) else batch))
+        return self.predict(features_of(batch, self._keys))
 
     def on_validation_epoch_end(self) -> None:
         self._log_split("val")
@@ -238,6 +241,15 @@ class Trainable(Estimator):
 
     def _calibrate_for(self, run: Run) -> None:
         self.rescale(run.posed.scaling, run.facts, run.data.dtype)
+
+    @property
+    def _keys(self) -> list[str | int] | None:
+        """A torchlin DataModule's batches are tuples, wherever its rows came from."""
+        is_ours = isinstance(getattr(self._trainer, "datamodule", None), SplitDataModule)
+        return None if is_ours else self.settings.batch_keys
+
+    def _read(self, batch: Any) -> Batch:
+        return Batch.of(batch, self._keys)
 
     def _labelled(self, y: np.ndarray) -> np.ndarray:
         return y if self._labels is None else self._labels[y]

@@ -11,8 +11,9 @@ from torch import Tensor
 from torch.utils.data import WeightedRandomSampler
 
 from torchlin.data.arrays import TrainingData, as_tensor
+from torchlin.data.batch_forms import Batch
 from torchlin.data.batches import Batches
-from torchlin.data.loaders import Batch, batching_of
+from torchlin.data.loaders import batching_of
 from torchlin.errors import InputError
 from torchlin.models.autograd.chosen import Chosen
 from torchlin.models.autograd.method import Method
@@ -77,7 +78,8 @@ class AutogradCourse(Course):
         if isinstance(sampler, WeightedRandomSampler) and sampler.replacement:
             # The rows' weights include their chances, which a batch expresses by repeating rows.
             self.mean_weight = self.problem.rows.total_weight / float(sampler.weights.sum())
-        self._begin(Plan.under(trainer, len(self.problem.rows), self.batch_size, self.head.settings.max_iter))
+        size = self.batch_size or len(Batch.of(next(iter(trainer.train_dataloader)), self.head.settings.batch_keys).x)  # type: ignore[arg-type]
+        self._begin(Plan.under(trainer, len(self.problem.rows), size, self.head.settings.max_iter))
         return self.method.for_lightning()
 
     def end_epoch(self) -> Report:

@@ -25,9 +25,7 @@ class Plan:
         return cls(rows, min(batch_size, rows), batches, 1, batches * epochs)
 
     @classmethod
-    def under(cls, trainer: Trainer, rows: int, batch_size: int | None, max_iter: int | None) -> "Plan":
-        if batch_size is None:
-            batch_size = len(next(iter(trainer.train_dataloader))[0])  # type: ignore[arg-type]
+    def under(cls, trainer: Trainer, rows: int, batch_size: int, max_iter: int | None) -> "Plan":
         batches = trainer.num_training_batches
         batches = int(batches) if math.isfinite(batches) else math.ceil(rows / batch_size)
         accumulated = trainer.accumulate_grad_batches

@@ -1,0 +1,32 @@
+"""A pretrained model from the hub. It is downloaded once, and is 90 MB."""
+
+import numpy as np
+import pytest
+import torch
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
+
+from torchlin import LinearClassifier, LinearProbe
+
+
+def test_a_probe_of_minilm_is_as_good_as_scikit_learn_at_any_batch_size():
+    from examples import probe_text as example  # not at the top, since every worker would import transformers
+
+    try:
+        backbone, tokenizer = (
+            kind.from_pretrained(example.MODEL) for kind in (example.AutoModel, example.AutoTokenizer)
+        )
+    except OSError as error:
+        pytest.skip(f"{example.MODEL} cannot be downloaded: {error}")
+    rows, alpha = example.docstrings(per_package=20), 1e-3
+    labels, head = [label for _, label in rows], LinearClassifier(alpha=alpha, standardize=False)
+    probes = [LinearProbe(backbone, head=head).fit(example.loader(rows, tokenizer, size)) for size in (3, 100)]
+
+    with torch.no_grad():  # one text at a time has no padding
+        tokens = (tokenizer(text, truncation=True, max_length=48, return_tensors="pt") for text, _ in rows)
+        features = np.stack([backbone(**each).last_hidden_state[0].mean(dim=0).double() for each in tokens])
+    theirs = LogisticRegression(C=1 / (len(rows) * alpha), tol=1e-8, max_iter=1000).fit(features, labels)
+    objective = log_loss(labels, theirs.predict_proba(features)) + alpha / 2 * np.square(theirs.coef_).sum()
+    for probe in probes:
+        assert probe.head.report_.converged
+        assert probe.head.report_.objective == pytest.approx(objective, rel=2e-6)

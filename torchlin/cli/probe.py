@@ -1,0 +1,74 @@
+"""`torchlin probe`: from a config to a score for each layer of a network."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+from lightning.pytorch import seed_everything
+
+from torchlin.analysis.results import as_plain
+from torchlin.analysis.style import as_png
+from torchlin.atomic import write_atomically
+from torchlin.callbacks import TensorBoard
+from torchlin.callbacks.checkpoints import BEST
+from torchlin.cli.class_paths import construct
+from torchlin.cli.config import build_model, read_probe_config
+from torchlin.cli.output import progress, say, shell_path, show_table
+from torchlin.cli.run_folder import CHECKPOINTS, CONFIG, SUMMARY, create_run_folder
+from torchlin.data.foreign_module import loaders_of
+from torchlin.errors import InputError
+from torchlin.integrations.probing import LinearProbe
+from torchlin.models import save
+from torchlin.wording import number
+
+FIGURE = "layers.png"
+
+
+def run(arguments: Sequence[str]) -> int:
+    name, settings = read_probe_config(arguments, "torchlin probe")
+    seed_everything(settings.setdefault("seed_everything", 0), verbose=False)
+    model = {"loss": "logistic", "alpha": "cv"} | settings.get("model", {})
+    head, options = build_model(settings | {"model": model}), dict(settings.get("probe", {}))
+    backbone, device = construct(settings.get("backbone", {}), "backbone"), options.pop("device", None)
+    probe = LinearProbe(backbone, head=head, **options)
+    try:
+        backbone.to(device)
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(f'probe.device "{device}" cannot be used: {error}') from error
+    loaders = loaders_of(construct(settings.get("data", {}), "data"), ("train", "val"))
+    with progress("Probing") as report:
+        probe.fit(loaders["train"], loaders.get("val"), progress=report)
+    folder = create_run_folder(Path(settings.get("trainer", {}).get("default_root_dir") or ".").expanduser(), name)
+    _write(probe, settings, folder)
+    _show(probe, folder)
+    return 0
+
+
+def _write(probe: LinearProbe, settings: dict[str, Any], folder: Path) -> None:
+    rows = as_plain(probe.results_.to_dict("records"))
+    summary = {"metric": probe.metric, "level": probe.level, "best_layer": probe.best_layer_, "layers": rows}
+    write_atomically(folder / CONFIG, yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).encode())
+    write_atomically(folder / SUMMARY, json.dumps(summary, indent=2, ensure_ascii=False).encode())
+    write_atomically(folder / FIGURE, image := as_png(probe.figure()))
+    save(probe.head, folder / CHECKPOINTS / BEST)
+    logger = TensorBoard(folder.parents[1], folder.parent.name, version=folder.name)
+    for place, score in enumerate(probe.results_["score"]):
+        logger.experiment.add_scalar(f"probe/{probe.metric}", score, place)
+    logger.log_png("probe/layers", image)
+    logger.log_hyperparams(probe.head.arguments | {"alpha": probe.head.alpha_})
+    logger.log_results({f"{probe.metric}/val": probe.results_["score"].max()})
+
+
+def _show(probe: LinearProbe, folder: Path) -> None:
+    extra = ["baseline", *["control"] * probe.control, "alpha"]
+    rows = []
+    for row in probe.results_.to_dict("records"):
+        interval, others = f"{row['lower']:.3f} to {row['upper']:.3f}", [number(row[name], 3) for name in extra]
+        rows.append([row["layer"], number(row["score"]), interval, *others, "yes" if row["converged"] else "no"])
+    show_table(["layer", probe.metric, f"{probe.level:.0%} interval", *extra, "certified"], rows)
+    say()
+    say(f'The best layer is "{probe.best_layer_}". {CHECKPOINTS}/{BEST} holds its head, which takes its pooled output.')
+    say(f"Files:    {shell_path(folder)}")
+    say(f"Figure:   {shell_path(folder / FIGURE)}")

@@ -1,0 +1,62 @@
+"""Someone else's DataModule, read once, so that a command can report on it as on a table."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from lightning.pytorch import LightningDataModule
+from lightning.pytorch.utilities.model_helpers import is_overridden
+
+from torchlin.data.arrays import as_tensor
+from torchlin.data.batch_forms import Keys
+from torchlin.data.loaders import batching_of, gather
+from torchlin.data.split_module import SplitDataModule
+from torchlin.errors import InputError
+
+STAGES = {"train": "fit", "val": "fit", "test": "test"}
+
+
+def loaders_of(module: Any, splits: tuple[str, ...] = tuple(STAGES)) -> dict[str, Any]:
+    """The loaders that the module defines, after the calls that a Trainer would make."""
+    if not isinstance(module, LightningDataModule) or not is_overridden(
+        "train_dataloader", module, LightningDataModule
+    ):
+        raise InputError(
+            f"data.class_path must give a LightningDataModule with a train_dataloader, not {type(module)}."
+        )
+    module.prepare_data()
+    loaders, ready = {}, set()
+    for split in (split for split in splits if is_overridden(f"{split}_dataloader", module, LightningDataModule)):
+        if STAGES[split] not in ready:
+            module.setup(STAGES[split])
+            ready.add(STAGES[split])
+        loaders[split] = getattr(module, f"{split}_dataloader")()
+    return loaders
+
+
+class ForeignDataModule(SplitDataModule):
+    """It keeps their splits and their batch size. A random augmentation is drawn once."""
+
+    def __init__(self, theirs: Any, keys: Keys, task: str) -> None:
+        super().__init__(val_fraction=0, test_fraction=0, batch_size=32, seed=None, task=task)
+        self.theirs, self.keys = theirs, keys
+
+    @property
+    def source_name(self) -> str:
+        return type(self.theirs).__name__
+
+    def _load(self) -> None:
+        loaders = loaders_of(self.theirs)
+        self.batch_size = (
+            getattr(batching_of(loaders["train"]) or loaders["train"], "batch_size", None) or self.batch_size
+        )
+        rows = {split: gather(loader, self.keys) for split, loader in loaders.items()}
+        if rows["train"].target.dtype.kind not in "biuf":
+            self.classes = np.unique(np.concatenate([data.target for data in rows.values()])).astype(str).tolist()
+        for split in STAGES:
+            data, kept = rows.get(split, rows["train"]), slice(None if split in rows else 0)
+            target = data.target if self.classes is None else np.searchsorted(self.classes, data.target.astype(str))
+            features = data.features[kept] if scipy.sparse.issparse(data.features) else as_tensor(data.features[kept])
+            self._serve(
+                split, features, as_tensor(target[kept]), None if data.weight is None else as_tensor(data.weight[kept])
+            )

@@ -1,0 +1,85 @@
+"""Probes a network while it trains."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from lightning.pytorch import Callback, LightningModule, Trainer
+
+from torchlin.errors import InputError
+from torchlin.integrations.probing.probe import Head, LinearProbe
+from torchlin.models.settings import count
+
+
+class ProbeCallback(Callback):
+    """Logs `probe/<metric>/<layer>` to the run's loggers. The training, random state included, is left as it would be.
+
+    Args:
+        train_loader: Labelled rows to fit on. None takes the Trainer's own training and validation loaders.
+        val_loader: Labelled rows to score on.
+        backbone: The name of the submodule to probe. "" is the whole LightningModule, which needs a `forward`.
+        every_n_epochs: It probes after each epoch whose number, counted from 1, is a multiple of this.
+        layers, head, options: As for `LinearProbe`.
+
+    Attributes:
+        history: One dict per probed epoch and layer, with `epoch` and the columns of `results_`. Checkpoints keep it.
+    """
+
+    def __init__(
+        self,
+        train_loader: Any = None,
+        val_loader: Any = None,
+        *,
+        backbone: str = "",
+        layers: str | Sequence[str] | None = None,
+        head: Head | None = None,
+        every_n_epochs: int = 1,
+        **options: Any,
+    ) -> None:
+        self.loaders, self.backbone = (train_loader, val_loader), backbone
+        self.options: dict[str, Any] = {"layers": layers, "head": head} | options
+        self.every_n_epochs = count("every_n_epochs", every_n_epochs)
+        self.history: list[dict[str, Any]] = []
+
+    @property
+    def state_key(self) -> str:
+        return self._generate_state_key(backbone=self.backbone, layers=self.options["layers"])
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._probe_of(pl_module)  # a wrong name fails now, and not after hours of training
+        # A checkpoint that was written after validation lacks the probe of its own epoch.
+        if trainer.fit_loop.epoch_loop.batch_progress.current.ready == 0:
+            self._probe(trainer, pl_module, trainer.current_epoch)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._probe(trainer, pl_module, trainer.current_epoch + 1)
+
+    def _probe(self, trainer: Trainer, module: LightningModule, epoch: int) -> None:
+        is_due = epoch > 0 and epoch % self.every_n_epochs == 0 and all(row["epoch"] != epoch for row in self.history)
+        if not is_due or not trainer.is_global_zero:
+            return
+        train, val = self.loaders
+        if train is None:
+            train, val = trainer.train_dataloader, trainer.val_dataloaders if val is None else val
+        probe = self._probe_of(module).fit(
+            train, val[0] if isinstance(val, list) and hasattr(val[0], "dataset") else val
+        )
+        rows = probe.results_.to_dict("records")
+        self.history += [{"epoch": epoch} | row for row in rows]
+        for logger in trainer.loggers:  # and not `module.log`, whose metrics other callbacks act on
+            logger.log_metrics(
+                {f"probe/{probe.metric}/{row['layer']}": row["score"] for row in rows}, trainer.global_step
+            )
+
+    def _probe_of(self, module: LightningModule) -> LinearProbe:
+        try:
+            backbone = module.get_submodule(self.backbone)
+        except AttributeError as error:
+            names = [name for name, _ in module.named_children()]
+            raise InputError(f"The module has no backbone {self.backbone!r}. It has {names}.") from error
+        return LinearProbe(backbone, **self.options)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"history": list(self.history)}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.history = list(state_dict["history"])

@@ -1,0 +1,75 @@
+"""From whatever a layer returns to one vector per example."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from torchlin.errors import InputError
+
+Pooling = str | Callable[..., Tensor]
+POOLINGS = ("mean", "first", "last", "channels", "flatten")
+_OUTPUT_KEYS = ("last_hidden_state", "logits")
+
+
+def pooled(output: Any, mask: Tensor | None, pooling: Pooling, rows: int, layer: str) -> Tensor:
+    """A copy on the CPU, since a later layer may change its input in place."""
+    values = _tensor_in(output, layer)
+    if callable(pooling):
+        values = pooling(values, mask) if _takes_mask(pooling) else pooling(values)
+    if not isinstance(values, Tensor) or values.shape[:1] != (rows,):
+        shape = tuple(getattr(values, "shape", ()))
+        raise InputError(
+            f'Layer "{layer}" gives the shape {shape} for a batch of {rows}. Leave it out, '
+            "or pass a function as pooling that returns one row per example."
+        )
+    values = values if values.dtype == torch.float64 else values.float()
+    if values.ndim == 3 and pooling in ("mean", "first", "last"):
+        values = _of_tokens(values, mask, str(pooling), layer)
+    elif values.ndim > 2 and not callable(pooling) and pooling != "flatten":
+        values = values.flatten(2).mean(dim=2)
+    return values.detach().reshape(rows, -1).to("cpu", copy=True)
+
+
+def is_channels_first(output: Any, backbone: nn.Module, layer: str) -> bool:
+    """Three axes are mostly (batch, tokens, features), but a 1-D convolution gives (batch, channels, time)."""
+    shape = _tensor_in(output, layer).shape
+    channels = {module.out_channels for module in backbone.modules() if isinstance(module, nn.Conv1d)}
+    widths = {module.out_features for module in backbone.modules() if isinstance(module, nn.Linear)}
+    return len(shape) == 3 and shape[1] in channels and shape[2] not in widths
+
+
+def _of_tokens(values: Tensor, mask: Tensor | None, pooling: str, layer: str) -> Tensor:
+    """Padding, at either end, counts for nothing."""
+    rows, tokens, _ = values.shape
+    is_real = torch.ones(rows, tokens, device=values.device).bool() if mask is None else mask.to(values.device) != 0
+    if is_real.shape != (rows, tokens):
+        raise InputError(
+            f'Layer "{layer}" has {tokens} tokens, but attention_mask has the shape {tuple(is_real.shape)}. Leave the '
+            "layer out, or pass a function as pooling."
+        )
+    if pooling == "mean":
+        return values.where(is_real[..., None], 0).sum(dim=1) / is_real.sum(dim=1, keepdim=True).clamp(min=1)
+    place = is_real.int().argmax(dim=1) if pooling == "first" else tokens - 1 - is_real.flip(1).int().argmax(dim=1)
+    return values[torch.arange(rows, device=values.device), place]
+
+
+def _tensor_in(output: Any, layer: str) -> Tensor:
+    while not isinstance(output, Tensor):
+        if isinstance(output, Mapping) and output:
+            output = output[next((key for key in _OUTPUT_KEYS if key in output), next(iter(output)))]
+        elif isinstance(output, Sequence) and output and not isinstance(output, str):
+            output = output[0]
+        else:
+            raise InputError(f'Layer "{layer}" returns a {type(output).__name__} and no tensor. Leave it out.')
+    return output
+
+
+def _takes_mask(function: Callable[..., Tensor]) -> bool:
+    try:
+        parameters = inspect.signature(function.forward if isinstance(function, nn.Module) else function).parameters
+    except ValueError:  # a built-in, such as torch.flatten
+        return False
+    return sum(each.default is each.empty or "mask" in name for name, each in parameters.items()) > 1
