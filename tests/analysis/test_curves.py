@@ -111,3 +111,16 @@ def test_the_search_finds_the_rate_that_theory_gives():
     excess = search.curves[0] - search.optimum
     np.testing.assert_allclose(excess[1:] / excess[:-1], 0.998**2, rtol=1e-5)
     assert all(axes.get_xlabel() and axes.get_ylabel() for axes in search.figure().axes)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_every_group_of_mixed_classes_is_validated_once(seed):
+    labels = np.random.default_rng(seed).integers(10, size=300)
+    folds = Study(LogisticRegression(alpha=1), X[:300], labels, groups=np.arange(300) // 15).folds
+    assert sorted(np.concatenate([val for _, val in folds])) == list(range(300))
+
+
+def test_given_folds_count_the_rows_without_a_target():
+    frame = pd.DataFrame({"x": X[:, 2], "y": np.where(np.arange(442) < 50, np.nan, Y)})
+    scores = analysis.cross_validate(Ridge(), frame, "y", cv=[(np.arange(100, 200), np.arange(100))])
+    assert scores.val["mse"] == pytest.approx(Ridge().fit(frame[100:200], "y").evaluate(frame[50:100], "y")["mse"])

@@ -55,3 +55,8 @@ def test_classes_that_no_line_separates_underfit_and_their_names_stay_text(tmp_p
     )
     diagnosis.write_html(tmp_path / "page.html", name)
     assert "<img src=x>" not in (tmp_path / "page.html").read_text()
+
+
+def test_a_bend_in_the_last_of_many_columns_is_found():
+    X = np.random.default_rng(0).standard_normal((400, 31))
+    assert analysis.diagnose(Ridge(alpha=1e-3), X[:, :30], X[:, 29] ** 2 + 0.3 * X[:, 30]).verdict == "underfit"

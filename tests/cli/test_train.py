@@ -164,6 +164,8 @@ def test_the_split_is_the_one_that_python_gives(torchlin):
         ("--model.alpha=10", "model.alpha"),
         ("--model.penalty=l1", "model.penalty"),
         ("--data.source=thousands.csv", "other columns or rows"),
+        ("--data.drop=city", 'it had "city=Bergen", "city=Oslo"'),
+        ("--model.loss=huber", 'model.loss "mse", not "huber"'),
         ("--trainer.max_epochs=2", "max_epochs"),
     ],
 )

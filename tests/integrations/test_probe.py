@@ -53,12 +53,14 @@ def test_each_layer_gets_the_optimum_on_its_pooled_output_from_one_pass(network)
     right = int((theirs.predict(features[160:]) == LABELS[160:].numpy()).sum())
     interval = scipy.stats.binomtest(right, 80).proportion_ci(method="wilson")
     assert table.loc[0, ["score", "lower", "upper"]].tolist() == pytest.approx([right / 80, *interval])
-    assert table.baseline[0] == pytest.approx(1 - LABELS[160:].double().mean())
+    assert table.baseline[0] == pytest.approx(LABELS[160:].bincount().max() / 80)
     assert table.converged.all()
     assert table.control.max() < table.lower[0]
     assert probe.head is probe.heads_[probe.best_layer_]
     assert (probe.predict(IMAGES[160:]) == LABELS[160:]).double().mean() == table.score.max()
-    assert torch.equal(probe.predict(loader(slice(160, None))), probe.predict(IMAGES[160:]))
+    assert torch.equal(
+        probe.predict(loader(slice(160, None), shuffle=True, drop_last=True)), probe.predict(IMAGES[160:])
+    )
     assert len(probe.figure().axes[0].get_xticklabels()) == 3
     assert not head.has_layer
 
@@ -199,3 +201,39 @@ def test_the_callback_survives_a_resume(network, callback, tmp_path, at_epoch_en
     train(network, [second, ModelCheckpoint(tmp_path)], 4, ckpt_path=saving.best_model_path, weights_only=True)
     assert [row["epoch"] for row in second.history] == [2, 2, 4, 4]
     assert second.history[:2] == first.history
+
+
+def test_the_layout_of_three_axes_is_not_told_from_their_sizes():
+    signal = IMAGES[:16].flatten(2)  # 16 rows, 16 steps, and a later layer of width 16
+    network = nn.Sequential(nn.Conv1d(2, 5, 1), nn.AdaptiveAvgPool1d(1), nn.Flatten(), nn.Linear(5, 16))
+    steps = network[0](signal)
+    torch.testing.assert_close(LinearProbe(network, "0").features(signal, "0"), steps.mean(dim=2))
+    torch.testing.assert_close(LinearProbe(network, "0", pooling="last").features(signal, "0"), steps[..., -1])
+
+
+class Wrapper(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), 1)
+        self.recurrent, self.columns = nn.GRU(4, 3), [0, 1]
+
+    def forward(self, tokens, **others):
+        encoded = self.encoder(tokens, src_key_padding_mask=others["attention_mask"] == 0)
+        return self.recurrent(encoded.transpose(0, 1))[0].transpose(0, 1)[..., self.columns]
+
+
+def test_padding_and_layout_inside_torchs_own_layers(tmp_path):
+    network, tokens, lengths = Wrapper(), IMAGES[:4, 0], torch.tensor([4, 2, 3, 1])
+    batch = {
+        "tokens": tokens,
+        "attention_mask": torch.arange(4) < lengths[:, None],
+        "label": torch.tensor([0, 1, 0, 1]),
+    }
+    probe = LinearProbe(network, ["encoder.layers.0", "recurrent", "output"], HEAD, cache_dir=tmp_path)
+    alone = {"tokens": tokens[1:2, :2], "attention_mask": torch.ones(1, 2)}
+    for layer in ("encoder.layers.0", "recurrent"):
+        torch.testing.assert_close(probe.features(batch, layer)[1:2], probe.features(alone, layer))
+    network.columns = [2]
+    assert probe.fit([batch], [batch]).results_.features.tolist() == [4, 3, 1]
+    network.columns = [0, 1]
+    assert probe.fit([batch], [batch]).results_.features.tolist() == [4, 3, 2]

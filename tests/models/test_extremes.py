@@ -88,3 +88,9 @@ def test_a_path_ends_at_alpha_zero_as_fit_does(rows):
     rare = np.arange(1000) == np.argmax(y > 0)
     with pytest.warns(ConvergenceWarning, match="alpha=0"):
         regularization_path(LogisticRegression(), np.column_stack([X, rare]), y > 0, alphas=[0.1, 0])
+
+
+def test_softmax_certifies_classes_that_it_separates_with_a_wide_margin():
+    for seed in range(12):
+        X = np.random.default_rng(seed).random((15, 30))
+        assert LinearClassifier().fit(X, np.arange(15) % 3).report_.converged

@@ -112,3 +112,11 @@ def test_users_own_loss_trains(solver, penalty):
     assert model.report_.objective == pytest.approx(optimum, rel=1e-6 if model.exact else 1e-2)
     assert model.report_.objective - model.report_.gap <= optimum
     assert model.report_.converged or not model.exact
+
+
+def test_a_layer_too_coarse_for_its_columns_draws_a_warning():
+    rows = X + 1.7e9
+    model = LinearRegressor().fit(rows, Y).float()
+    with pytest.warns(UserWarning, match="mean dwarfs its spread"):
+        model.to_linear()
+    assert_close(model.to_linear(torch.float64)(rows).float(), model(rows), atol=1e-4, rtol=1e-4)

@@ -59,7 +59,9 @@ class BiasVariance(Result):
         # The mean over resamples is the fit to this one sample, so it is itself a variance away from the true mean.
         variance, unit = float(study.mean(spread.mean(axis=1), rows)), f"units of {study.source.target_name}, squared"
         if truth is not None:
-            truth = as_target(truth, len(y), "truth").reshape(y.shape)
+            truth = truth if study.source.has_target is None else np.asarray(truth)[study.source.has_target]
+            if (truth := as_target(truth, len(y), "truth").reshape(len(y), -1)).shape != y.shape:
+                raise InputError(f"truth has {truth.shape[1]} columns, but the target has {y.shape[1]}.")
             noise, note = (
                 float(study.mean(((y - truth) ** 2).mean(axis=1), study.everything)),
                 "The noise is from the true function.",

@@ -19,7 +19,7 @@ def held_out_scores(study: Study) -> tuple[np.ndarray, np.ndarray]:
     """The rows that some fold validates on, and their scores in the first that does."""
     scores = np.full((len(study.source), study.reference.linear.out_features), np.nan)
     for train, val in study.folds:
-        if np.isnan(scores[val, 0]).all():
+        if len(val := val[np.isnan(scores[val, 0])]):
             part = study.part(train, val)
             scores[val] = scores_of(part.val_features, study.fit(part).user_weights())
     rows = np.flatnonzero(~np.isnan(scores[:, 0]) & (study.share > 0))

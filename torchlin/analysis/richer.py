@@ -7,6 +7,7 @@ from torchlin.analysis.study import Part, Study, Trial
 
 # Bends per column, the columns that get them, and random directions. More find finer structure, at a square's cost.
 KNOTS, BENT_COLUMNS, DIRECTIONS = 6, 20, 150
+SCREENED_ROWS = 5000
 ALPHAS = (1.0, 0.1, 0.01, 0.001)
 
 
@@ -15,13 +16,15 @@ def flexible_trial(study: Study) -> Trial:
     power, scale = study.reference.loss_function.degree or 2, float(study.reference.target_scale.mean())
     alphas = [alpha * scale ** (power - 2) for alpha in ALPHAS]
     options = {"penalty": "l2", "standardize": True, "fit_intercept": True, "tol": 1e-4}
-    parts = (_widened(part, study.seed) for part in study.parts(degree=1))
+    parts = (_widened(part, study) for part in study.parts(degree=1))
     trials = study.trials(parts, lambda part: study.path(part, alphas, **options)[1])
     return min(trials, key=lambda trial: trial.val.mean())
 
 
-def _widened(part: Part, seed: int) -> Part:
-    train, generator = part.train_features, np.random.default_rng(seed)
+def _widened(part: Part, study: Study) -> Part:
+    if scipy.sparse.issparse(part.train_features) and part.train_features.shape[1] <= DIRECTIONS:
+        part = part._replace(train_features=part.train_features.toarray(), val_features=part.val_features.toarray())
+    train, generator = part.train_features, np.random.default_rng(study.seed)
     rows, width = train.shape
     is_sparse = scipy.sparse.issparse(train)
     mean = np.asarray(train.mean(axis=0, dtype=np.float64)).ravel()
@@ -36,7 +39,7 @@ def _widened(part: Part, seed: int) -> Part:
         directions[generator.integers(width, size=count), np.arange(count)] += generator.standard_normal(count)
     directions *= gain[:, None]
     offsets = generator.standard_normal(count) - mean @ directions
-    knots = {} if is_sparse else _knots(train, min(KNOTS, max(1, rows // 8)))
+    knots = {} if is_sparse else _knots(train, _signal(study)[part.train], min(KNOTS, max(1, rows // 8)))
 
     def widen(features: np.ndarray) -> np.ndarray:
         # Clipping keeps one outlier from deciding the comparison.
@@ -47,7 +50,20 @@ def _widened(part: Part, seed: int) -> Part:
     return part._replace(train_features=widen(train), val_features=widen(part.val_features))
 
 
-def _knots(train: np.ndarray, count: int) -> dict[int, np.ndarray]:
-    """For the first columns with several values, the edges of the pieces of a broken line."""
-    edges = (np.unique(column) for column in np.quantile(train[:5000], np.linspace(0, 1, count + 2), axis=0).T)
-    return dict([(j, values) for j, values in enumerate(edges) if len(values) > 2][:BENT_COLUMNS])
+def _signal(study: Study) -> np.ndarray:
+    """The target as numbers. Classes get arbitrary ones, which will do for finding the columns that they depend on."""
+    if study.strata is None:
+        return study.source.target.reshape(len(study.source), -1)[:, 0].astype(float)
+    return np.random.default_rng(0).standard_normal(study.strata.max() + 1)[study.strata]
+
+
+def _knots(train: np.ndarray, signal: np.ndarray, count: int) -> dict[int, np.ndarray]:
+    """The edges of the pieces of a broken line, for the columns along whose pieces the target varies most."""
+    train, signal = train[:SCREENED_ROWS], signal[:SCREENED_ROWS] - signal[:SCREENED_ROWS].mean()
+    edges = enumerate(np.unique(column) for column in np.quantile(train, np.linspace(0, 1, count + 2), axis=0).T)
+
+    def explained(column: tuple[int, np.ndarray]) -> float:
+        pieces = np.searchsorted(column[1][1:-1], train[:, column[0]])
+        return float((np.bincount(pieces, signal) ** 2 / np.bincount(pieces).clip(1)).sum())
+
+    return dict(sorted((each for each in edges if len(each[1]) > 2), key=explained, reverse=True)[:BENT_COLUMNS])

@@ -15,6 +15,7 @@ from torchlin.data.tables.examples import Examples
 from torchlin.data.tables.polynomial import Polynomial
 from torchlin.errors import InputError
 from torchlin.objective.arrays import to_numpy
+from torchlin.selection.folds import fold_rows
 
 
 class Features(NamedTuple):
@@ -36,6 +37,8 @@ class Source:
     target_name: str = "the target"
     degree: int = 1
     in_time_order: bool = False
+    has_target: np.ndarray | None = None
+    """For a DataFrame, a mask of the rows that are here. The user's row numbers count the others too."""
 
     @classmethod
     def of(cls, X: Any, y: Any, weight: Any, groups: Any, task: str) -> "Source":
@@ -49,7 +52,14 @@ class Source:
             examples, target, kept = frames.examples_of(X, y, task)
             weight = None if weight is None else as_weight(weight, len(X))[kept]
             groups = None if groups is None else as_target(groups, len(X), "groups").ravel()[kept]
-            return cls(examples, target, weight, groups, target_name=", ".join(examples.named["target"]))
+            return cls(
+                examples,
+                target,
+                weight,
+                groups,
+                target_name=", ".join(examples.named["target"]),
+                has_target=np.isin(np.arange(len(X)), kept),
+            )
         data = TrainingData.of(X, y, weight, groups)
         check_finite(data.features, "X")
         matrix = data.features if scipy.sparse.issparse(data.features) else to_numpy(data.features)
@@ -75,6 +85,13 @@ class Source:
 
     def __len__(self) -> int:
         return len(self.target)
+
+    def renumbered(self, folds: Any) -> list[Any]:
+        if self.has_target is None:
+            return list(folds)
+        here, places = self.has_target, np.cumsum(self.has_target) - 1
+        given = fold_rows(list(folds), "auto", len(here), None, None)
+        return [[places[rows[here[rows]]] for rows in fold] for fold in given]
 
     def take(self, chosen: np.ndarray) -> "Source":
         rows = self.rows.take(chosen) if isinstance(self.rows, Examples) else self.rows[chosen]

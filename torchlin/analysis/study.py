@@ -168,7 +168,7 @@ class Study:
         """Folds that are dealt here have their training rows in an order of which any start is a fair sample."""
         source, generator = self.source, np.random.default_rng(self.seed)
         if not isinstance(cv, int | np.integer):
-            given = cv if hasattr(cv, "split") else list(cv)
+            given = cv if hasattr(cv, "split") else source.renumbered(cv)
             folds = fold_rows(given, "auto", len(source), self.strata, source.groups)
         elif source.in_time_order:
             folds = [
@@ -188,15 +188,18 @@ class Study:
         return folds
 
     def _shuffled_folds(self, units: np.ndarray, folds: int, generator: Any) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        classes = np.zeros(units.max() + 1, dtype=np.intp)
-        classes[units] = 0 if self.strata is None else self.strata
-        sizes, dealt = np.bincount(classes), np.lexsort((generator.random(len(classes)), classes))
-        place = np.argsort(dealt)  # by class, and at random within one
-        fold = np.where(sizes[classes] > 1, place % folds, -1)[units]  # a class of one always trains
+        strata = np.zeros(len(units), dtype=np.intp) if self.strata is None else self.strata
+        rarity = np.argsort(np.argsort(np.bincount(strata), kind="stable"))
+        classes = np.full(units.max() + 1, len(rarity))
+        np.minimum.at(classes, units, rarity[strata])  # a group counts as its rarest class
+        fold = np.argsort(np.lexsort((generator.random(len(classes)), classes))) % folds
+        holders, held = np.unique(np.column_stack([units, strata]), axis=0).T
+        fold[holders[np.bincount(held)[held] == 1]] = -1  # a row or group that alone holds a class always trains
+        fold = fold[units]
         for k in range(folds):
             train = np.flatnonzero(fold != k)
             train = train[np.argsort(generator.random(len(classes))[units[train]], kind="stable")]
-            firsts = np.unique(classes[units[train]], return_index=True)[1]
+            firsts = np.unique(strata[train], return_index=True)[1]
             yield np.concatenate([train[firsts], np.delete(train, firsts)]), np.flatnonzero(fold == k)
 
     @staticmethod

@@ -107,6 +107,9 @@ class Judge:
         simpler += self.best_of("fewer features", "model.penalty=l1, model.alpha={:.3g}", sparse)
         richer = self.best_of("a weaker penalty", penalty, alphas, alphas.values < alpha)
         richer += self.best_of("a higher degree", "data.degree={}", degrees, degrees.values > degree)
+        if not self.study.model.settings.fit_intercept:
+            with_intercept = self.study.trial(self.study.parts(), fit_intercept=True)
+            richer.append(self.remedy("an intercept", "model.fit_intercept=true", with_intercept))
         richer.append(self.remedy("more features", "bends and interactions of the columns", flexible))
 
         train, val = float(self.own.train.mean()), float(self.own.val.mean())

@@ -9,6 +9,7 @@ from torchlin.cli.run_folder import run_folder_of
 from torchlin.cli.summary import Model, target_of
 from torchlin.data.split_module import SplitDataModule
 from torchlin.errors import InputError
+from torchlin.wording import listing
 
 MAY_CHANGE = ("tol", "max_iter", "lr", "solver_options")
 """The arguments that leave J as it is. With another J, the earlier epochs could not be compared with the later."""
@@ -28,8 +29,26 @@ def check_resumable(saved: Model, model: Model, data: SplitDataModule) -> None:
         before, now = saved.arguments.get(name), model.arguments[name]
         if name not in MAY_CHANGE and before != now:
             raise InputError(f'The checkpoint was trained with model.{name} "{before}", not "{now}". {ADVICE}')
-    if saved.preparation != data.preparation or not _has_the_same_objective(saved, data):
-        raise InputError(f"The checkpoint was trained on other columns or rows. {ADVICE}")
+    if difference := _difference(saved, data):
+        raise InputError(f"The checkpoint was trained on other columns or rows: {difference}. {ADVICE}")
+
+
+def _difference(saved: Model, data: SplitDataModule) -> str:
+    before, now = saved.feature_names or [], data.feature_names or []
+    old, width = saved.preparation, data.splits["train"].features.shape[1]
+    if old is not None and old.target_names != data.target_names:
+        return f"its target was {listing(old.target_names)}, not {listing(data.target_names)}"
+    if gone := sorted(set(before) - set(now)):
+        return f"it had {listing(gone, 5)}"
+    if added := sorted(set(now) - set(before)):
+        return f"it did not have {listing(added, 5)}"
+    if before != now or saved.linear.in_features != width:
+        return "its features had another order or number"
+    if old is not None and data.preparation is not None:
+        for mine, theirs in zip(old.columns, data.preparation.columns, strict=True):
+            if mine != theirs:
+                return f'the median or the levels of "{getattr(mine, "name", "its columns")}" differ'
+    return "" if _has_the_same_objective(saved, data) else "its weights give another objective on these rows"
 
 
 def _has_the_same_objective(saved: Model, data: SplitDataModule) -> bool:

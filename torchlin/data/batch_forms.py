@@ -1,5 +1,6 @@
 """What a batch may look like, and how its inputs, target and weights are found in it."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -75,14 +76,16 @@ def features_of(batch: Any, keys: Keys = None) -> Tensor:
     return _features(inputs_of(batch, keys))
 
 
-def reject_indices(weight: Tensor, keys: Keys) -> None:
-    """Many data sets give (x, y, index). As weights, those would change the fit without a sign."""
-    is_index = not weight.is_floating_point() and len(weight) > 9 and len(weight.unique()) == len(weight)
-    if is_index and keys is None:
-        raise InputError(
-            "The third entry of a batch is taken for weights, but these look like row numbers. Set batch_keys=[0, 1] "
-            "to ignore them, or [0, 1, 2] if they are weights."
-        )
+def check_weights(weight: Tensor, keys: Keys) -> None:
+    """Many data sets give (x, y, index) or (x, y, length). As weights, those would change the fit without a sign."""
+    if keys is not None or weight.is_floating_point():
+        return
+    advice = "Set batch_keys=[0, 1] to ignore them, or [0, 1, 2] if they are weights."
+    if len(weight) > 9 and len(weight.unique()) == len(weight):
+        raise InputError(f"The third entry of a batch is taken for weights, but these look like row numbers. {advice}")
+    warnings.warn(
+        f"The third entry of a batch is taken for weights, though it holds whole numbers. {advice}", stacklevel=2
+    )
 
 
 def _features(inputs: Any) -> Tensor:

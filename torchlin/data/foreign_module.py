@@ -9,7 +9,7 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from torchlin.data.arrays import as_tensor
 from torchlin.data.batch_forms import Keys
-from torchlin.data.loaders import batching_of, gather
+from torchlin.data.loaders import batching_of, first_loader, gather
 from torchlin.data.split_module import SplitDataModule
 from torchlin.errors import InputError
 
@@ -30,7 +30,8 @@ def loaders_of(module: Any, splits: tuple[str, ...] = tuple(STAGES)) -> dict[str
         if STAGES[split] not in ready:
             module.setup(STAGES[split])
             ready.add(STAGES[split])
-        loaders[split] = getattr(module, f"{split}_dataloader")()
+        given = getattr(module, f"{split}_dataloader")()
+        loaders[split] = given if split == "train" else first_loader(given)
     return loaders
 
 

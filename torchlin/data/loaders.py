@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils import data
 
 from torchlin.data.arrays import TrainingData, as_features, as_target
-from torchlin.data.batch_forms import Batch, Keys, reject_indices
+from torchlin.data.batch_forms import Batch, Keys, check_weights
 from torchlin.data.batches import Batches
 from torchlin.errors import InputError
 
@@ -35,8 +35,14 @@ def joined_weights(parts: list[Any], chances: Tensor | None, keys: Keys) -> Tens
     if parts[0] is None:
         return chances
     weight = _join([torch.as_tensor(part).cpu() for part in parts])
-    reject_indices(weight, keys)
+    check_weights(weight, keys)
     return weight if chances is None else weight * chances
+
+
+def first_loader(loaders: Any) -> Any:
+    """Of several validation or test loaders, the first."""
+    each = list(loaders.values()) if isinstance(loaders, dict) else loaders
+    return each[0] if isinstance(each, list | tuple) and each and isinstance(each[0], data.DataLoader) else loaders
 
 
 def batching_of(loader: Any) -> Any:

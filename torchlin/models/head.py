@@ -1,5 +1,6 @@
 """The model as a torch module: an `nn.Linear` between two fixed changes of scale."""
 
+import warnings
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -100,12 +101,19 @@ class LinearHead(LightningModule, ABC):
         value = w.square().sum() * (alpha * (1 - ratio) / 2)
         return value + w.abs().sum() * (alpha * ratio) if l1 and ratio else value
 
-    def to_linear(self) -> nn.Linear:
-        """A plain `nn.Linear` on raw features, with all scaling folded in."""
-        coefficients, intercepts = self.user_weights()
-        layer = _zero_layer(
-            coefficients.shape, self.settings.fit_intercept, self.linear.weight.dtype, self.shift.device
-        )
+    def to_linear(self, dtype: torch.dtype | None = None) -> nn.Linear:
+        """A plain `nn.Linear` on raw features, with all scaling folded in. `dtype` defaults to the model's."""
+        (coefficients, intercepts), scaling = self.user_weights(), self.scaling
+        dtype = dtype or self.linear.weight.dtype
+        # A column's mean, which the model subtracts in float64, must now cancel against the bias.
+        rounding = torch.finfo(dtype).eps * (abs(coefficients) @ abs(scaling.shift)) / scaling.target_scale
+        if dtype != torch.float64 and rounding.max() > 1e-2:
+            warnings.warn(
+                f"In {dtype}, the layer's scores may be off by {rounding.max():.1g} times their scale, since "
+                "a column's mean dwarfs its spread. Use to_linear(torch.float64).",
+                stacklevel=2,
+            )
+        layer = _zero_layer(coefficients.shape, self.settings.fit_intercept, dtype, self.shift.device)
         _copy_into(layer, coefficients, intercepts)
         return layer
 

@@ -3,15 +3,21 @@
 import io
 import os
 import pickle
+from typing import Any
 
 import torch
 
 from torchlin.atomic import write_atomically
 from torchlin.errors import InputError
 from torchlin.models import presets
+from torchlin.models.base import LinearModel
 from torchlin.models.classifier import LinearClassifier
 from torchlin.models.facts import check_version
 from torchlin.models.regressor import LinearRegressor
+
+MODELS: dict[str, Any] = {
+    name: kind for name, kind in vars(presets).items() if isinstance(kind, type) and issubclass(kind, LinearModel)
+}
 
 
 def save(model: LinearRegressor | LinearClassifier, path: str | os.PathLike) -> None:
@@ -35,9 +41,17 @@ def load(path: str | os.PathLike) -> LinearRegressor | LinearClassifier:
             raise InputError(f"{path} is damaged, is not a checkpoint, or holds more than plain data.") from error
     if not isinstance(checkpoint, dict) or "torchlin" not in checkpoint:
         raise InputError(f"{path} does not hold a torchlin model. Load it with the class that wrote it.")
-    stored = checkpoint["torchlin"]
-    check_version(stored["format"])
-    model = getattr(presets, stored["model"])(**stored["settings"])
-    model.on_load_checkpoint(checkpoint)
-    model.load_state_dict(checkpoint["state_dict"])
+    try:
+        stored = checkpoint["torchlin"]
+        check_version(stored["format"])
+        model = MODELS[stored["model"]](**stored["settings"])
+        model.on_load_checkpoint(checkpoint)
+        model.load_state_dict(checkpoint["state_dict"])
+    except InputError:
+        raise
+    except (LookupError, TypeError, ValueError, RuntimeError) as error:
+        raise InputError(
+            f"{path} cannot be read as a torchlin model ({type(error).__name__}: {' '.join(str(error).split())}). "
+            "If a newer torchlin wrote it, upgrade torchlin."
+        ) from error
     return model

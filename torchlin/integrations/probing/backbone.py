@@ -15,10 +15,11 @@ from torch import Tensor, nn
 
 from torchlin.data.arrays import as_tensor
 from torchlin.errors import InputError
-from torchlin.integrations.probing.pooling import Pooling, is_channels_first, pooled
+from torchlin.integrations.probing.pooling import Pooling, pooled, tensor_in
 
 OUTPUT = "output"
 """The name of what the whole backbone returns."""
+TOKENIZER_KEYS = ("attention_mask", "token_type_ids", "position_ids")
 
 
 def find_layers(backbone: nn.Module, layers: str | Sequence[str] | None) -> dict[str, nn.Module]:
@@ -69,16 +70,31 @@ def layer_features(
     """Every layer's pooled output, from one forward pass. Call it inside `frozen`."""
     arguments, keywords = call_of(backbone, inputs)
     mask = inputs.get("attention_mask") if isinstance(inputs, Mapping) else None
-    rows = len(next(value for value in (*arguments, *keywords.values()) if hasattr(value, "__len__")))
+    first = next(iter([*arguments, *keywords.values()]))
+    rows = len(next(iter(first.values())) if isinstance(first, Mapping) else first)
     features: dict[str, Tensor] = {}
+    # Three axes are (batch, channels, time) after a 1-D convolution, and (batch, tokens, features) after the others.
+    shaping: list[nn.Module] = [
+        module for module in backbone.modules() if isinstance(module, nn.Conv1d | nn.Linear | nn.RNNBase)
+    ]
+    latest: list[nn.Module | None] = [None]
 
     def keep(name: str, module: nn.Module, given: Any, output: Any) -> None:
         if name in features:
             raise InputError(f'Layer "{name}" runs more than once in a pass, so it has no one output. Name another.')
-        is_signal = pooling == "mean" and mask is None and is_channels_first(output, backbone, name)
-        features[name] = pooled(output, mask, "channels" if is_signal else pooling, rows, name)
+        values = tensor_in(output, name)
+        if values.ndim == 3 and not callable(pooling) and not values.is_nested:
+            if getattr(module, "batch_first", True) is False:
+                values = values.transpose(0, 1)
+            elif (
+                pooling != "channels" and isinstance(latest[0], nn.Conv1d) and latest[0].out_channels == values.shape[1]
+            ):
+                values = values.transpose(1, 2)
+        features[name] = pooled(values, mask, pooling, rows, name)
 
     with contextlib.ExitStack() as hooks:
+        for module in shaping if any(isinstance(module, nn.Conv1d) for module in shaping) else []:
+            hooks.enter_context(module.register_forward_pre_hook(lambda module, _: latest.__setitem__(0, module)))
         for name, module in layers.items():
             if module is not backbone:
                 hooks.enter_context(module.register_forward_hook(partial(keep, name)))
@@ -100,11 +116,14 @@ def call_of(backbone: nn.Module, inputs: Any) -> tuple[list[Any], dict[str, Any]
     parameters = inspect.signature(getattr(backbone, "_orig_mod", backbone).forward).parameters
     tensors = {key: _placed(value, backbone) for key, value in inputs.items() if isinstance(value, Tensor | np.ndarray)}
     if named := {key: value for key, value in tensors.items() if key in parameters}:
-        return [], named
+        takes_more = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+        return [], named | {key: tensors[key] for key in TOKENIZER_KEYS if takes_more and key in tensors}
     if all(each.kind in (each.VAR_KEYWORD, each.VAR_POSITIONAL) for each in parameters.values()):
         return [], tensors
     if len(tensors) == 1:
         return list(tensors.values()), {}
+    if list(parameters) in (["batch"], ["inputs"], ["features"]):
+        return [tensors], {}
     raise InputError(
         f"The backbone takes {list(parameters)}, but the batch has {list(inputs)}. Rename the keys, or set batch_keys "
         'to the inputs and the target, such as ["image", "label"].'

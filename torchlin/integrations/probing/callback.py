@@ -5,6 +5,7 @@ from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
+from torchlin.data.loaders import first_loader
 from torchlin.errors import InputError
 from torchlin.integrations.probing.probe import Head, LinearProbe
 from torchlin.models.settings import count
@@ -60,9 +61,7 @@ class ProbeCallback(Callback):
         train, val = self.loaders
         if train is None:
             train, val = trainer.train_dataloader, trainer.val_dataloaders if val is None else val
-        probe = self._probe_of(module).fit(
-            train, val[0] if isinstance(val, list) and hasattr(val[0], "dataset") else val
-        )
+        probe = self._probe_of(module).fit(train, first_loader(val))
         rows = probe.results_.to_dict("records")
         self.history += [{"epoch": epoch} | row for row in rows]
         for logger in trainer.loggers:  # and not `module.log`, whose metrics other callbacks act on

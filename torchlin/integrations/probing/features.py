@@ -62,6 +62,8 @@ class Extractor:
             batches, chances = in_order(loader)
             for batch in batches:
                 inputs, target, weight = parts_of(batch, self.keys)
+                if isinstance(batch, Mapping) and "attention_mask" in batch and not isinstance(inputs, Mapping):
+                    raise InputError('batch_keys leaves the attention_mask out. Give "*" for the inputs, to pass all.')
                 if digest is not None:
                     _absorb(digest, inputs)
                 for name, values in (
@@ -84,16 +86,13 @@ class Extractor:
     def _digest(self) -> Any:
         digest, pooling = hashlib.sha256(), "a function" if callable(self.pooling) else self.pooling
         modules = dict(self.backbone.named_modules())
-        plain = bool | int | float | str | tuple
+        plain = bool | int | float | str | tuple | list | dict | Tensor | np.ndarray
         settings = [
             {k: v for k, v in vars(m).items() if isinstance(v, plain) and k != "training" and k[0] != "_"}
             for m in modules.values()
         ]
         kinds = [f"{name} {type(module).__module__}.{type(module).__qualname__}" for name, module in modules.items()]
-        _absorb(
-            digest,
-            repr((pooling, kinds, settings, getattr(self.backbone, "config", None), torch.is_autocast_enabled())),
-        )
+        _absorb(digest, [pooling, kinds, settings, getattr(self.backbone, "config", None), torch.is_autocast_enabled()])
         _absorb(digest, [dict(self.backbone.state_dict()), dict(self.backbone.named_buffers())])
         return digest
 

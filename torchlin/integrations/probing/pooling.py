@@ -14,9 +14,11 @@ POOLINGS = ("mean", "first", "last", "channels", "flatten")
 _OUTPUT_KEYS = ("last_hidden_state", "logits")
 
 
-def pooled(output: Any, mask: Tensor | None, pooling: Pooling, rows: int, layer: str) -> Tensor:
+def pooled(values: Tensor, mask: Tensor | None, pooling: Pooling, rows: int, layer: str) -> Tensor:
     """A copy on the CPU, since a later layer may change its input in place."""
-    values = _tensor_in(output, layer)
+    if values.is_nested:  # the fast path of torch's TransformerEncoder, which has cut the padding off
+        lengths = torch.tensor([len(tokens) for tokens in values.unbind()])
+        values, mask = values.to_padded_tensor(0.0), torch.arange(int(lengths.max())) < lengths[:, None]
     if callable(pooling):
         values = pooling(values, mask) if _takes_mask(pooling) else pooling(values)
     if not isinstance(values, Tensor) or values.shape[:1] != (rows,):
@@ -31,14 +33,6 @@ def pooled(output: Any, mask: Tensor | None, pooling: Pooling, rows: int, layer:
     elif values.ndim > 2 and not callable(pooling) and pooling != "flatten":
         values = values.flatten(2).mean(dim=2)
     return values.detach().reshape(rows, -1).to("cpu", copy=True)
-
-
-def is_channels_first(output: Any, backbone: nn.Module, layer: str) -> bool:
-    """Three axes are mostly (batch, tokens, features), but a 1-D convolution gives (batch, channels, time)."""
-    shape = _tensor_in(output, layer).shape
-    channels = {module.out_channels for module in backbone.modules() if isinstance(module, nn.Conv1d)}
-    widths = {module.out_features for module in backbone.modules() if isinstance(module, nn.Linear)}
-    return len(shape) == 3 and shape[1] in channels and shape[2] not in widths
 
 
 def _of_tokens(values: Tensor, mask: Tensor | None, pooling: str, layer: str) -> Tensor:
@@ -56,7 +50,7 @@ def _of_tokens(values: Tensor, mask: Tensor | None, pooling: str, layer: str) ->
     return values[torch.arange(rows, device=values.device), place]
 
 
-def _tensor_in(output: Any, layer: str) -> Tensor:
+def tensor_in(output: Any, layer: str) -> Tensor:
     while not isinstance(output, Tensor):
         if isinstance(output, Mapping) and output:
             output = output[next((key for key in _OUTPUT_KEYS if key in output), next(iter(output)))]

@@ -1,16 +1,19 @@
 """A certified linear fit on the features of each of a network's layers."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
+from lightning.pytorch.utilities.seed import isolate_rng
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
 from torchlin.data.batch_forms import check_keys, inputs_of
+from torchlin.data.batches import Batches
+from torchlin.data.loaders import in_order
 from torchlin.data.splits import split_rows
 from torchlin.errors import InputError, NotFittedError
 from torchlin.integrations.probing import scoring
@@ -87,8 +90,11 @@ class LinearProbe:
         report = progress or (lambda share, step: None)
         report(0, "features")
         whole = train = self._extractor.of_loader(train_loader)
+        if (is_classes := self.metric == "accuracy") and whole.target.size != len(whole.target):
+            raise InputError(
+                f"A classifier takes one label per row, but the targets have the shape {whole.target.shape}."
+            )
         if val_loader is None:
-            is_classes = self._template.task == "classification"
             strata = (
                 np.unique(whole.target, return_inverse=True)[1].ravel() if is_classes else np.zeros(len(whole.target))
             )
@@ -111,14 +117,21 @@ class LinearProbe:
         return self
 
     def features(self, x: Any, layer: str | None = None) -> Tensor:
-        """The pooled output of a layer, by default the best, for a batch of inputs or a DataLoader."""
+        """The pooled output of a layer, by default the best, for a batch or for a loader's rows, unshuffled."""
         layer = layer or self.best_layer_
         choice("probed layer", layer, self._extractor.layers)
         one = Extractor(self.backbone, {layer: self._extractor.layers[layer]}, self._extractor.pooling)
         keys = self._extractor.keys
-        batches = x if isinstance(x, DataLoader) else [x if isinstance(x, Tensor) or hasattr(x, "keys") else [x]]
-        keys = keys if isinstance(x, DataLoader) or (keys and hasattr(x, "keys") and keys[0] in (*x, "*")) else None
-        return torch.cat([one.of_inputs(inputs_of(batch, keys))[layer] for batch in batches])
+        if isinstance(x, DataLoader | Batches) or (
+            isinstance(x, list) and all(isinstance(b, tuple | list | Mapping) for b in x)
+        ):
+            with isolate_rng():
+                return torch.cat([one.of_inputs(inputs_of(batch, keys))[layer] for batch in in_order(x)[0]])
+        if isinstance(x, Mapping):
+            x = inputs_of(x, keys if keys and keys[0] in (*x, "*") else None)
+        elif isinstance(x, tuple | list) and isinstance(x[0], Tensor | Mapping):
+            x = inputs_of(x, keys)
+        return one.of_inputs(x)[layer]
 
     def predict(self, x: Any, layer: str | None = None) -> Any:
         return self._head_of(layer).predict(self.features(x, layer))
@@ -193,9 +206,9 @@ class LinearProbe:
             weight = np.ones(len(rows.target)) if rows.weight is None else rows.weight.astype(np.float64)
             return getattr(scoring, self.metric)(predicted, rows.target, weight, self.level)
 
-        shares = np.ones(len(train.target)) if train.weight is None else train.weight
+        # The majority is the validation rows' own, since a sampler may have balanced the training rows.
         is_classes = self.metric == "accuracy"
-        usual = scoring.most_common(train.target, shares) if is_classes else np.average(train.target, 0, shares)
+        usual = scoring.most_common(val.target, val.weight) if is_classes else np.average(train.target, 0, train.weight)
         scores = dict(zip(("score", "lower", "upper"), score(head.predict(val.features[layer]), val), strict=True))
         scores["baseline"] = score(np.broadcast_to(usual, val.target.shape), val).value
         if self.control:

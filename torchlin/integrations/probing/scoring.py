@@ -40,6 +40,6 @@ def r2(predicted: np.ndarray, target: np.ndarray, weight: np.ndarray, level: flo
         return Score(under(weight), *np.nanquantile(draws, [(1 - level) / 2, (1 + level) / 2]).tolist())
 
 
-def most_common(target: np.ndarray, weight: np.ndarray) -> np.ndarray:
+def most_common(target: np.ndarray, weight: np.ndarray | None) -> np.ndarray:
     labels, positions = np.unique(target, return_inverse=True)
     return labels[np.bincount(positions.ravel(), weight).argmax()]

@@ -84,7 +84,8 @@ class Softmax(Loss):
         probability /= total
         value = xp.log(total) - shifted[own][:, None]
         shifted[:] = probability
-        shifted[own] -= 1
+        shifted[own] = 0
+        shifted[own] = -shifted.sum(axis=1)  # p − 1 would lose its digits where p is near 1
         return value, shifted, probability
 
     def confine(self, dual: Array, target: Array) -> Array:
