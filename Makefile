@@ -10,7 +10,7 @@ train: $(VENV)/.installed
 	$(BIN)/python scripts/train.py --config $(CONFIG) $(ARGS)
 
 # One process per core, up to four. Idle threads sleep, since spinning would take the other processes' cores.
-test: $(VENV)/.installed-dev
+test: $(VENV)/.installed-dev $(VENV)/hub
 	OPENBLAS_NUM_THREADS=1 OMP_WAIT_POLICY=passive \
 		$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
 
@@ -22,6 +22,10 @@ lint: $(VENV)/.installed-dev
 
 benchmark: $(VENV)/.installed-benchmark
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# For the test on a pretrained model. It lies apart, since in the environment torchmetrics would import it at every start.
+$(VENV)/hub: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --target $@ transformers
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -1,5 +1,7 @@
 """A pretrained model from the hub. It is downloaded once, and is 90 MB."""
 
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -9,8 +11,9 @@ from sklearn.metrics import log_loss
 from torchlin import LinearClassifier, LinearProbe
 
 
-def test_a_probe_of_minilm_is_as_good_as_scikit_learn_at_any_batch_size():
-    from examples import probe_text as example  # not at the top, since every worker would import transformers
+def test_a_probe_of_minilm_is_as_good_as_scikit_learn_at_any_batch_size(monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path, f"{sys.prefix}/hub"])  # where `make test` installs transformers
+    example = pytest.importorskip("examples.probe_text", reason="transformers is not installed")
 
     try:
         backbone, tokenizer = (

@@ -63,6 +63,7 @@ def _refine(rows: Rows, squares: np.ndarray, vectors: np.ndarray) -> tuple[np.nd
     rough = np.sqrt(squares.clip(0) + 1e-14 * squares.max())
     squares, inner = scipy.linalg.eigh(rows.gram(basis=(vectors / rough).T))
     root = (inner * np.sqrt(squares.clip(0))).T @ (vectors * rough).T
-    _, values, directions = scipy.linalg.svd(root, lapack_driver="gesvd")
+    # Divide and conquer is ten times as fast on a thousand columns, and QR iteration a little more exact.
+    _, values, directions = scipy.linalg.svd(root, lapack_driver="gesvd" if len(root) <= 300 else "gesdd")
     resolution = np.sqrt(ROUNDING) * np.linalg.norm(directions @ vectors * rough, axis=1)
     return values, directions, bool(((values > ROUNDING * values.max()) & (values < resolution)).any())
