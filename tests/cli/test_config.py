@@ -3,7 +3,8 @@ from pathlib import Path
 import pytest
 
 from torchlin import LinearClassifier
-from torchlin.cli.config import build_model, read_config
+from torchlin.cli.building import build_model
+from torchlin.cli.config import read_config
 
 
 def settings(line):

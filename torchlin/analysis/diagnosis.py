@@ -96,6 +96,8 @@ def diagnose(
         notes.append("Some fits stopped short of tol, so a few points of the curves are approximate.")
     if model.settings.cross_validates:
         notes.append("alpha was chosen once, on all these rows, so the validation scores are slightly too good.")
+    if isinstance(model.arguments.get("threshold"), str):
+        notes.append("The scores and the confusion matrix here are at the usual threshold, and not at the tuned one.")
 
     judge = Judge(study, found["own"], found["constant"])
     verdict, reason, remedies = judge.decide(*(found[key] for key in ("rows", "alphas", "l1", "degrees", "flexible")))

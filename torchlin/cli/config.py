@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import inspect
 import json
 import os
 from collections.abc import Iterator, Sequence
@@ -17,19 +16,13 @@ from lightning.pytorch.cli import LightningArgumentParser, LRSchedulerTypeTuple
 
 from torchlin.callbacks import EarlyStopping
 from torchlin.callbacks.checkpoints import LAST
-from torchlin.cli.class_paths import construct
+from torchlin.cli.building import arguments_of
 from torchlin.cli.config_errors import explain
-from torchlin.cli.loss_file import import_losses
 from torchlin.cli.run_folder import CONFIG, find_checkpoint, run_folder_of, run_name
 from torchlin.data import TableDataModule
-from torchlin.data.foreign_module import ForeignDataModule
-from torchlin.data.split_module import SplitDataModule
 from torchlin.errors import InputError
 from torchlin.models import LinearClassifier, LinearRegressor
-from torchlin.objective.losses import LOSSES
-from torchlin.wording import listing
 
-MODELS = {model.task: model for model in (LinearRegressor, LinearClassifier)}
 # Tables are float64, which not every accelerator has, and the compiled solvers run on the CPU.
 TRAINER_DEFAULTS = {"accelerator": "cpu", "devices": 1, "enable_model_summary": False, "num_sanity_val_steps": 0}
 # These mean something else, or nothing, to another solver.
@@ -91,59 +84,6 @@ def read_probe_config(arguments: Sequence[str], prog: str) -> tuple[str, dict[st
         return run_name(files[-1]) if files else "probe", _plain(parser, parsed)
 
 
-def build_data(settings: dict[str, Any], model: LinearRegressor | LinearClassifier) -> SplitDataModule:
-    options: dict[str, Any] = dict(settings.get("data", {}))
-    theirs = {key: options.pop(key, None) for key in ("class_path", "init_args")}
-    if theirs["class_path"]:
-        data = ForeignDataModule(construct(theirs, "data"), model.settings.batch_keys, model.task)
-        data.notices = [f"Ignored data.{key}, since data.class_path gives the rows." for key in options]
-        return data
-    if options.get("source") is None:
-        raise InputError(
-            "data.source is not set. Name a file or a bundled data set there, as in --data.source=diabetes."
-        )
-    options["task"] = model.task
-    return TableDataModule(**options)
-
-
-def build_model(settings: dict[str, Any]) -> LinearRegressor | LinearClassifier:
-    if settings.get("loss_file"):
-        import_losses(settings["loss_file"])
-    options, data = dict(settings.get("model", {})), settings.get("data", {})
-    loss = options.get("loss", "mse")
-    if not isinstance(loss, str) or loss not in LOSSES:
-        raise InputError(
-            f'model.loss is "{loss}", which is not a loss. Choose one of {listing(list(LOSSES))}, '
-            "or set loss_file to the Python file that defines it."
-        )
-    model = MODELS[LOSSES[loss].task]
-    for name in options.keys() - _arguments(model):
-        raise InputError(f'model.{name} does not apply to the {model.task} loss "{loss}". Remove it.')
-    if sections := {key: settings[key] for key in ("optimizer", "lr_scheduler") if settings.get(key)}:
-        if options.get("solver") != "autograd":
-            raise InputError(f"The {next(iter(sections))} section needs model.solver=autograd. Set that, or remove it.")
-        options["solver_options"] = (options.get("solver_options") or {}) | sections
-    if options.get("alpha") == "cv" and options.get("cv_split") == "grouped" and not data.get("groups"):
-        raise InputError('model.cv_split is "grouped". Set data.groups to the column that names the groups.')
-    if options.get("alpha") == "cv" and (data.get("time") or data.get("split") == "time"):
-        options.setdefault("cv_split", "time")
-    return model(**options)
-
-
-def unused_settings(given: dict[str, Any], model: LinearRegressor | LinearClassifier) -> list[str]:
-    """A notice for each key of the `model` section that has no effect."""
-    settings = model.settings
-    needs = {
-        "quantile": ("model.loss=quantile", settings.loss == "quantile"),
-        "delta": ("model.loss=huber", settings.loss == "huber"),
-        "alpha": ("a model.penalty", settings.penalty != "none"),
-        "l1_ratio": ("model.penalty=elasticnet", settings.penalty == "elasticnet"),
-        "lr": ("a solver with a learning rate", not model.exact),
-    } | dict.fromkeys(("cv", "alphas", "cv_split", "cv_rule"), ("model.alpha=cv", settings.cross_validates))
-    unused = [(name, need) for name, (need, met) in needs.items() if given.get(name) is not None and not met]
-    return [f"Ignored model.{name}, which needs {need}." for name, need in unused]
-
-
 def find_config(name: str) -> Path:
     """The file at `name`. A bare name may also be a shipped config, and `.yaml` may be left off."""
     is_bare = not os.path.dirname(name)
@@ -198,7 +138,7 @@ def _common_parser(prog: str, purpose: str) -> LightningArgumentParser:
     parser.add_argument("--seed_everything", type=int, default=0, help="Decides the splits and the shuffles.")
     parser.add_argument("--loss_file", type=str | None, help="A Python file that defines the loss in model.loss.")
     parser.add_class_arguments(LinearRegressor, "model", instantiate=False)
-    parser.add_class_arguments(LinearClassifier, "model", as_group=False, skip=set(_arguments(LinearRegressor)))
+    parser.add_class_arguments(LinearClassifier, "model", as_group=False, skip=arguments_of(LinearRegressor))
     return parser
 
 
@@ -240,17 +180,6 @@ def _explained(parser: LightningArgumentParser) -> Iterator[None]:
 
 def _plain(parser: LightningArgumentParser, parsed: Namespace) -> dict[str, Any]:
     return json.loads(parser.dump(parsed, format="json", skip_unset=False, skip_validation=True))
-
-
-def _arguments(model: type) -> set[str]:
-    """The constructor's arguments, with those that it passes on to its bases."""
-    constructors = [vars(base)["__init__"] for base in model.__mro__ if "__init__" in vars(base) and _is_ours(base)]
-    parameters = [parameter for each in constructors for parameter in inspect.signature(each).parameters.values()]
-    return {parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY}
-
-
-def _is_ours(cls: type) -> bool:
-    return cls.__module__.startswith("torchlin.")
 
 
 def _short_form(section: dict[str, Any]) -> dict[str, Any]:

@@ -13,8 +13,9 @@ from torchlin.analysis.style import as_png
 from torchlin.atomic import write_atomically
 from torchlin.callbacks import TensorBoard
 from torchlin.callbacks.checkpoints import BEST
+from torchlin.cli.building import build_model
 from torchlin.cli.class_paths import construct
-from torchlin.cli.config import build_model, read_probe_config
+from torchlin.cli.config import read_probe_config
 from torchlin.cli.output import progress, say, shell_path, show_table
 from torchlin.cli.run_folder import CHECKPOINTS, CONFIG, SUMMARY, create_run_folder
 from torchlin.data.foreign_module import loaders_of

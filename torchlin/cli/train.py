@@ -19,7 +19,8 @@ from torchlin.atomic import write_atomically
 from torchlin.callbacks import AtomicCheckpointIO, Checkpoints, EpochProgress, TensorBoard
 from torchlin.callbacks.checkpoints import BEST
 from torchlin.cli import Interrupted
-from torchlin.cli.config import Config, build_data, build_model, read_config, unused_settings
+from torchlin.cli.building import build_data, build_model, unused_settings
+from torchlin.cli.config import Config, read_config
 from torchlin.cli.output import shell_path
 from torchlin.cli.resuming import check_resumable, folder_to_continue
 from torchlin.cli.run_folder import CHECKPOINTS, CONFIG, DIAGNOSIS, PAGE, SUMMARY, create_run_folder
