@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from torchlin.data.tables.table import Table, without
+from torchlin.data.tables.table import Table, once_per_column, without
 
 # Where numbers, dates or booleans are expected, these can only mean that the value is missing.
 MISSING: tuple[str, ...] = (
@@ -93,6 +93,7 @@ def valued_text(table: Table, column: str) -> pa.Array:
     return without(table.text(column), _USUAL_CASES)
 
 
+@once_per_column
 def sample(table: Table, column: str) -> pa.Array:
     cells = table.array(column)
     if len(cells) > SAMPLE:

@@ -17,7 +17,7 @@ from torchlin.data.tables.columns import CYCLES, BooleanColumn, CategoryColumn, 
 from torchlin.data.tables.dates import DAY, holds_dates, read_dates
 from torchlin.data.tables.labels import count_labels, holds_booleans, read_booleans, read_cells
 from torchlin.data.tables.numbers import holds_numbers, read_numbers
-from torchlin.data.tables.table import Table, once_per_column
+from torchlin.data.tables.table import TEXT, Table, once_per_column
 from torchlin.errors import InputError
 from torchlin.wording import listing
 
@@ -62,12 +62,22 @@ IDENTIFIER = "an identifier, as its values hardly repeat (data.features would ke
 
 @once_per_column
 def guess_kind(table: Table, name: str) -> str:
+    if table.array(name).type == TEXT and _casts_to_numbers(sample(table, name)):  # the patterns are slow to compile
+        return "category" if holds_codes(table, name) else "number"
     if pa.types.is_boolean(table.array(name).type) or (is_text(table, name) and holds_booleans(table, name)):
         return "boolean"
     if holds_dates(table, name):
         return "date"
     is_declared = pa.types.is_dictionary(table.array(name).type)
     return "number" if holds_numbers(table, name) and not is_declared and not holds_codes(table, name) else "category"
+
+
+def _casts_to_numbers(cells: pa.Array) -> bool:
+    try:
+        cells.cast(pa.float64())
+    except pa.ArrowInvalid:
+        return False
+    return True
 
 
 def holds_codes(table: Table, name: str) -> bool:

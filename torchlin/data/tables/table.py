@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from torchlin.errors import InputError
 from torchlin.wording import listing, suggest
 
-# Above a table of every human gene. Each column costs about a millisecond, however few its rows.
+# Above a table of every human gene. Each column costs a millisecond or two, however few its rows.
 MAX_COLUMNS = 100_000
 TEXT = pa.large_string()
 Result = TypeVar("Result")
