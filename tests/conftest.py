@@ -11,3 +11,11 @@ def reference_data():
     if not folder.is_dir():
         pytest.skip("the public reference data is missing: set TORCHLIN_REFERENCE_DATA to its folder")
     return folder
+
+
+@pytest.fixture(autouse=True)
+def cache_folder(tmp_path_factory, monkeypatch):
+    """Keeps rows that go to disk out of the user's own cache."""
+    folder = tmp_path_factory.getbasetemp() / "cache"
+    monkeypatch.setenv("TORCHLIN_CACHE_DIR", str(folder))
+    return folder

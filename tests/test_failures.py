@@ -3,6 +3,7 @@
 import signal
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,6 +13,7 @@ import torch
 from torch.utils.data import DataLoader
 
 import torchlin
+from torchlin.rows import Rows
 
 X = np.random.default_rng(0).standard_normal((60_000, 40))  # enough for a fit to use its threads
 Y = X[:, 0] + X[:, 1] * X[:, 2] > 0
@@ -81,3 +83,23 @@ def test_fits_in_threads_and_in_forked_workers_give_the_same_weights():
     found += DataLoader(range(2), collate_fn=fitted, num_workers=2, multiprocessing_context="fork", timeout=120)
     for weights in (*found, fitted()):
         np.testing.assert_array_equal(weights, expected)
+
+
+def test_a_worker_that_is_forked_during_a_fit_can_fit(monkeypatch):
+    inside, resume, moments = threading.Event(), threading.Event(), Rows.moments
+
+    def pause(*arguments, **options):
+        if not inside.is_set():
+            inside.set()
+            resume.wait(60)
+        return moments(*arguments, **options)
+
+    monkeypatch.setattr(Rows, "moments", pause)
+    with ThreadPoolExecutor(1) as pool:
+        paused = pool.submit(fitted)
+        inside.wait(60)
+        try:
+            (forked,) = DataLoader([0], collate_fn=fitted, num_workers=1, multiprocessing_context="fork", timeout=50)
+        finally:
+            resume.set()
+    np.testing.assert_array_equal(forked, paused.result())

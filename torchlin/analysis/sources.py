@@ -7,7 +7,6 @@ import numpy as np
 import scipy.sparse
 
 from torchlin.data.arrays import TrainingData, as_target, as_weight, check_finite, is_frame
-from torchlin.data.new_rows import stack
 from torchlin.data.split_module import SplitDataModule
 from torchlin.data.tables import frames
 from torchlin.data.tables.encoding import Encoded, Entry, Tally
@@ -15,6 +14,7 @@ from torchlin.data.tables.examples import Examples
 from torchlin.data.tables.polynomial import Polynomial
 from torchlin.errors import InputError
 from torchlin.objective.arrays import to_numpy
+from torchlin.rows.pile import stack, take_rows
 from torchlin.selection.folds import fold_rows
 
 
@@ -75,13 +75,14 @@ class Source:
             name, degree = ", ".join(examples.named["target"]), getattr(module, "degree", 1)
             source = cls(examples, target, examples.weight, examples.groups, None, name, degree, module.split == "time")
             return source.take(np.concatenate([module.rows["train"], module.rows["val"]]))
-        splits = module.splits["train"], module.splits["val"]
-        matrix, target, weight = (
-            stack([part if part is None or scipy.sparse.issparse(part) else to_numpy(part) for part in parts])
-            for parts in zip(*((rows.features, rows.target, rows.weight) for rows in splits), strict=True)
+        splits = [module.rows_of(name) for name in ("train", "val") if len(module.splits[name])]
+        matrix = stack(
+            [rows.features if scipy.sparse.issparse(rows.features) else to_numpy(rows.features) for rows in splits]
         )
-        target = target if module.classes is None else np.array(module.classes)[target]
-        return cls(matrix, target, weight, None, module.feature_names, in_time_order=module.split == "time")
+        target, weight, groups = (
+            stack([getattr(rows, part) for rows in splits]) for part in ("target", "weight", "groups")
+        )
+        return cls(matrix, target, weight, groups, module.feature_names, in_time_order=module.split == "time")
 
     def __len__(self) -> int:
         return len(self.target)
@@ -94,7 +95,7 @@ class Source:
         return [[places[rows[here[rows]]] for rows in fold] for fold in given]
 
     def take(self, chosen: np.ndarray) -> "Source":
-        rows = self.rows.take(chosen) if isinstance(self.rows, Examples) else self.rows[chosen]
+        rows = self.rows.take(chosen) if isinstance(self.rows, Examples) else take_rows(self.rows, chosen)
         weight, groups = (None if values is None else values[chosen] for values in (self.weight, self.groups))
         return replace(self, rows=rows, target=self.target[chosen], weight=weight, groups=groups)
 

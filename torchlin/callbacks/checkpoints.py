@@ -10,12 +10,13 @@ from lightning.pytorch.callbacks import Checkpoint
 
 from torchlin.atomic import write_atomically
 from torchlin.callbacks.monitoring import mode_for, selects_an_epoch
+from torchlin.data.shards import team_of
 
 BEST, LAST = "best.ckpt", "last.ckpt"
 
 
 class Checkpoints(Checkpoint):
-    """Writes `last.ckpt` after every epoch, and `best.ckpt` after the epoch with the best value of `monitor`.
+    """Writes `last.ckpt` at the start and after every epoch, and `best.ckpt` after the best epoch by `monitor`.
 
     For an exact solver, or with no validation rows, the best epoch is the last. Lightning's `ModelCheckpoint` cannot
     serve: once it monitors a metric its `last.ckpt` is not the last epoch, and it forgets its best in a new folder.
@@ -46,13 +47,19 @@ class Checkpoints(Checkpoint):
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """A run that is resumed in another folder takes its best checkpoint along."""
-        if trainer.ckpt_path is None or os.path.exists(self.best_model_path):
-            return
-        earlier_best = Path(trainer.ckpt_path).with_name(BEST)
-        if not earlier_best.is_file():
+        if trainer.ckpt_path is not None and not team_of(trainer).led(lambda: self._fetch_best(trainer)):
             self._best_value = None
-        elif trainer.is_global_zero:
+
+    def _fetch_best(self, trainer: Trainer) -> bool:
+        earlier_best = Path(trainer.ckpt_path or "").with_name(BEST)
+        if not os.path.exists(self.best_model_path) and earlier_best.is_file():
             write_atomically(self.best_model_path, earlier_best.read_bytes())
+        return os.path.exists(self.best_model_path)
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """So that a run that is stopped in its first epoch can be resumed like any other."""
+        if trainer.ckpt_path is None:
+            trainer.save_checkpoint(self.last_model_path, weights_only=False)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._is_best(trainer, pl_module):

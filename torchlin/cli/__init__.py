@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import os
 import sys
 from collections.abc import Sequence
 
@@ -46,7 +47,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         with plain_warnings():
             return importlib.import_module(f"torchlin.cli.{command}").run(words[1:])
     except (TorchlinError, OSError) as error:
-        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        rank = os.environ.get("RANK", os.environ.get("LOCAL_RANK", "0"))
+        print(f"Error{f' in rank {rank}' * (rank != '0')}: {printable(str(error))}", file=sys.stderr)
         return 1
     except Interrupted as interruption:
         return interruption.status

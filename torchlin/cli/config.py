@@ -18,6 +18,7 @@ from torchlin.callbacks import EarlyStopping
 from torchlin.callbacks.checkpoints import LAST
 from torchlin.cli.building import arguments_of
 from torchlin.cli.config_errors import explain
+from torchlin.cli.processes import from_torchrun
 from torchlin.cli.run_folder import CONFIG, find_checkpoint, run_folder_of, run_name
 from torchlin.data import TableDataModule
 from torchlin.errors import InputError
@@ -62,7 +63,7 @@ def read_config(arguments: Sequence[str], prog: str) -> Config:
     if written := settings.pop("ckpt_path", None):
         checkpoint = checkpoint or find_checkpoint(written, LAST)
     name = run_name(files[-1]) if files else "default"
-    trainer_options = TRAINER_DEFAULTS | dict(objects.get("trainer", {}))
+    trainer_options = TRAINER_DEFAULTS | from_torchrun() | dict(objects.get("trainer", {}))
     return Config(name, settings, objects.get("early_stopping"), trainer_options, checkpoint, notices)
 
 

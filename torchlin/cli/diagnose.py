@@ -9,16 +9,22 @@ from torchlin.analysis.diagnosis import Diagnosis
 from torchlin.analysis.page import REMEDY_TITLES, SCORE_TITLES, as_page, evidence_line, remedy_rows, score_rows
 from torchlin.analysis.style import as_png
 from torchlin.atomic import write_atomically
+from torchlin.cli.config import read_config
 from torchlin.cli.output import progress, say, shell_path, show_table
 from torchlin.cli.run_folder import DIAGNOSIS, PAGE
-from torchlin.cli.train import Finished, train
+from torchlin.cli.train import Finished, training
 
 # Around a learning rate that the config sets, and short enough to cost about as much as the run.
 RATE_FACTORS, RATE_EPOCHS = (0.01, 0.1, 1, 10, 100), 10
 
 
 def run(arguments: Sequence[str]) -> int:
-    done = train(arguments, "torchlin diagnose")
+    with training(read_config(arguments, "torchlin diagnose"), alone=True) as done:
+        _diagnose(done)
+    return 0
+
+
+def _diagnose(done: Finished) -> None:
     seed, rate = done.data.seed or 0, done.model.settings.lr
     with progress("Diagnosing") as report:
         diagnosis = diagnose(done.model, done.data, seed=seed, progress=lambda share, step: report(0.8 * share, step))
@@ -30,7 +36,6 @@ def run(arguments: Sequence[str]) -> int:
         report(0.9, "figures")
         _write(diagnosis, done)
     _show(diagnosis, done)
-    return 0
 
 
 def _write(diagnosis: Diagnosis, done: Finished) -> None:

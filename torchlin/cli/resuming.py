@@ -6,7 +6,7 @@ from pathlib import Path
 from torchlin.callbacks.checkpoints import LAST
 from torchlin.cli.config import Config
 from torchlin.cli.run_folder import run_folder_of
-from torchlin.cli.summary import Model, target_of
+from torchlin.cli.summary import Model
 from torchlin.data.split_module import SplitDataModule
 from torchlin.errors import InputError
 from torchlin.wording import listing
@@ -55,6 +55,5 @@ def _has_the_same_objective(saved: Model, data: SplitDataModule) -> bool:
     """Another target, split or seed changes J at the stored weights. One saved in mid-epoch has no J to compare."""
     if saved.facts.report is None or math.isnan(saved.report_.objective):
         return True
-    rows = data.splits["train"]
-    loss = saved.evaluate(rows.features, target_of(rows, data), rows.weight)["loss"]
+    loss = saved.measure(*saved.scored(data.rows_of("train")))["loss"]
     return math.isclose(loss + saved.penalty_value().item(), saved.report_.objective, rel_tol=1e-6, abs_tol=1e-12)

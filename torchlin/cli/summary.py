@@ -1,6 +1,7 @@
 """The contents of summary.json."""
 
 import copy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,12 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks.early_stopping import EarlyStoppingReason
 
 from torchlin.callbacks import EarlyStopping
-from torchlin.data import Batches
+from torchlin.data.arrays import TrainingData
+from torchlin.data.loaders import gather
 from torchlin.data.split_module import SplitDataModule
 from torchlin.models import LinearClassifier, LinearRegressor
+from torchlin.models.estimator import Scored
+from torchlin.rows import Rows
 from torchlin.solvers.reporting import why_stuck
 
 Model = LinearRegressor | LinearClassifier
@@ -23,14 +27,12 @@ def summarise(model: Model, data: SplitDataModule) -> dict[str, Any]:
     weights, intercepts = np.atleast_2d(model.coef_), np.broadcast_to(model.intercept_, len(np.atleast_2d(model.coef_)))
     single = len(weights) == 1
     outputs = np.asarray(model.classes_).tolist() if isinstance(model, LinearClassifier) else None
-    constant = _constant_predictor(model, data)
-    metrics: dict[str, dict[str, float]] = {name: {} for name in data.splits}
-    baseline = dict(metrics)
-    for name, rows in data.splits.items():
-        if len(rows):
-            target = target_of(rows, data)
-            metrics[name] = model.evaluate(rows.features, target, rows.weight)
-            baseline[name] = constant.evaluate(np.zeros((len(target), 1)), target, rows.weight)
+    splits = {name: data.rows_of(name) for name, batches in data.splits.items() if len(batches)}
+    constant = _constant_predictor(model, splits["train"])
+    scored = {name: model.scored(rows) for name, rows in splits.items()}
+    nothing: dict[str, dict[str, float]] = {name: {} for name in data.splits}
+    metrics = nothing | {name: model.measure(*rows) for name, rows in scored.items()}
+    baseline = nothing | {name: constant.measure(*constant.scored(_blind(rows))) for name, rows in splits.items()}
     return {
         "loss": model.hparams["loss"],
         "penalty": model.hparams["penalty"],
@@ -53,27 +55,30 @@ def summarise(model: Model, data: SplitDataModule) -> dict[str, Any]:
                 strict=True,
             )
         ),
-        "rows": {name: len(rows.target) for name, rows in data.splits.items()},
+        "rows": {name: rows.all_rows for name, rows in data.splits.items()},
         "metrics": metrics,
         "constant_metrics": baseline,
         "notices": data.notices,
-    } | _classes(model, data)
+    } | _classes(model, scored)
 
 
-def _classes(model: Model, data: SplitDataModule) -> dict[str, Any]:
+def feature_deviations(data: SplitDataModule) -> np.ndarray:
+    rows = gather(data.splits["train"])
+    return np.sqrt(Rows.of(rows.features, np.empty((len(rows.target), 0)), team=rows.team).moments()[1])
+
+
+def _classes(model: Model, splits: dict[str, Scored]) -> dict[str, Any]:
     """The confusion matrices and, of two classes, the threshold in use and the one that validation would choose."""
     if not isinstance(model, LinearClassifier) or len(model.classes_) > MAX_CONFUSED_CLASSES:
         return {}
-    splits = {
-        name: (rows.features, target_of(rows, data), rows.weight) for name, rows in data.splits.items() if len(rows)
-    }
-    counts = {name: model.confusion_matrix(*rows) for name, rows in splits.items()}
+    counts = {name: model.confusion(*rows) for name, rows in splits.items()}
     summary: dict[str, Any] = {"confusion": {name: matrix.tolist() for name, matrix in counts.items()}}
     if len(model.classes_) == 2:
         summary |= decision_of(model)
         if model.arguments["threshold"] is None and "val" in counts and counts["val"].sum(axis=1).all():
-            tuned = copy.deepcopy(model).tune_threshold(*splits["val"])
-            summary["best_threshold"] = {"threshold": tuned.threshold_, "f1": tuned.evaluate(*splits["val"])["f1"]}
+            tuned = copy.deepcopy(model)
+            tuned.choose_cut(*splits["val"], "f1")
+            summary["best_threshold"] = {"threshold": tuned.threshold_, "f1": tuned.measure(*splits["val"])["f1"]}
     return summary
 
 
@@ -101,7 +106,7 @@ def why_training_ended(trainer: Trainer, last: Model, stopping: EarlyStopping | 
     return "it reached the solver's own limit or trainer.max_time, or a callback stopped it"
 
 
-def _constant_predictor(model: Model, data: SplitDataModule) -> Model:
+def _constant_predictor(model: Model, rows: TrainingData) -> Model:
     """The best model that ignores the features, under the same loss."""
     options = {
         name: model.hparams[name]
@@ -110,10 +115,8 @@ def _constant_predictor(model: Model, data: SplitDataModule) -> Model:
     }
     if options["loss"] == "huber":
         options["delta"] = model.delta_
-    rows = data.splits["train"]
-    return type(model)(**options).fit(np.zeros((len(rows.target), 1)), target_of(rows, data), rows.weight)
+    return type(model)(**options).fit_to(_blind(rows))
 
 
-def target_of(rows: Batches, data: SplitDataModule) -> np.ndarray:
-    values = rows.target.numpy()
-    return values if data.classes is None else np.array(data.classes)[values]
+def _blind(rows: TrainingData) -> TrainingData:
+    return replace(rows, features=np.zeros((len(rows.target), 1)))

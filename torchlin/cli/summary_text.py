@@ -4,8 +4,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from torchlin.cli.metrics_text import show_classes, show_metrics
 from torchlin.cli.output import say, shell_path, show_notices, show_table
@@ -17,7 +15,7 @@ COEFFICIENT_TITLES = ["largest effects", "coefficient", "per standard deviation"
 
 
 def show_data(data: SplitDataModule, notices: list[str]) -> None:
-    sizes = ", ".join(f"{len(rows.target):,} {name}" for name, rows in data.splits.items())
+    sizes = ", ".join(f"{rows.all_rows:,} {name}" for name, rows in data.splits.items())
     features = counted(data.splits["train"].features.shape[1], "feature")
     say(
         f"{data.source_name}: predicting {listing(data.target_names)} from {features}. Rows: {sizes}.",
@@ -28,7 +26,7 @@ def show_data(data: SplitDataModule, notices: list[str]) -> None:
 
 
 def show_summary(
-    summary: dict[str, Any], data: SplitDataModule, folder: Path, checkpoint: Path, loss_file: str | None
+    summary: dict[str, Any], deviations: np.ndarray, folder: Path, checkpoint: Path, loss_file: str | None
 ) -> None:
     penalty = "no penalty"
     if summary["penalty"] != "none":
@@ -44,7 +42,7 @@ def show_summary(
     say()
     _show_metrics(summary)
     say()
-    _show_coefficients(summary, data.splits["train"].features)
+    _show_coefficients(summary, deviations)
     say()
     say(f"Files:    {shell_path(folder)}")
     say(f"Curves:   tensorboard --logdir {shell_path(folder.parent)}")
@@ -81,11 +79,11 @@ def _show_metrics(summary: dict[str, Any]) -> None:
             )
 
 
-def coefficient_rows(summary: dict[str, Any], features: Any, limit: int) -> list[list[str]]:
+def coefficient_rows(summary: dict[str, Any], deviations: np.ndarray, limit: int) -> list[list[str]]:
     """Ranks by the change in the score per standard deviation, since a raw coefficient's size is a matter of units."""
     names = list(summary["coefficients"])
     weights = np.array(list(summary["coefficients"].values())).reshape(len(names), -1)
-    effects = weights * _deviations(features)[:, None]
+    effects = weights * deviations[:, None]
     largest = np.argsort(-np.abs(effects), axis=None, kind="stable")[:limit]
     outputs = summary["classes"] or summary["target"]
     single = weights.shape[1] == 1
@@ -97,18 +95,11 @@ def coefficient_rows(summary: dict[str, Any], features: Any, limit: int) -> list
     return [*rows, ["(intercept)", number(summary["intercept"]), ""]] if single else rows
 
 
-def _show_coefficients(summary: dict[str, Any], features: Any) -> None:
-    show_table(COEFFICIENT_TITLES, coefficient_rows(summary, features, SHOWN_COEFFICIENTS))
+def _show_coefficients(summary: dict[str, Any], deviations: np.ndarray) -> None:
+    show_table(COEFFICIENT_TITLES, coefficient_rows(summary, deviations, SHOWN_COEFFICIENTS))
     weights, classes = np.array(list(summary["coefficients"].values())), summary["classes"]
     if classes and len(classes) == 2:
         say(f'A positive coefficient favours "{classes[1]}" over "{classes[0]}".')
     if zeros := int((weights == 0).sum()):
         advice = " Try a lower model.alpha, or --model.alpha=cv." * (zeros == weights.size and not summary["cv"])
         say(f"Exactly zero: {zeros:,} of {counted(weights.size, 'coefficient')}.{advice}")
-
-
-def _deviations(features: Any) -> np.ndarray:
-    if isinstance(features, Tensor):
-        return features.to(torch.promote_types(features.dtype, torch.float32)).std(dim=0, correction=0).numpy()
-    mean, mean_square = (np.asarray(matrix.mean(axis=0)).ravel() for matrix in (features, features.power(2)))
-    return np.sqrt(np.maximum(mean_square - mean**2, 0))

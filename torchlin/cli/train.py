@@ -1,19 +1,21 @@
 """`torchlin train`: from a config to a run folder and a summary."""
 
+import contextlib
 import json
 import os
 import shutil
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import yaml
 from lightning.pytorch import Trainer, seed_everything
 from lightning.pytorch.callbacks import Callback, LambdaCallback, ProgressBar
 from lightning.pytorch.plugins.io import CheckpointIO
-from lightning.pytorch.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
 
 from torchlin.atomic import write_atomically
 from torchlin.callbacks import AtomicCheckpointIO, Checkpoints, EpochProgress, TensorBoard
@@ -22,18 +24,22 @@ from torchlin.cli import Interrupted
 from torchlin.cli.building import build_data, build_model, unused_settings
 from torchlin.cli.config import Config, read_config
 from torchlin.cli.output import shell_path
+from torchlin.cli.processes import StopAtOnce, started
 from torchlin.cli.resuming import check_resumable, folder_to_continue
 from torchlin.cli.run_folder import CHECKPOINTS, CONFIG, DIAGNOSIS, PAGE, SUMMARY, create_run_folder
-from torchlin.cli.summary import summarise, why_training_ended
+from torchlin.cli.summary import feature_deviations, summarise, why_training_ended
 from torchlin.cli.summary_text import COEFFICIENT_TITLES, coefficient_rows, show_data, show_summary
 from torchlin.data.split_module import SplitDataModule
 from torchlin.errors import InputError
 from torchlin.models import LinearClassifier, LinearRegressor, load
 from torchlin.models.quiet import quiet_trainer
+from torchlin.models.trainer_checks import check_processes
 
 # Unless `trainer.max_epochs` says otherwise. An exact solver stops by itself long before.
 EPOCHS, EXACT_EPOCHS = 100, 1000
 LOGGED_COEFFICIENTS = 100
+# The options that decide which processes there are.
+LAYOUT = ("accelerator", "devices", "num_nodes", "strategy", "plugins")
 
 
 class Finished(NamedTuple):
@@ -45,32 +51,47 @@ class Finished(NamedTuple):
     folder: Path
     logger: TensorBoard
     summary: dict[str, Any]
+    deviations: np.ndarray
 
 
 def run(arguments: Sequence[str]) -> int:
-    done = train(arguments, "torchlin train")
-    checkpoint, loss_file = done.folder / CHECKPOINTS / BEST, done.config.settings.get("loss_file")
-    show_summary(done.summary, done.data, done.folder, checkpoint, loss_file)
+    with training(read_config(arguments, "torchlin train")) as done:
+        checkpoint, loss_file = done.folder / CHECKPOINTS / BEST, done.config.settings.get("loss_file")
+        show_summary(done.summary, done.deviations, done.folder, checkpoint, loss_file)
     return 0
 
 
-@quiet_trainer()
-def train(arguments: Sequence[str], prog: str) -> Finished:
-    config = read_config(arguments, prog)
-    seed_everything(config.settings["seed_everything"], verbose=False)
-    model = build_model(config.settings)
-    data = build_data(config.settings, model)
+@contextlib.contextmanager
+def training(config: Config, alone: bool = False) -> Iterator[Finished]:
+    """Trains. Several processes stay connected until the block ends; with `alone` they are refused."""
+    with contextlib.ExitStack() as stack:
+        with quiet_trainer():
+            seed_everything(config.settings["seed_everything"], verbose=False)
+            model = build_model(config.settings)
+            data = build_data(config.settings, model)
+            layout = _trainer(
+                {"logger": False} | {key: value for key, value in config.trainer_options.items() if key in LAYOUT}
+            )
+            if alone and layout.world_size > 1:
+                raise InputError("This command runs in one process. Set trainer.devices and num_nodes to 1.")
+            check_processes(layout, model.settings.solver)
+            data.team = stack.enter_context(started(layout))
+            done = _train_in_folder(config, model, data)
+        yield done
+
+
+def _train_in_folder(config: Config, model: LinearRegressor | LinearClassifier, data: SplitDataModule) -> Finished:
     data.setup()
     if config.checkpoint:
         check_resumable(load(config.checkpoint), model, data)
     show_data(data, config.notices + unused_settings(config.settings.get("model", {}), model))
 
     continued = folder_to_continue(config, _root(config))
-    folder = continued or create_run_folder(_root(config), config.name)
+    folder = data.team.led(lambda: continued or create_run_folder(_root(config), config.name))
     try:
         return _train(config, model, data, folder)
     except InputError:
-        if not continued and not (folder / CHECKPOINTS).exists():
+        if data.team.rank == 0 and not continued and not (folder / CHECKPOINTS / BEST).exists():
             shutil.rmtree(folder)  # a refused run leaves nothing for TensorBoard to list
         raise
 
@@ -82,40 +103,48 @@ def _train(config: Config, model: LinearRegressor | LinearClassifier, data: Spli
 
     def claim_folder(*_: Any) -> None:
         """Not before the Trainer has accepted the run, so that a refused resume leaves its folder as it was."""
+        if data.team.rank:
+            return
         write_atomically(folder / CONFIG, yaml.safe_dump(config.settings, sort_keys=False, allow_unicode=True).encode())
         for name in (SUMMARY, DIAGNOSIS, PAGE):  # those of a resumed run no longer describe best.ckpt
             (folder / name).unlink(missing_ok=True)
 
-    trainer = _build_trainer(config, model.exact, logger, [LambdaCallback(on_train_start=claim_folder), checkpoints])
+    trainer = _build_trainer(
+        config, model.exact, logger, [LambdaCallback(on_train_start=claim_folder), StopAtOnce(), checkpoints]
+    )
     try:
         trainer.fit(model, datamodule=data, ckpt_path=config.checkpoint, weights_only=True)
     except MisconfigurationException as error:
         raise InputError(f"The trainer section cannot be used: {error}") from error
-    except SystemExit:  # Lightning exits with 0 on SIGTERM, and with 1 on Ctrl-C
-        if os.path.exists(checkpoints.last_model_path):
+    except SystemExit as stop:  # Lightning exits with 0 on SIGTERM, and with 1 on Ctrl-C
+        if data.team.rank == 0 and os.path.exists(checkpoints.last_model_path):
             print(f"Interrupted. Resume with: torchlin train --ckpt_path {shell_path(folder)}", file=sys.stderr)
-        raise Interrupted(signal.SIGTERM if trainer.received_sigterm else signal.SIGINT) from None
-    if not os.path.exists(checkpoints.best_model_path):
+        raise Interrupted(
+            signal.SIGTERM if trainer.received_sigterm or isinstance(stop, SIGTERMException) else signal.SIGINT
+        ) from None
+    if not data.team.first(os.path.exists(checkpoints.best_model_path)):
         raise InputError("No epoch ran, so there is no model. Raise trainer.max_epochs.")
     claim_folder()  # a resumed run may have had no epoch left
 
-    best = load(checkpoints.best_model_path)
+    best, last = data.team.led(lambda: (load(checkpoints.best_model_path), load(checkpoints.last_model_path)))
     summary: dict[str, Any] = summarise(best, data) | {
         "epochs": trainer.current_epoch,
         "best_epoch": checkpoints.best_epoch,
-        "ended": why_training_ended(trainer, load(checkpoints.last_model_path), stopping),
+        "ended": why_training_ended(trainer, last, stopping),
     }
-    write_atomically(folder / SUMMARY, json.dumps(summary, indent=2, ensure_ascii=False).encode())
-    _log_results(logger, summary, data)
-    return Finished(config, best, data, folder, logger, summary)
+    deviations = feature_deviations(data)
+    if data.team.rank == 0:
+        write_atomically(folder / SUMMARY, json.dumps(summary, indent=2, ensure_ascii=False).encode())
+        _log_results(logger, summary, data, deviations)
+    return Finished(config, best, data, folder, logger, summary, deviations)
 
 
-def _log_results(logger: TensorBoard, summary: dict[str, Any], data: SplitDataModule) -> None:
+def _log_results(logger: TensorBoard, summary: dict[str, Any], data: SplitDataModule, deviations: np.ndarray) -> None:
     results = {f"{name}/{split}": v for split, metrics in summary["metrics"].items() for name, v in metrics.items()}
     step = summary["best_epoch"] - 1
     marks = {tag: value for tag, value in results.items() if tag.endswith("/test")}
     logger.log_metrics(marks | {"loss/best": results.get("loss/val", results["loss/train"])}, step)
-    rows = [COEFFICIENT_TITLES, *coefficient_rows(summary, data.splits["train"].features, LOGGED_COEFFICIENTS)]
+    rows = [COEFFICIENT_TITLES, *coefficient_rows(summary, deviations, LOGGED_COEFFICIENTS)]
     width = max(len(row[0]) for row in rows)
     logger.log_lines("coefficients", [f"{name:{width}}{value:>14}{effect:>25}" for name, value, effect in rows], step)
     used = {name: summary[name] for name in ("alpha", "l1_ratio", "solver")}
@@ -139,13 +168,14 @@ def _build_trainer(config: Config, exact: bool, logger: TensorBoard, own: list[C
         plugins.append(AtomicCheckpointIO())
     options |= {"callbacks": callbacks, "plugins": plugins}
     options["logger"] = False if options.get("logger") is False else [logger, *loggers]
+    return _trainer(options)
+
+
+def _trainer(options: dict[str, Any]) -> Trainer:
     try:
-        trainer = Trainer(**options)
+        return Trainer(**options)
     except (MisconfigurationException, ValueError, RuntimeError) as error:
         raise InputError(f"The trainer section cannot be used: {error}") from error
-    if trainer.num_devices * trainer.num_nodes > 1:  # refused here, before each process starts a run of its own
-        raise InputError("torchlin trains in one process on one device. Set trainer.devices and num_nodes to 1.")
-    return trainer
 
 
 def _objects(value: Any) -> list[Any]:

@@ -39,9 +39,12 @@ def open_model(options: argparse.Namespace) -> tuple["LinearRegressor | LinearCl
     if options.loss_file:
         import_losses(options.loss_file)
     try:
-        return load(checkpoint), checkpoint
+        model = load(checkpoint)
     except InputError as error:
         raise InputError(str(error).replace("import its class first", "name its file with --loss_file")) from error
+    if model.facts.report is None and not model.solver_weights().any():
+        raise InputError(f"{checkpoint} was saved before training began. Resume its run with --ckpt_path first.")
+    return model, checkpoint
 
 
 def open_rows(model: "LinearRegressor | LinearClassifier", options: argparse.Namespace) -> "NewRows":

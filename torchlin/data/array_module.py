@@ -8,14 +8,16 @@ from torch import Tensor
 
 from torchlin.data.arrays import as_features, as_target, as_tensor, as_weight, check_finite, column_names
 from torchlin.data.split_module import SplitDataModule
+from torchlin.rows.disk import is_mapped
 
 
 class ArrayDataModule(SplitDataModule):
-    """Splits and batches rows that are already in memory.
+    """Splits and batches rows that are in memory, or on a memory-mapped file.
 
     Args:
         X: Features of shape (rows, columns): an array, a tensor, nested lists, or a SciPy or torch sparse matrix.
-            A floating type is kept, and any other becomes float64.
+            A floating type is kept, and any other becomes float64. The splits of a large memory-mapped
+            array are copied to disk, and not into memory.
         y: Numbers or text labels, one per row. Regression also takes several columns.
         sample_weight: One weight per row, none of them negative.
         val_fraction: The share of rows held out for validation. It may be 0.
@@ -42,7 +44,7 @@ class ArrayDataModule(SplitDataModule):
         )
         features = as_features(X)
         check_finite(features, "X")
-        if not scipy.sparse.issparse(features):
+        if not (scipy.sparse.issparse(features) or is_mapped(features)):
             features = X.detach() if isinstance(X, Tensor) else as_tensor(features)
             features = features if features.is_floating_point() else features.double()
         self._features, rows = features, features.shape[0]

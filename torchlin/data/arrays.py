@@ -10,6 +10,10 @@ import torch
 from torch import Tensor
 
 from torchlin.errors import InputError
+from torchlin.rows import ALONE, Team
+from torchlin.rows.disk import is_mapped
+
+NO_WEIGHT = "sample_weight is 0 in every row. At least one weight must be positive."
 
 
 @dataclass(frozen=True)
@@ -24,17 +28,29 @@ class TrainingData:
     feature_names: list[str] | None = None
     preparation: dict[str, Any] | None = None
     """How a DataFrame's columns became the features."""
+    team: Team = ALONE
+    """The processes among which these rows are one shard."""
 
     @classmethod
     def of(cls, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> "TrainingData":
+        return cls.part(X, y, sample_weight, groups).with_some_weight()
+
+    @classmethod
+    def part(cls, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> "TrainingData":
+        """Some of the rows, whose weights may all be 0."""
         features = as_features(X)
         rows = features.shape[0]
-        weight = None if sample_weight is None else as_weight(sample_weight, rows)
+        weight = None if sample_weight is None else _as_weight(sample_weight, rows)
         if weight is not None and not weight.all():
             check_finite(features, "X")  # passes skip rows of weight zero
         if groups is not None:
             groups = as_target(groups, rows, "groups").ravel()
         return cls(features, as_target(y, rows), weight, groups, column_names(X))
+
+    def with_some_weight(self) -> "TrainingData":
+        if self.weight is not None and not self.team.sum(self.weight.any()):
+            raise InputError(NO_WEIGHT)
+        return self
 
     @property
     def dtype(self) -> torch.dtype:
@@ -92,6 +108,12 @@ def as_target(y: Any, rows: int, name: str = "y") -> np.ndarray:
 
 
 def as_weight(sample_weight: Any, rows: int) -> np.ndarray:
+    if not (weight := _as_weight(sample_weight, rows)).any():
+        raise InputError(NO_WEIGHT)
+    return weight
+
+
+def _as_weight(sample_weight: Any, rows: int) -> np.ndarray:
     weight = _as_numbers(sample_weight, "sample_weight")
     if weight.shape != (rows,):
         raise InputError(f"X has {rows:,} rows, but sample_weight has shape {weight.shape}. Give one weight per row.")
@@ -99,8 +121,6 @@ def as_weight(sample_weight: Any, rows: int) -> np.ndarray:
     weight = weight if weight.dtype.kind == "f" else weight.astype(np.float64)
     if weight.min() < 0:
         raise InputError(f"sample_weight is negative at row {int(weight.argmin())}. Weights must be 0 or more.")
-    if not weight.any():
-        raise InputError("sample_weight is 0 in every row. At least one weight must be positive.")
     return weight
 
 
@@ -113,6 +133,11 @@ def as_tensor(values: np.ndarray | Tensor) -> Tensor:
     return torch.from_numpy(np.require(values, requirements=["C", "W"]))
 
 
+def for_batches(features: Any) -> Any:
+    """Features as `Batches` holds them. Rows on disk stay an array, since a tensor cannot be read-only."""
+    return features if scipy.sparse.issparse(features) or is_mapped(features) else as_tensor(features)
+
+
 def check_finite(values: Any, name: str) -> None:
     """Name the place of the first NaN or infinity."""
     if isinstance(values, Tensor):
@@ -120,10 +145,15 @@ def check_finite(values: Any, name: str) -> None:
             check_finite(_as_numbers(values, name), name)
         return
     stored = values.data if scipy.sparse.issparse(values) else values
-    # The extremes reveal any NaN or infinity without a mask the size of the matrix.
-    if stored.dtype.kind != "f" or not stored.size or (np.isfinite(stored.min()) and np.isfinite(stored.max())):
+    if stored.dtype.kind != "f" or not stored.size:
         return
-    place = np.unravel_index(np.argmin(np.isfinite(stored)), stored.shape)
+    # A block at a time, so that no mask is the size of the matrix, and a file is read once.
+    step = max(2**20 * len(stored) // stored.size, 1)
+    start = next((i for i in range(0, len(stored), step) if not np.isfinite(stored[i : i + step]).all()), None)
+    if start is None:
+        return
+    row, *rest = np.argwhere(~np.isfinite(stored[start : start + step]))[0]
+    place = (start + row, *rest)
     kind = "NaN" if np.isnan(stored[place]) else "infinity"
     if stored is not values:
         place = tuple(axis[place] for axis in values.tocoo().coords)

@@ -1,6 +1,8 @@
 """Mini-batches cut from whole tensors. A DataLoader, which collates row by row, makes an epoch five times slower."""
 
-from collections.abc import Iterator
+import itertools
+import math
+from collections.abc import Iterable, Iterator
 from numbers import Integral
 from typing import Any
 
@@ -8,7 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchlin.data.arrays import as_tensor
 from torchlin.errors import InputError
+from torchlin.rows import ALONE, Team
+from torchlin.rows.disk import visiting_order
 
 # Shuffled rows are gathered about this many values at a time: enough to share one call's overhead among many small
 # batches, and few enough to stay in the cache.
@@ -19,8 +24,12 @@ class Batches:
     """An iterable of `(x, y)` or `(x, y, weight)` that a Trainer accepts in place of a DataLoader.
 
     Every row appears once per epoch. With `shuffle`, the order is a function of the seed and the epoch alone, so a
-    resumed run repeats exactly. `features` is a dense tensor, or a SciPy CSR matrix, whose batches are sparse COO
-    tensors. `groups`, one label per row, is not part of a batch: cross-validation reads it to keep groups whole.
+    resumed run repeats exactly. `features` is a dense tensor, a memory-mapped array, which is shuffled by blocks, or
+    a SciPy CSR matrix, whose batches are sparse COO tensors. `groups`, one label per row, is not part of a batch:
+    cross-validation reads it to keep groups whole.
+
+    In a `team` the rows are this process's shard. All processes get the same number of batches, some perhaps empty,
+    and theirs add up to about `batch_size` rows.
     """
 
     def __init__(
@@ -33,6 +42,7 @@ class Batches:
         shuffle: bool,
         seed: int,
         groups: np.ndarray | None = None,
+        team: Team = ALONE,
     ) -> None:
         check_batch_size(batch_size)
         self.features = features
@@ -41,52 +51,58 @@ class Batches:
         self.groups = groups
         self.batch_size = int(batch_size)
         self.shuffle = shuffle
-        self.sampler = _EpochOrder(seed)  # Lightning looks for `set_epoch` under this name
+        self.team = team
+        counts = team.each(len(target))
+        self.all_rows, self._largest_shard = int(counts.sum()), int(counts.max())
+        self.sampler = _EpochOrder(seed, team.rank)  # Lightning looks for `set_epoch` under this name
         self.batch_sampler = None  # and reads this from any loader that has a sampler
 
     def __len__(self) -> int:
-        return -(-len(self.target) // self.batch_size)
+        return min(-(-self.all_rows // self.batch_size), self._largest_shard)
 
     def __iter__(self) -> Iterator[tuple[Tensor, ...]]:
         # This must stay a generator. On resuming, Lightning calls `iter` before `set_epoch`, so the order may be
         # drawn only when the first batch is asked for.
         if len(self) == 0:
             return
+        count, steps = len(self.target), len(self)
         per_row = [self.target] if self.weight is None else [self.target, self.weight]
-        order = self.sampler.draw(len(self.target)) if self.shuffle else None
-        if order is not None:
-            per_row = [values[order] for values in per_row]
-        yield from zip(self._cut_features(order), *(values.split(self.batch_size) for values in per_row), strict=True)
+        order = self.sampler.draw(count, self.features) if self.shuffle else None
+        starts = np.arange(steps + 1)
+        starts = np.minimum(starts * self.batch_size, count) if self.team.size == 1 else starts * count // steps
+        # A few batches are gathered at a time, so that shuffling never holds a second copy of the matrix.
+        together = max(1, GATHER_VALUES // max(1, self.batch_size * math.prod(self.features.shape[1:])))
+        for first in range(0, steps, together):
+            edges = starts[first : first + together + 1]
+            rows = slice(int(edges[0]), int(edges[-1])) if order is None else order[edges[0] : edges[-1]]
+            sizes = np.diff(edges).tolist()
+            yield from zip(*(_cut(values, rows, sizes) for values in (self.features, *per_row)), strict=True)
 
-    def _cut_features(self, order: Tensor | None) -> Iterator[Tensor]:
-        """Gathers a few batches at a time, so that shuffling never holds a second copy of the matrix."""
-        features, size = self.features, self.batch_size
-        if not isinstance(features, Tensor):
-            for start in range(0, len(self.target), size):
-                rows = slice(start, start + size)
-                yield _sparse_tensor(features[rows if order is None else order[rows].numpy()])
-        elif order is None:
-            yield from features.split(size)
-        else:
-            together = max(1, GATHER_VALUES // max(1, size * features[0].numel()))
-            for indices in order.to(features.device).split(size * together):
-                yield from features.index_select(0, indices).split(size)
+
+def _cut(values: Any, rows: slice | np.ndarray, sizes: list[int]) -> Iterable[Tensor]:
+    if isinstance(values, Tensor):
+        is_run = isinstance(rows, slice)
+        return (values[rows] if is_run else values.index_select(0, torch.tensor(rows).to(values.device))).split(sizes)
+    if isinstance(values, np.ndarray):
+        return as_tensor(values[rows]).split(sizes)
+    taken, edges = values[rows], itertools.accumulate(sizes, initial=0)
+    return [_sparse_tensor(taken[a:b] if len(sizes) > 1 else taken) for a, b in itertools.pairwise(edges)]
 
 
 class _EpochOrder:
     """The order of the rows in each epoch. It counts epochs itself when no Trainer sets them."""
 
-    def __init__(self, seed: int) -> None:
-        self.seed = seed
+    def __init__(self, seed: int, rank: int) -> None:
+        self.seed, self.rank = seed, rank
         self.epoch = 0
 
     def set_epoch(self, epoch: int) -> None:
         self.epoch = epoch
 
-    def draw(self, count: int) -> Tensor:
-        generator = np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(self.epoch,)))
+    def draw(self, count: int, features: Any) -> np.ndarray:
+        key = (self.epoch, self.rank) if self.rank else (self.epoch,)
         self.epoch += 1
-        return torch.from_numpy(generator.permutation(count))
+        return visiting_order(np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=key)), count, features)
 
 
 def check_batch_size(batch_size: int) -> None:

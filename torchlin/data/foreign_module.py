@@ -3,13 +3,11 @@
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 from lightning.pytorch import LightningDataModule
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
-from torchlin.data.arrays import as_tensor
 from torchlin.data.batch_forms import Keys
-from torchlin.data.loaders import batching_of, first_loader, gather
+from torchlin.data.loaders import batch_size_of, first_loader, gather
 from torchlin.data.split_module import SplitDataModule
 from torchlin.errors import InputError
 
@@ -48,16 +46,12 @@ class ForeignDataModule(SplitDataModule):
 
     def _load(self) -> None:
         loaders = loaders_of(self.theirs)
-        self.batch_size = (
-            getattr(batching_of(loaders["train"]) or loaders["train"], "batch_size", None) or self.batch_size
-        )
+        self.batch_size = batch_size_of(loaders["train"]) or self.batch_size
         rows = {split: gather(loader, self.keys) for split, loader in loaders.items()}
         if rows["train"].target.dtype.kind not in "biuf":
             self.classes = np.unique(np.concatenate([data.target for data in rows.values()])).astype(str).tolist()
         for split in STAGES:
             data, kept = rows.get(split, rows["train"]), slice(None if split in rows else 0)
             target = data.target if self.classes is None else np.searchsorted(self.classes, data.target.astype(str))
-            features = data.features[kept] if scipy.sparse.issparse(data.features) else as_tensor(data.features[kept])
-            self._serve(
-                split, features, as_tensor(target[kept]), None if data.weight is None else as_tensor(data.weight[kept])
-            )
+            weight = None if data.weight is None else data.weight[kept]
+            self._serve(split, data.features if split in rows else data.features[:0], target[kept], weight)

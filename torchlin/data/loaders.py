@@ -1,34 +1,75 @@
 """From any loader of batches to the rows that it holds, each once."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 import torch
 from torch import Tensor
 from torch.utils import data
 
-from torchlin.data.arrays import TrainingData, as_features, as_target
+from torchlin.data.arrays import TrainingData, as_features, as_target, as_tensor, for_batches
 from torchlin.data.batch_forms import Batch, Keys, check_weights
 from torchlin.data.batches import Batches
 from torchlin.errors import InputError
+from torchlin.objective.arrays import to_numpy
+from torchlin.rows.pile import Pile
+
+Order = tuple[Sequence[int], Tensor | None]
+"""Positions in a data set, and the weights that stand for a weighted sampler."""
 
 
 def gather(loader: Any, keys: Keys = None) -> TrainingData:
-    """The loader's rows. Those of `Batches` or a `TensorDataset` are not copied."""
-    if isinstance(loader, Batches):
-        return TrainingData.of(loader.features, loader.target, loader.weight, getattr(loader, "groups", None))
-    if (whole := _whole(loader)) is None:
-        whole = in_order(loader)
-    batches = [Batch.of(batch, keys) for batch in whole[0]]
-    if not batches:
+    """The loader's rows. Those of `Batches` or a `TensorDataset` are not copied, and too many go to disk."""
+    rows = read_rows(loader, keys)
+    if isinstance(loader, Batches) and loader.team.size > 1:  # its DataModule has checked all shards
+        if rows is None:
+            parts = loader.features, loader.target, loader.weight, loader.groups
+            rows = TrainingData(*(to_numpy(part) if isinstance(part, Tensor) else part for part in parts))  # type: ignore[arg-type]
+        return replace(rows, team=loader.team)
+    if rows is None:
         raise InputError("The training loader has no rows.")
-    features = [as_features(batch.x) for batch in batches]
-    if len(widths := {part.shape[1] for part in features}) > 1:
-        raise InputError(f"The batches have different numbers of features: {sorted(widths)}. Pad or crop them.")
-    target = _join([as_target(batch.y, len(batch.x)) for batch in batches])
-    return TrainingData.of(_join(features), target, joined_weights([batch.weight for batch in batches], whole[1], keys))
+    return rows.with_some_weight()
+
+
+def read_rows(loader: Any, keys: Keys, order: Order | None = None) -> TrainingData | None:
+    """All rows, or those of a DataLoader that are in `order`. None if there are none."""
+    if isinstance(loader, Batches):
+        parts = loader.features, loader.target, loader.weight, loader.groups
+        return TrainingData.part(*parts) if len(loader.target) else None
+    whole = _whole(loader, order)
+    batches, chances = whole or in_order(loader, order)
+    pile, held, targets, weights, widths = Pile(), [], [], [], set()
+    for x, y, weight in (Batch.of(batch, keys) for batch in batches):
+        if not len(x):
+            continue
+        features = as_features(x)
+        widths.add(features.shape[1])
+        if len(widths) > 1:
+            raise InputError(f"The batches have different numbers of features: {sorted(widths)}. Pad or crop them.")
+        if whole or isinstance(features, Tensor):  # rows on a device stay there
+            held.append(features)
+        else:
+            pile.add(features)
+        # Copies, since each tensor from a worker holds a file descriptor.
+        targets.append(as_target(y, len(x)).copy())
+        weights.append(None if weight is None else torch.as_tensor(weight).clone())
+    if not targets:
+        return None
+    features = _join(held) if held else pile.whole()
+    return TrainingData.part(features, _join(targets), joined_weights(weights, chances, keys))
+
+
+def batches_of(rows: TrainingData, classes: np.ndarray | None, size: int, seed: int = 0) -> Batches:
+    """The way back from `gather`."""
+    target = rows.target
+    if classes is not None:
+        # Tensors cannot hold text, so such labels travel as positions. A row of weight zero may have any label.
+        positions = np.searchsorted(classes, target.ravel()).clip(0, len(classes) - 1)
+        target = classes[positions] if classes.dtype.kind in "biuf" else positions
+    features, weight = for_batches(rows.features), None if rows.weight is None else as_tensor(rows.weight)
+    return Batches(features, as_tensor(target), weight, batch_size=size, shuffle=True, seed=seed, team=rows.team)
 
 
 def joined_weights(parts: list[Any], chances: Tensor | None, keys: Keys) -> Tensor | None:
@@ -53,7 +94,11 @@ def batching_of(loader: Any) -> Any:
     return batching if type(batching) is data.BatchSampler else None
 
 
-def in_order(loader: Any) -> tuple[Any, Tensor | None]:
+def batch_size_of(loader: Any) -> int | None:
+    return getattr(batching_of(loader) or loader, "batch_size", None)
+
+
+def in_order(loader: Any, order: Order | None = None) -> tuple[Any, Tensor | None]:
     """Batches of the same rows without `drop_last` or a shuffle, and the weights that stand for a weighted sampler.
 
     They come from a new loader, so that the generator and the workers of the user's are left alone.
@@ -73,13 +118,13 @@ def in_order(loader: Any) -> tuple[Any, Tensor | None]:
         return data.DataLoader(loader.dataset, loader.batch_size, drop_last=False, **kept), None
     if (batching := batching_of(loader)) is None:
         return loader, None
-    order, chances = _order_of(batching.sampler)
-    batches = data.BatchSampler(order, batching.batch_size, drop_last=False)
+    positions, chances = order or order_of(batching.sampler)
+    batches = data.BatchSampler(positions, batching.batch_size, drop_last=False)
     kept |= {"batch_size": None, "sampler": batches} if loader.batch_sampler is None else {"batch_sampler": batches}
     return data.DataLoader(loader.dataset, **kept), chances
 
 
-def _order_of(sampler: Any) -> tuple[Sequence[int], Tensor | None]:
+def order_of(sampler: Any) -> Order:
     if isinstance(sampler, data.WeightedRandomSampler) and sampler.replacement:
         return range(len(sampler.weights)), sampler.weights
     if isinstance(sampler, data.RandomSampler | data.SequentialSampler):
@@ -89,20 +134,18 @@ def _order_of(sampler: Any) -> tuple[Sequence[int], Tensor | None]:
     return sorted(map(int, sampler.indices) if isinstance(sampler, data.SubsetRandomSampler) else sampler), None
 
 
-def _whole(loader: Any) -> tuple[Any, Tensor | None] | None:
+def _whole(loader: Any, order: Order | None) -> tuple[Any, Tensor | None] | None:
     """The rows of a plain `TensorDataset` as one batch."""
     dataset = loader.dataset if (batching := batching_of(loader)) else None
     if type(dataset) is not data.TensorDataset or loader.collate_fn is not data.default_collate:
         return None
     if dataset.tensors[0].is_sparse:
         return None
-    order, chances = _order_of(batching.sampler)
-    return [dataset.tensors if order == range(len(dataset)) else dataset[list(order)]], chances
+    positions, chances = order or order_of(batching.sampler)
+    return [dataset[slice(positions.start, positions.stop) if isinstance(positions, range) else positions]], chances
 
 
 def _join(parts: list[Any]) -> Any:
     if len(parts) == 1:
         return parts[0]
-    if scipy.sparse.issparse(parts[0]):
-        return scipy.sparse.vstack(parts, format="csr")
     return torch.cat(parts) if isinstance(parts[0], Tensor) else np.concatenate(parts)

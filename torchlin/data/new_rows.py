@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import scipy.sparse
 
 from torchlin.data.readers.files import find_file
 from torchlin.data.readers.formats import read_chunks
@@ -20,6 +19,7 @@ from torchlin.data.tables.encoding import Tally
 from torchlin.data.tables.preparation import Preparation
 from torchlin.data.tables.table import Spelling, Table
 from torchlin.errors import InputError
+from torchlin.rows.pile import stack
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class NewRows:
             for option in style.keys() & {"decimal", "day_first"}:
                 if self._conventions.setdefault((column, option), style[option]) != style[option]:
                     raise InputError(
-                        f'{table.name}, from {table.unit} {table.places[0]}: column "{column}" is written otherwise '
+                        f'{table.place(0)}: from here column "{column}" is written otherwise '
                         f"than it was read in the rows before. Write it alike, or set {table.spelling.prefix}{option}."
                     )
         return features
@@ -117,12 +117,6 @@ class NewRows:
             self._tally.note(table.notices)
             if len(table) or isinstance(self.source, pd.DataFrame):
                 yield self.preparation._adopt(table, self.spelling)
-
-
-def stack(parts: Sequence[Any]) -> Any:
-    if parts[0] is None or len(parts) == 1:
-        return parts[0]
-    return scipy.sparse.vstack(parts, format="csr") if scipy.sparse.issparse(parts[0]) else np.concatenate(parts)
 
 
 def read_features(

@@ -3,17 +3,23 @@
 import os
 import warnings
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 from lightning.pytorch import LightningDataModule
 from torch import Tensor
 
+from torchlin.data.arrays import TrainingData, as_tensor, for_batches
 from torchlin.data.batches import Batches, check_batch_size
+from torchlin.data.loaders import gather
+from torchlin.data.shards import team_of
 from torchlin.data.splits import check_fractions, quantile_strata, split_by_time, split_groups, split_rows
 from torchlin.errors import InputError
+from torchlin.rows import ALONE
+from torchlin.rows.disk import is_mapped
+from torchlin.rows.pile import take_rows
 
 if TYPE_CHECKING:
     from torchlin.data.tables.preparation import Preparation
@@ -25,10 +31,10 @@ MAX_GUESSED_CLASSES = 20
 
 
 class SplitDataModule(LightningDataModule, ABC):
-    """Rows in memory, split for training, validation and testing. A subclass says in `_load` where they come from.
+    """Rows split for training, validation and testing. A subclass says in `_load` where they come from.
 
     After `setup`:
-        splits: the `Batches` of "train", "val" and "test".
+        splits: the `Batches` of "train", "val" and "test". With several processes, each has its own shard of them.
         rows: the positions of each split's rows among those of the source that have a target.
         task: "regression" or "classification".
         classes: the sorted labels of a text target, whose batches carry positions in this list; otherwise None.
@@ -52,6 +58,8 @@ class SplitDataModule(LightningDataModule, ABC):
         self.seed: int | None = seed
         self.task = task
         self.split = "auto"
+        self.team = ALONE
+        self.allow_zero_length_dataloader_with_multiple_devices = True  # for prediction; other loaders are padded
         self.splits: dict[str, Batches] = {}
         self.rows: dict[str, np.ndarray] = {}
         self.classes: list[str] | None = None
@@ -61,6 +69,8 @@ class SplitDataModule(LightningDataModule, ABC):
     def setup(self, stage: str | None = None) -> None:
         """Reads and splits the rows, once: a second split could move test rows into training."""
         model_task = getattr(self.trainer.lightning_module, "task", None) if self.trainer is not None else None
+        if self.trainer is not None and (team := team_of(self.trainer)).size != self.team.size:
+            self.team, self.splits = team, {}  # the seed is settled, so only the shards change
         if not self.splits:
             self.task = self.task or model_task
             if self.seed is None:
@@ -85,8 +95,13 @@ class SplitDataModule(LightningDataModule, ABC):
     def target_names(self) -> list[str]:
         if self.preparation is not None:
             return self.preparation.target_names
-        width = self.splits["train"].target[0].numel()
+        width = self.splits["train"].target.shape[1:].numel()
         return ["target"] if width == 1 else [f"target{k + 1}" for k in range(width)]
+
+    def rows_of(self, split: str) -> TrainingData:
+        """A split, or this process's shard of it, with the labels that its batches stand for."""
+        rows = gather(self.splits[split])
+        return rows if self.classes is None else replace(rows, target=np.array(self.classes)[rows.target])
 
     def train_dataloader(self) -> Batches:
         return self._loader("train")
@@ -98,8 +113,9 @@ class SplitDataModule(LightningDataModule, ABC):
         return self._loader("test")
 
     def predict_dataloader(self) -> Batches:
-        """The test rows, in the order of the source."""
-        return self._loader("test")
+        """The test rows, in the order of the source. With several processes, each predicts its shard."""
+        rows = self._loader("test")
+        return Batches(rows.features, rows.target, rows.weight, batch_size=rows.batch_size, shuffle=False, seed=0)
 
     def _loader(self, split: str) -> Batches:
         self.setup()
@@ -151,20 +167,27 @@ class SplitDataModule(LightningDataModule, ABC):
         self, features: Any, target: Tensor, weight: Tensor | None = None, groups: np.ndarray | None = None
     ) -> None:
         for name, chosen in self.rows.items():
-            self._serve(name, *(_take(values, chosen) for values in (features, target, weight, groups)))
+            self._serve(name, features, target, weight, groups, chosen)
 
-    def _serve(self, name: str, features: Any, target: Tensor, weight: Any = None, groups: Any = None) -> None:
+    def _serve(
+        self, name: str, features: Any, target: Any, weight: Any = None, groups: Any = None,
+        rows: np.ndarray | None = None,
+    ) -> None:  # fmt: skip
+        """Makes a split of these `rows`, or of all. Only this process's shard of them is copied."""
         assert self.seed is not None
-        if weight is not None and len(weight) and not weight.any():
+        count = len(target if rows is None else rows)
+        if weight is not None and count and not (weight if rows is None else weight[rows]).any():
             raise InputError(f"All {name} rows have weight 0. Hold out other rows, or give some a weight.")
+        own = range(count)[self.team.shard(count)] if rows is None else rows[self.team.shard(count)]
         self.splits[name] = Batches(
-            torch.from_numpy(features) if isinstance(features, np.ndarray) else features,
-            target,
-            weight,
+            for_batches(_take(features, own)),
+            as_tensor(_take(target, own)),
+            None if weight is None else as_tensor(_take(weight, own)),
             batch_size=self.batch_size if name == "train" else max(self.batch_size, EVALUATION_BATCH_SIZE),
             shuffle=name == "train",
             seed=self.seed,
-            groups=groups,
+            groups=None if groups is None else _take(groups, own),
+            team=self.team,
         )
 
     def _classes_of(self, target: Tensor) -> np.ndarray:
@@ -175,10 +198,15 @@ class SplitDataModule(LightningDataModule, ABC):
         return target.flatten().unique(return_inverse=True)[1].cpu().numpy()
 
 
-def _take(values: Any, rows: np.ndarray) -> Any:
-    # With nothing held out, training shares the caller's memory.
-    is_whole = hasattr(values, "dtype") and np.array_equal(rows, np.arange(values.shape[0]))
-    return values if values is None or is_whole else values[rows]
+def _take(values: Any, rows: np.ndarray | range) -> Any:
+    """With nothing held out, training shares the caller's memory. A run of rows on disk is not copied either."""
+    is_run = isinstance(rows, range) or (len(rows) and bool((np.diff(rows) == 1).all()))
+    if is_run and hasattr(values, "dtype"):
+        if len(rows) == values.shape[0]:
+            return values
+        if len(rows) and isinstance(values, np.ndarray) and is_mapped(values):
+            return values[rows[0] : rows[-1] + 1]
+    return take_rows(values, np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows)
 
 
 def _text_target_error(classes: list[str]) -> InputError:

@@ -1,5 +1,6 @@
 """The DataModule for files, DataFrames and bundled data sets: what a config's `data` section builds."""
 
+import itertools
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -10,11 +11,13 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from torchlin.data.new_rows import NewRows, stack
+from torchlin.data.cache import Cache, Prepared
+from torchlin.data.new_rows import NewRows
 from torchlin.data.readers import svmlight
 from torchlin.data.readers.bundled import BUNDLED, load_bundled
 from torchlin.data.readers.files import find_file
-from torchlin.data.readers.formats import format_of, read_table
+from torchlin.data.readers.folder import files_of
+from torchlin.data.readers.formats import format_of, outgrows, read_chunks, read_table
 from torchlin.data.readers.layout import Layout
 from torchlin.data.split_module import SplitDataModule
 from torchlin.data.splits import choose_split
@@ -22,21 +25,25 @@ from torchlin.data.tables.columns import IndexedColumns
 from torchlin.data.tables.encoding import Tally
 from torchlin.data.tables.examples import Examples
 from torchlin.data.tables.preparation import Preparation
+from torchlin.data.tables.stored import stored_table
 from torchlin.data.tables.table import Spelling, Table
 from torchlin.errors import InputError
-from torchlin.wording import listing
+from torchlin.rows.disk import Scratch, cache_folder, memory_budget
+from torchlin.rows.pile import Pile
+from torchlin.wording import Caution, listing
 
 # YAML reads a column named 2024 as a number, and one named "no" as a boolean, which gets a message of its own.
 Name = str | int | bool | None
 Names = Name | list[str | int | bool]
+PARTS = ("features", "target", "weight", "groups")
 
 
 class TableDataModule(SplitDataModule):
     """Reads a table, turns its columns into features, and splits and batches its rows.
 
     Args:
-        source: A CSV, TSV, xlsx, Parquet, .npy, .npz or svmlight file, a DataFrame, or one of breast_cancer,
-            diabetes, digits, iris, linnerud, toy_line and wine.
+        source: A CSV, TSV, xlsx, Parquet, .npy, .npz or svmlight file, a folder of CSV, Parquet or .npy files, a
+            DataFrame, or one of breast_cancer, diabetes, digits, iris, linnerud, toy_line and wine.
         target: The column to predict, or a list of columns. Without a header, 1 is the first and -1 the last.
         val_fraction: The share of rows held out for validation. It may be 0.
         test_fraction: The share of rows held out for testing. It may be 0.
@@ -67,6 +74,9 @@ class TableDataModule(SplitDataModule):
         sheet: The sheet of a workbook. None takes the first that has the target.
         header: Whether the file names its columns. If not, they are column1, column2 and so on.
         columns: The names for a file without a header.
+        on_disk: Whether a file is prepared into a cache on disk, and trained on from there. None does so if it is too
+            large for memory. The model is the same either way.
+        cache_dir: The folder of that cache. None is TORCHLIN_CACHE_DIR, or else ~/.cache/torchlin.
     """
 
     def __init__(
@@ -102,6 +112,8 @@ class TableDataModule(SplitDataModule):
         sheet: str | int | None = None,
         header: bool = True,
         columns: list[str | int | bool] | None = None,
+        on_disk: bool | None = None,
+        cache_dir: str | None = None,
     ) -> None:
         super().__init__(
             val_fraction=val_fraction if val_source is None else 0,
@@ -132,7 +144,9 @@ class TableDataModule(SplitDataModule):
         sheet = None if sheet is None else str(sheet)
         names = _as_texts(columns, "columns", distinct=False)
         self.layout = Layout(self.named["target"], format, encoding, separator, sheet, header, names)
+        self.on_disk, self.cache_dir = on_disk, cache_dir
         self.examples: Examples | None = None
+        """The raw rows, if they are all in this process's memory."""
 
     @property
     def source_name(self) -> str:
@@ -140,24 +154,32 @@ class TableDataModule(SplitDataModule):
 
     def _load(self) -> None:
         self.notices = []
+        is_bundled = isinstance(self.source, str) and self.source in BUNDLED and not os.path.isfile(self.source)
         if isinstance(self.source, pd.DataFrame):
-            self._load_table(Table.of(self.source), [])
-        elif self.source in BUNDLED and not os.path.isfile(self.source):
-            self._load_table(*load_bundled(str(self.source)))
+            self._serve_rows(*self._prepare(Table.of(self.source), []))
+        elif is_bundled:
+            self._serve_rows(*self._prepare(*load_bundled(str(self.source))))
         elif self._format(path := find_file(self.source, BUNDLED)) == "svmlight":
             self._load_svmlight(path)
+        elif self.on_disk or (self.on_disk is None and outgrows(path, self.layout, memory_budget() // self.team.size)):
+            self._load_cached(path)
         else:
-            table = read_table(path, self.layout)
-            self._load_table(table, ["y"] if self._format(path) == "numpy" and "y" in table.columns else [])
+            self._serve_rows(*self._prepare_file(read_table(path, self.layout), path))
         for name, source in self.held_out.items():
             self._load_held_out(name, source)
+        if self.team.size > 1:
+            self.examples = None
 
     def _format(self, path: Path) -> str:
         kind = format_of(path, self.layout.format)
-        is_open = kind == "csv" and self.layout.format is None and not self.named["target"]
+        is_open = kind == "csv" and self.layout.format is None and not self.named["target"] and not path.is_dir()
         return "svmlight" if is_open and svmlight.looks_like_svmlight(path) else kind
 
-    def _load_table(self, table: Table, usual_targets: list[str]) -> None:
+    def _prepare_file(self, table: Table, path: Path) -> tuple[Any, ...]:
+        return self._prepare(table, ["y"] if self._format(path) == "numpy" and "y" in table.columns else [])
+
+    def _prepare(self, table: Table, usual_targets: list[str]) -> tuple[Any, ...]:
+        """Deals the rows and learns the preparation. Returns the features, target, weights and groups of all rows."""
         named = self.named | {"target": self.named["target"] or usual_targets}
         if not named["target"]:
             raise InputError(f"Set data.target to the column to predict. {table.name} has {listing(table.columns)}.")
@@ -171,7 +193,6 @@ class TableDataModule(SplitDataModule):
         preparation, guesses = examples.prepare(self.rows["train"], self.degree)
         self.preparation, tally = replace(preparation, encoding=self.layout.encoding), Tally()
         encoded = preparation._encode(examples.table, tally)
-        self._serve_rows(encoded, target, None if weight is None else torch.tensor(weight), groups)
         leaks = examples.leak_notices(preparation, self.rows["train"], self.task == "classification")
         self.notices += guesses + tally.notices() + leaks
         if groups is not None:
@@ -179,6 +200,35 @@ class TableDataModule(SplitDataModule):
         if self.split == "time":
             order = f'"{named["time"][0]}"' if named["time"] else "the order of the rows"
             self.notices.append(f"Split by {order}: the earliest rows train, and the latest test.")
+        return encoded, target.numpy(), weight, groups
+
+    def _load_cached(self, path: Path) -> None:
+        root = Path(self.cache_dir).expanduser() if self.cache_dir else cache_folder()
+        splitting = self.split, self.val_fraction, self.test_fraction, self.seed, self.task
+        settings = self.named, self.layout, self.spelling, self.degree, self.min_level_rows, splitting
+        cache = Cache(root, path, files_of(path), settings)
+
+        def prepare() -> Prepared:
+            whole = self._prepare_file(stored_table(read_chunks(path, self.layout), Scratch(root)), path)
+            assert self.preparation is not None
+            parts = dict(zip(PARTS, whole, strict=True)) | {"rows": np.arange(len(whole[1]))}
+            facts: dict[str, Any] = {
+                "preparation": self.preparation.to_dict(),
+                "task": self.task,
+                "classes": self.classes,
+            }
+            facts["notices"] = [[notice, isinstance(notice, Caution)] for notice in self.notices]
+            pairs = itertools.product(self.rows.items(), parts.items())
+            return facts, {f"{split}-{part}": (v, rows) for (split, rows), (part, v) in pairs if v is not None}
+
+        facts, arrays = cache.open(prepare)
+        self.preparation, self.examples = Preparation.from_dict(facts["preparation"]), None
+        self.task, self.classes = facts["task"], facts["classes"]
+        self.notices = [Caution(notice) if warns else notice for notice, warns in facts["notices"]]
+        self.notices.append(f"{'Wrote the' if cache.was_built else 'Found the'} prepared rows in {cache.folder}.")
+        for split in ("train", "val", "test"):
+            self.rows[split] = arrays[f"{split}-rows"]
+            self._serve(split, *(arrays.get(f"{split}-{part}") for part in PARTS))
 
     def _load_svmlight(self, path: Path) -> None:
         given = self.named | {"target": [], "na_values": self.spelling.na_values, "degree": self.degree != 1}
@@ -202,14 +252,15 @@ class TableDataModule(SplitDataModule):
         rows = NewRows(source, self.preparation, replace(self.layout, sheet=None), self.spelling)
         if isinstance(rows.source, Path) and os.path.realpath(rows.source) == os.path.realpath(self.source_name):
             raise InputError(f"data.{name}_source is the training file. Save those rows in a file of their own.")
-        chunks = list(rows.labelled(self.classes))
-        features, target, weight = (
-            stack([getattr(c, part) for c in chunks]) for part in ("features", "target", "weight")
-        )
-        target, trained = torch.tensor(target), self.splits["train"].target
-        if self.task == "classification" and not torch.isin(target, trained.unique().to(target)).all():
+        piles = {part: Pile() for part in PARTS[: 3 if self.preparation.weight_name else 2]}
+        for chunk in rows.labelled(self.classes):
+            for part, pile in piles.items():
+                pile.add(getattr(chunk, part))
+        features, target, *weight = (pile.whole() for pile in piles.values())
+        trained = self.splits["train"].target.numpy()
+        if self.task == "classification" and not np.isin(target, self.team.unique(trained)).all():
             raise InputError(f"data.{name}_source has a class that the training rows lack. Each needs a training row.")
-        self._serve(name, features, target.to(trained.dtype), None if weight is None else torch.tensor(weight))
+        self._serve(name, features, target.astype(trained.dtype), *weight)
         self.notices += [type(notice)(f"In data.{name}_source: {notice}") for notice in rows.notices]
 
     def _numeric_target(self, values: np.ndarray) -> Tensor:

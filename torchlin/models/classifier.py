@@ -19,6 +19,7 @@ from torchlin.models.settings import choice, count, number, plain, positive
 from torchlin.models.threshold import CRITERIA, best_cut, usual_positive
 from torchlin.objective.arrays import Array
 from torchlin.objective.losses import LOSSES, Loss
+from torchlin.rows import ALONE, Team
 from torchlin.solvers.scaling import Scaling
 
 
@@ -102,15 +103,16 @@ class LinearClassifier(LinearModel):
         """Set the threshold that gives the best "f1" or "balanced_accuracy" on these rows, which should be held out."""
         choice("metric", metric, CRITERIA)
         self._two_classes()
-        self._choose_cut(*self.scored_rows(X, y, sample_weight), metric)
+        self.choose_cut(*self.scored_rows(X, y, sample_weight), metric)
         return self
 
     def confusion_matrix(self, X: Any, y: Any, sample_weight: Any = None) -> np.ndarray:
         """The rows' count or weight by true class (down) and predicted class (across), in the order of `classes_`."""
         return self.confusion(*self.scored_rows(X, y, sample_weight))
 
-    def confusion(self, centred: Tensor, y: Any, weight: Tensor | None) -> np.ndarray:
-        return confusion_counts(centred, positions_in(self.classes_, y), weight, self.facts.cut)
+    def confusion(self, centred: Tensor, y: Any, weight: Tensor | None, team: Team = ALONE) -> np.ndarray:
+        counts = confusion_counts(centred, positions_in(self.classes_, y), weight, self.facts.cut)
+        return team.sums(counts)[0].astype(counts.dtype)
 
     def predict_proba(self, X: Any) -> Any:
         """The probability of each class, in the order of `classes_`. One-vs-rest probabilities are normalised."""
@@ -129,17 +131,17 @@ class LinearClassifier(LinearModel):
         return LOSSES[self.settings.loss]().for_classes(2 if facts.classes is None else len(facts.classes))
 
     def read_target(self, data: TrainingData) -> Targets:
-        classes, positions = find_classes(data.target, data.weight)
+        classes, positions = find_classes(data.target, data.weight, data.team)
         if self.arguments["num_classes"] not in (None, len(classes)):
             raise InputError(
                 f"num_classes is {self.arguments['num_classes']}, but the training rows have {len(classes)} classes. "
                 "Each class needs a row."
             )
-        factors = class_weights(self.arguments["class_weight"], classes, positions, data.weight)
+        factors = class_weights(self.arguments["class_weight"], classes, positions, data.weight, data.team)
         weight = data.weight
         if factors is not None:
             weight = np.take(factors, positions) * (1.0 if weight is None else weight)
-        facts = self._with_decision(Facts(classes=classes, class_weights=factors), positions, data.weight)
+        facts = self._with_decision(Facts(classes=classes, class_weights=factors), positions, data.weight, data.team)
         target = self.make_loss(facts).encode(positions[:, None].astype(np.float64), len(classes))
         return Targets(facts, target, weight, _outputs(len(classes)), positions)
 
@@ -163,9 +165,9 @@ class LinearClassifier(LinearModel):
     def predictions(self, scores: Array) -> Any:
         return self.classes_[predicted_positions(as_tensor(scores), self.facts.cut).numpy(force=True)]
 
-    def metrics(self, centred: Tensor, y: Any, weight: Tensor | None) -> dict[str, float]:
+    def metrics(self, centred: Tensor, y: Any, weight: Tensor | None, team: Team) -> dict[str, float]:
         return classification_metrics(
-            centred, positions_in(self.classes_, y), weight, self.facts.positive, self.facts.cut
+            centred, positions_in(self.classes_, y), weight, self.facts.positive, self.facts.cut, team
         )
 
     def check_validation(self, has_rows: bool) -> None:
@@ -175,24 +177,28 @@ class LinearClassifier(LinearModel):
                 "or leave the argument out and call tune_threshold(X, y) after fitting."
             )
 
-    def learn_from_validation(self, centred: Tensor, y: Any, weight: Tensor | None) -> None:
+    def learn_from_validation(self, centred: Tensor, y: Any, weight: Tensor | None, team: Team) -> None:
         if isinstance(criterion := self.arguments["threshold"], str):
-            self._choose_cut(centred, y, weight, criterion)
+            self.choose_cut(centred, y, weight, team, criterion)
 
-    def _choose_cut(self, centred: Tensor, y: Any, weight: Tensor | None, criterion: str) -> None:
-        cut = best_cut(centred, positions_in(self.classes_, y), weight, self.facts.positive, criterion)
+    def choose_cut(self, centred: Tensor, y: Any, weight: Tensor | None, team: Team, criterion: str) -> None:
+        cut = best_cut(centred, positions_in(self.classes_, y), weight, self.facts.positive, criterion, team)
         if cut is None:
             raise InputError("A threshold is chosen on rows of both classes, but these hold one. Hold out more rows.")
         self.facts = replace(self.facts, cut=cut)
 
-    def _with_decision(self, facts: Facts, positions: np.ndarray, weight: np.ndarray | None) -> Facts:
+    def _with_decision(
+        self, facts: Facts, positions: np.ndarray, weight: np.ndarray | None, team: Team = ALONE
+    ) -> Facts:
         threshold, label, classes = self.arguments["threshold"], self.arguments["positive_class"], facts.classes
         assert classes is not None
         if len(classes) > 2:
             if threshold is not None or label is not None:
                 raise InputError(f"threshold and positive_class are for two classes, but there are {len(classes)}.")
             return facts
-        position = usual_positive(positions, weight) if label is None else position_of(label, classes, "positive_class")
+        position = (
+            usual_positive(positions, weight, team) if label is None else position_of(label, classes, "positive_class")
+        )
         if threshold is None or isinstance(threshold, str):
             return replace(facts, positive=position)
         log_odds = LOSSES[self.settings.loss].log_odds

@@ -28,7 +28,7 @@ from torchlin.models.summary import Summary
 from torchlin.objective.arrays import Array, namespace
 from torchlin.objective.certificate import Report
 from torchlin.objective.losses import SquaredHinge
-from torchlin.rows import Rows, serial_blas
+from torchlin.rows import ALONE, Rows, Team, serial_blas
 from torchlin.rows.rows import Coordinates
 from torchlin.solvers import SOLVERS, Problem
 from torchlin.solvers.reporting import warn_if_short
@@ -36,6 +36,10 @@ from torchlin.solvers.scaling import Framing, NotFinite, Scaling
 
 if TYPE_CHECKING:
     from torchlin.data import Preparation
+
+
+Scored = tuple[Tensor, np.ndarray, Tensor | None, Team]
+"""The centred scores, the target and the weights of some rows, and the processes that have the others."""
 
 
 class Estimator(LinearHead):
@@ -47,7 +51,7 @@ class Estimator(LinearHead):
         """What `predict` returns for these float64 scores."""
 
     @abstractmethod
-    def metrics(self, centred: Tensor, y: Any, weight: Tensor | None) -> dict[str, float]:
+    def metrics(self, centred: Tensor, y: Any, weight: Tensor | None, team: Team) -> dict[str, float]:
         """The task's metrics, from float64 scores that lack `target_shift`."""
 
     @abstractmethod
@@ -57,7 +61,7 @@ class Estimator(LinearHead):
     def check_validation(self, has_rows: bool) -> None:
         """Raises if the model needs validation rows, and there are none."""
 
-    def learn_from_validation(self, centred: Tensor, y: Any, weight: Tensor | None) -> None:
+    def learn_from_validation(self, centred: Tensor, y: Any, weight: Tensor | None, team: Team) -> None:
         """Called with each epoch's validation rows. What is chosen here must leave J as it is."""
 
     # Fitting
@@ -73,15 +77,18 @@ class Estimator(LinearHead):
             groups: One label per row. With `alpha="cv"`, rows of one group stay in one fold.
         """
         self.check_validation(has_rows=False)
-        data = training_data(X, y, sample_weight, groups, self.task)
+        return self.fit_to(training_data(X, y, sample_weight, groups, self.task))
+
+    def fit_to(self, data: TrainingData, warm: bool = False, dtype: torch.dtype | None = None) -> Self:
+        """`fit`, for rows that have been checked. `warm` starts from the present weights."""
         with serial_blas():
             posed, facts = Posing(self, data, self.read_target(data)).settle()
         before = (self.scaling, self.facts, self.linear.weight.dtype, self.solver_weights()) if self.has_layer else None
         try:
-            self.build(posed.scaling, facts, data.dtype)
+            warm = bool((self.rescale if warm else self.build)(posed.scaling, facts, dtype or data.dtype))
             if isinstance(data.features, Tensor):
                 self.to(data.features.device)
-            self.record(self.make_course(posed.problem, data).run(), posed.problem)
+            self.record(self.make_course(posed.problem, data, warm).run(), posed.problem)
         except BaseException:
             if before is not None:
                 self.build(*before[:3])
@@ -161,8 +168,8 @@ class Estimator(LinearHead):
         """The mean loss, without the penalty, and the task's metrics."""
         return self.measure(*self.scored_rows(X, y, sample_weight))
 
-    def scored_rows(self, X: Any, y: Any, sample_weight: Any) -> tuple[Tensor, np.ndarray, Tensor | None]:
-        """The centred scores, the target and the weights of the rows that have a target."""
+    def scored_rows(self, X: Any, y: Any, sample_weight: Any) -> Scored:
+        """Those of the rows that have a target."""
         classes = self.facts.classes
         if is_frame(X):
             from torchlin.data.tables.frames import with_target
@@ -172,11 +179,16 @@ class Estimator(LinearHead):
         is_numbers = data.target.dtype.kind in "biuf"
         if classes is not None and classes.dtype.kind not in "biuf" and is_numbers and not isinstance(y, Tensor):
             raise InputError(f"y holds numbers, but the classes are labels such as {str(classes[0])!r}. Pass those.")
-        centred = as_tensor(self.scores(data.features, centred=True))
-        return centred, data.target, None if data.weight is None else as_tensor(data.weight)
+        return self.scored(data)
 
-    def measure(self, centred: Tensor, y: Any, weight: Tensor | None) -> dict[str, float]:
-        return {"loss": float(self.mean_loss(centred, y, weight))} | self.metrics(centred, y, weight)
+    def scored(self, data: TrainingData) -> Scored:
+        is_empty = len(data.target) == 0
+        centred = np.empty((0, self.linear.out_features)) if is_empty else self.scores(data.features, centred=True)
+        return as_tensor(centred), data.target, None if data.weight is None else as_tensor(data.weight), data.team
+
+    def measure(self, centred: Tensor, y: Any, weight: Tensor | None, team: Team = ALONE) -> dict[str, float]:
+        losses, mass = team.sums(*map(float, self.summed_loss(centred, y, weight)))
+        return {"loss": float(losses / max(mass, 1e-300))} | self.metrics(centred, y, weight, team)
 
     def scores(self, X: Any, centred: bool = False) -> Array:
         """The scores of any kind of matrix, in float64 and a chunk at a time. `centred` leaves out `target_shift`."""

@@ -34,6 +34,8 @@ class LinearHead(LightningModule, ABC):
     factors: Tensor
     target_shift: Tensor
     target_scale: Tensor
+    # All processes work out the same scales. DDP would send them before a forward pass, which one with no rows skips.
+    _ddp_params_and_buffers_to_ignore = SCALES
 
     def __init__(self, settings: Settings) -> None:
         super().__init__()
@@ -75,6 +77,15 @@ class LinearHead(LightningModule, ABC):
         self, centred: Tensor, y: Any, weight: Tensor | None, mean_weight: float | None = None, loss: Loss | None = None
     ) -> Tensor:
         """`batch_loss`, from `centred_scores`. A given `loss` replaces the model's."""
+        total, mass = self.summed_loss(centred, y, weight, loss)
+        if mean_weight is not None and isinstance(mass, Tensor):
+            return total / (mean_weight * len(centred))
+        return total / (mass.clamp(min=1e-300) if isinstance(mass, Tensor) else mass)
+
+    def summed_loss(
+        self, centred: Tensor, y: Any, weight: Tensor | None, loss: Loss | None = None
+    ) -> tuple[Tensor, Tensor | int]:
+        """The weighted sum of the rows' losses, and the sum of their weights, or without weights their number."""
         target, weight = self.encode(y, weight)
         if (
             centred.ndim != 2
@@ -87,10 +98,9 @@ class LinearHead(LightningModule, ABC):
             )
         losses = (loss or self.loss_function).value(centred, target.to(centred.device))
         if weight is None:
-            return losses.mean() if losses.shape[1] == 1 else losses.sum() / len(losses)
+            return losses.sum(), len(losses)
         weight = weight.to(losses)
-        total = weight.sum().clamp(min=1e-300) if mean_weight is None else mean_weight * len(losses)
-        return losses.sum(dim=1) @ weight / total
+        return losses.sum(dim=1) @ weight, weight.sum()
 
     def penalty_value(self, l1: bool = True) -> Tensor:
         """α·(γ‖w‖₁ + (1 − γ)/2·‖w‖²), in float64. A proximal optimizer leaves the L1 term out."""

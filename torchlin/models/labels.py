@@ -7,14 +7,15 @@ import torch
 from torch import Tensor
 
 from torchlin.errors import InputError
+from torchlin.rows import ALONE, Team
 
 
-def find_classes(target: np.ndarray, weight: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+def find_classes(target: np.ndarray, weight: np.ndarray | None, team: Team) -> tuple[np.ndarray, np.ndarray]:
     """The sorted labels of the rows that count, and each row's position among them."""
     labels = _one_column(target)
     counted = labels if weight is None else labels[weight > 0]
     try:
-        classes = _unique(counted)
+        classes = team.unique(_unique(counted))
     except TypeError as error:
         raise InputError(f"The labels cannot be sorted ({error}). Convert them to text.") from error
     if len(classes) < 2:
@@ -40,12 +41,16 @@ def positions_in(classes: np.ndarray, y: Any) -> Tensor:
 
 
 def class_weights(
-    given: str | dict[Any, float] | None, classes: np.ndarray, positions: np.ndarray, weight: np.ndarray | None
+    given: str | dict[Any, float] | None,
+    classes: np.ndarray,
+    positions: np.ndarray,
+    weight: np.ndarray | None,
+    team: Team = ALONE,
 ) -> list[float] | None:
     if given is None:
         return None
     if not isinstance(given, dict):
-        totals = np.bincount(positions, weight, minlength=len(classes))
+        (totals,) = team.sums(np.bincount(positions, weight, minlength=len(classes)))
         return (totals.mean() / totals).tolist()
     factors = [1.0] * len(classes)
     for label, factor in given.items():
@@ -64,7 +69,7 @@ def position_of(label: Any, classes: np.ndarray, argument: str) -> int:
 
 def _unique(labels: np.ndarray) -> np.ndarray:
     """`np.unique`, without its cost where there are two numeric labels, as there mostly are."""
-    if labels.dtype.kind in "biuf":
+    if labels.dtype.kind in "biuf" and len(labels):
         low, high = labels.min(), labels.max()
         if low < high and ((labels == low) | (labels == high)).all():
             return np.array([low, high])

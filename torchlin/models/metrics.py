@@ -1,10 +1,12 @@
 """Metrics of a whole split, in float64. Weight 3 equals three copies of a row, and an undefined metric is left out.
 
 torchmetrics takes no sample weights. They fold into its error metrics, while R² and those of classes are summed here.
+In a team, each process gives its shard, and all get the metrics of the whole.
 """
 
 import math
 import statistics
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +14,15 @@ import torch
 from torch import Tensor
 from torchmetrics.functional import mean_absolute_error, mean_squared_error
 
+from torchlin.rows import ALONE, Team
 
-def regression_metrics(predictions: Tensor, target: Tensor, weight: Tensor | None = None) -> dict[str, float]:
+LEVELS = 2**16
+"""How many scores of each side a team adds to a `Ranking`. It is exact if no process has more than its share."""
+
+
+def regression_metrics(
+    predictions: Tensor, target: Tensor, weight: Tensor | None = None, team: Team = ALONE
+) -> dict[str, float]:
     """mse, rmse, mae, sse and r2 of `predictions` against `target`, both of shape (n, k).
 
     sse is summed over the k outputs and the others are averaged. r2 is undefined when an output is constant.
@@ -21,28 +30,35 @@ def regression_metrics(predictions: Tensor, target: Tensor, weight: Tensor | Non
     if predictions.shape != target.shape:
         raise ValueError(f"predictions have shape {tuple(predictions.shape)}, but the target has {tuple(target.shape)}")
     predictions, target, weight = _weighted_rows(predictions, target.cpu().double(), weight)
-    if len(weight) == 0:
+    if not (total := team.sum(weight.sum())):
         return {}
-    relative = (weight / weight.mean()).unsqueeze(1)
-    residual = (predictions - target).contiguous()
-    zero = torch.zeros_like(residual)
-    mse_by_output = mean_squared_error(residual * relative.sqrt(), zero, num_outputs=target.shape[1])
+
+    def mean(values: Tensor) -> np.ndarray:
+        return team.sums((weight @ values).numpy())[0] / total
+
+    def error(metric: Callable[..., Tensor], factor: Tensor) -> np.ndarray:
+        residual = (predictions - target).mul_(factor[:, None]).contiguous()
+        own = metric(residual, residual.new_zeros(1).expand_as(residual), num_outputs=target.shape[1]).reshape(-1)
+        return team.sums(own.numpy() * len(weight) if len(weight) else np.zeros(len(own)))[0] / total
+
+    mae, mse_by_output = error(mean_absolute_error, weight), error(mean_squared_error, weight.sqrt())
     mse = float(mse_by_output.mean())
-    metrics = {
-        "mse": mse,
-        "rmse": math.sqrt(mse),
-        "mae": float(mean_absolute_error(residual * relative, zero)),
-        "sse": mse * float(weight.sum()) * target.shape[1],
-    }
-    shifted = target - target[0]  # a constant output becomes exactly 0, and a large mean does not cancel
-    variance = (relative * (shifted - (relative * shifted).mean(0)).square()).mean(0)
-    if bool((variance > 0).all()):
+    metrics = {"mse": mse, "rmse": math.sqrt(mse), "mae": float(mae.mean()), "sse": mse * total * target.shape[1]}
+    # A constant output becomes exactly 0, and a large mean does not cancel.
+    shifted = target - torch.tensor(team.joined(target[:1].numpy())[0])
+    variance = mean(shifted.sub_(torch.from_numpy(mean(shifted))).square_())
+    if (variance > 0).all():
         metrics["r2"] = float((1 - mse_by_output / variance).mean())
     return metrics
 
 
 def classification_metrics(
-    scores: Tensor, positions: Tensor, weight: Tensor | None = None, positive: int = 1, cut: float = 0.0
+    scores: Tensor,
+    positions: Tensor,
+    weight: Tensor | None = None,
+    positive: int = 1,
+    cut: float = 0.0,
+    team: Team = ALONE,
 ) -> dict[str, float]:
     """The metrics of raw `scores` against the class `positions`, of shape (n,).
 
@@ -53,17 +69,15 @@ def classification_metrics(
     if scores.ndim != 2 or positions.shape != scores.shape[:1]:
         raise ValueError(f"scores have shape {tuple(scores.shape)}, but the labels have {tuple(positions.shape)}")
     scores, positions, weight = _weighted_rows(scores, positions.cpu(), weight)
-    if len(weight) == 0:
+    if not (total := team.sum(weight.sum())):
         return {}
     binary, count = scores.shape[1] == 1, max(2, scores.shape[1])
     predicted = predicted_positions(scores, cut)
     right = weight * (predicted == positions)
-    hits, actual, claimed = (
-        torch.bincount(labels, weights, minlength=count)
-        for labels, weights in ((positions, right), (positions, weight), (predicted, weight))
-    )
-    total = float(weight.sum())
-    metrics = {"accuracy": float(right.sum()) / total, "zero_one": float((weight - right).sum()) / total}
+    sides = (positions, right), (positions, weight), (predicted, weight)
+    counts = (np.bincount(labels.numpy(), weights.numpy(), count) for labels, weights in sides)
+    hits, actual, claimed = (torch.tensor(part, dtype=torch.float64) for part in team.sums(*counts))
+    metrics = {"accuracy": team.sum(right.sum()) / total, "zero_one": team.sum((weight - right).sum()) / total}
     metrics["balanced_accuracy"] = float((hits / actual).nanmean())
 
     classes = [positive] if binary else list(range(count))
@@ -75,11 +89,11 @@ def classification_metrics(
         if not bool(values[classes].isnan().all()):
             metrics[name] = float(values[classes].nanmean())
     present = actual > 0
-    if int(present.sum()) > 1 and bool(scores.isfinite().all()):
+    if int(present.sum()) > 1 and not team.sum(not scores.isfinite().all()):
         odds = scores * (2 * positive - 1) if binary else log_odds(scores)
-        curves = [Ranking.of(odds[:, j], positions == k, weight) for j, k in enumerate(classes) if present[k]]
-        metrics["auroc"] = statistics.fmean(curve.auroc() for curve in curves)
-        metrics["average_precision"] = statistics.fmean(curve.average_precision() for curve in curves)
+        curves = (Ranking.of(odds[:, j], positions == k, weight, team) for j, k in enumerate(classes) if present[k])
+        areas = zip(*((curve.auroc(), curve.average_precision()) for curve in curves), strict=True)
+        metrics["auroc"], metrics["average_precision"] = map(statistics.fmean, areas)
     return metrics
 
 
@@ -102,11 +116,25 @@ class Ranking(NamedTuple):
     mistaken: np.ndarray
 
     @classmethod
-    def of(cls, scores: Tensor, is_positive: Tensor, weight: Tensor) -> "Ranking":
+    def of(cls, scores: Tensor, is_positive: Tensor, weight: Tensor, team: Team = ALONE) -> "Ranking":
+        if team.size > 1:
+            return cls._of_shards(scores.numpy(), is_positive.numpy(), weight.numpy(), team)
         order = np.argsort(-scores.numpy())  # several times as fast as torch's sort
         levels, weights, hit = (values.numpy()[order] for values in (scores, weight, is_positive))
-        ends = np.flatnonzero(np.append(levels[1:] != levels[:-1], True))
+        ends = np.flatnonzero(np.append(levels[1:] != levels[:-1], len(levels) > 0))
         return cls(levels[ends], np.cumsum(weights * hit)[ends], np.cumsum(weights * ~hit)[ends])
+
+    @classmethod
+    def _of_shards(cls, scores: np.ndarray, is_positive: np.ndarray, weight: np.ndarray, team: Team) -> "Ranking":
+        """Sorting all rows would send them all. The curve is exact at each of a limited number of levels instead."""
+        sides, proposed = [], []
+        for side in (is_positive, ~is_positive):
+            order = np.argsort(-scores[side])
+            sides.append((falling := -scores[side][order], np.append(0.0, np.cumsum(weight[side][order]))))
+            places = np.linspace(0, len(order) - 1, min(len(order), max(LEVELS // team.size, 2)))
+            proposed.append(falling[places.round().astype(int)])
+        levels = team.unique(np.concatenate(proposed))
+        return cls(-levels, *team.sums(*(above[np.searchsorted(own, levels, "right")] for own, above in sides)))
 
     def auroc(self) -> float:
         """The chance that a positive row outscores a negative one. A tie counts half."""

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from torchlin.data.arrays import TrainingData, check_finite
 from torchlin.errors import InputError
+from torchlin.lazy import lazy
 from torchlin.models.facts import Facts
 from torchlin.models.head import LinearHead
 from torchlin.objective.losses import Huber
@@ -45,13 +45,13 @@ class Posing:
         loss = head.make_loss(self.facts)
         self.framing = Framing(loss, targets.outputs, settings.standardize, settings.fit_intercept, settings.tol)
         with self._naming_bad_values():
-            self.given = Rows.of(data.features, targets.target, targets.weight)
+            self.given = Rows.of(data.features, targets.target, targets.weight, team=data.team)
             self.rows, self.target_shift, self.spread = self.framing.centre_target(self.given)
         if isinstance(loss, Huber) and self.facts.delta is None:
             self.facts = replace(self.facts, delta=huber_delta(self._pose().problem).tolist())
             self.framing = replace(self.framing, loss=head.make_loss(self.facts))
 
-    @cached_property
+    @lazy
     def unpenalised(self) -> Posed:
         return self._pose()
 
@@ -72,8 +72,9 @@ class Posing:
         return Posed(problem.changed(alpha=alpha, l1_ratio=l1_ratio), scaling), facts
 
     def _cross_validate(self) -> tuple[float, float, dict[str, Any]]:
-        settings, targets = self.settings, self.targets
-        folds = make_folds(settings.cv, settings.cv_split, len(self.rows), targets.strata, self.data.groups)
+        settings, labels = self.settings, (self.targets.strata, self.data.groups)
+        strata, groups = (None if values is None else self.data.team.joined(values) for values in labels)
+        folds = make_folds(settings.cv, settings.cv_split, len(self.rows), strata, groups)
         with self._naming_bad_values():
             curve = cross_validate(self.framing, self.rows, folds, settings.alphas, settings.l1_ratios)
         return *curve.choose(settings.cv_rule), curve.as_table()
@@ -99,5 +100,6 @@ class Posing:
             with np.errstate(all="ignore"):
                 yield
         except NotFinite:
-            check_finite(self.data.features, "X")
+            with self.data.team.together():
+                check_finite(self.data.features, "X")
             raise

@@ -16,6 +16,7 @@ from torchlin.models.posing import Targets
 from torchlin.models.settings import count, number, plain, positive
 from torchlin.objective.arrays import Array
 from torchlin.objective.losses import LOSSES, Huber, Loss, Quantile
+from torchlin.rows import Team
 from torchlin.selection.defaults import HUBER_EFFICIENT
 from torchlin.solvers.scaling import Scaling
 
@@ -72,7 +73,7 @@ class LinearRegressor(LinearModel):
         return kind(parameters[kind]) if kind in parameters else kind()
 
     def read_target(self, data: TrainingData) -> Targets:
-        target = _numbers(data.target).reshape(len(data.target), -1)
+        target = _numbers(data.target).reshape(len(data.target), math.prod(data.target.shape[1:]))
         outputs = target.shape[1]
         if self.arguments["out_features"] not in (None, outputs):
             raise InputError(f"out_features is {self.arguments['out_features']}, but y has shape {data.target.shape}.")
@@ -93,8 +94,8 @@ class LinearRegressor(LinearModel):
     def predictions(self, scores: Array) -> Any:
         return scores[:, 0] if self.facts.flat else scores
 
-    def metrics(self, centred: Tensor, y: Any, weight: Tensor | None) -> dict[str, float]:
-        return regression_metrics(centred, *self.encode(y, weight))
+    def metrics(self, centred: Tensor, y: Any, weight: Tensor | None, team: Team) -> dict[str, float]:
+        return regression_metrics(centred, *self.encode(y, weight), team)
 
     def _deltas(self, outputs: int, default: float | None = None) -> list[float] | None:
         delta = self.arguments["delta"] or default
@@ -106,7 +107,7 @@ class LinearRegressor(LinearModel):
 
 
 def _numbers(target: np.ndarray) -> np.ndarray:
-    if target.dtype.kind not in "biuf":
+    if target.dtype.kind not in "biuf" and target.size:
         raise InputError(
             f"Regression needs numbers, but y holds labels such as {str(target.flat[0])!r}. Use LinearClassifier."
         )

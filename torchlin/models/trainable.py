@@ -1,7 +1,7 @@
 """The model under a Trainer: Lightning's hooks."""
 
+import os
 import warnings
-from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,17 +11,22 @@ from torch import Tensor
 
 from torchlin.data.arrays import TrainingData, as_target, as_tensor
 from torchlin.data.batch_forms import Batch, features_of
-from torchlin.data.loaders import batching_of, gather
+from torchlin.data.loaders import batch_size_of, batches_of, gather
+from torchlin.data.shards import gather_shard, is_sharded, team_of
 from torchlin.data.split_module import SplitDataModule
 from torchlin.errors import InputError
 from torchlin.models.course import Course
-from torchlin.models.estimator import Estimator
+from torchlin.models.evaluation import Evaluation
 from torchlin.models.facts import FORMAT_VERSION, Facts, check_version
+from torchlin.models.incremental import Incremental
 from torchlin.models.posing import Posing
-from torchlin.models.trainer_checks import check_columns, check_trainer, training_loader
+from torchlin.models.trainer_checks import check_agreement, check_columns, check_trainer, given_loader, training_loader
 from torchlin.rows import serial_blas
 from torchlin.solvers.reporting import warn_if_short
 from torchlin.solvers.scaling import Posed
+
+USUAL_BATCH = 256
+"""Per process, for a loader that does not say."""
 
 
 @dataclass
@@ -40,7 +45,7 @@ class Run:
     logs: dict[str, float] = field(default_factory=dict)
 
 
-class Trainable(Estimator):
+class Trainable(Incremental):
     """Under a Trainer, one epoch is one step of a solver, or one pass of `autograd` over the batches."""
 
     arguments: dict[str, Any]
@@ -62,20 +67,31 @@ class Trainable(Estimator):
         module = self.trainer.datamodule  # type: ignore[attr-defined]
         ours = isinstance(module, SplitDataModule)
         self._labels = np.array(module.classes) if ours and module.classes else None
-        self._outputs: dict[int, list[Batch]] = defaultdict(list)
+        self._evaluation = Evaluation(team := team_of(self.trainer))
         if stage != "fit":
             if ours:
                 check_columns(module, self.facts)
             return
-        loader = training_loader(self.trainer, one_step_per_epoch=not self.automatic_optimization)
-        data = gather(loader, self._keys)
+        whole_epochs = not self.automatic_optimization
+        if team.size == 1:
+            data = gather(loader := training_loader(self.trainer, whole_epochs), self._keys)
+        else:
+            loader, is_common = given_loader(self.trainer)
+            data = gather_shard(loader, self._keys, team, is_common)
         data = replace(data, target=self._labelled(data.target))
         with serial_blas():
             posed, facts = Posing(self, data, self.read_target(data)).settle()
         if ours:
             preparation = module.preparation and module.preparation.to_dict()
             facts = replace(facts, preparation=preparation, feature_names=module.feature_names)
-        self._run = Run(data, posed, facts, getattr(batching_of(loader) or loader, "batch_size", None))
+        if team.size > 1:
+            if not is_sharded(loader):  # their loader would repeat rows, or give the processes unequal numbers of steps
+                size, seed = team.first(
+                    (batch_size_of(loader) or USUAL_BATCH, int(os.environ.get("PL_GLOBAL_SEED", 0)))
+                )
+                loader = batches_of(data, facts.classes, size * team.size, seed)
+            training_loader(self.trainer, whole_epochs, instead=loader)
+        self._run = Run(data, posed, facts, batch_size_of(loader))
         self._calibrate_for(self._run)
 
     @property
@@ -105,7 +121,8 @@ class Trainable(Estimator):
 
     def training_step(self, batch: Any, batch_idx: int = 0) -> Tensor:
         """With `autograd`, the batch's loss plus the penalty. Any other solver takes one step on all rows."""
-        objective = self.course.training_step(self._read(batch))
+        is_ours = self._current.data.team.size > 1
+        objective = self.course.training_step(Batch(*batch) if is_ours else self._read(batch))
         self._current.is_open = True
         return objective
 
@@ -139,9 +156,10 @@ class Trainable(Estimator):
             return
         run.is_open, problem = False, run.posed.problem
         report = self.course.end_epoch()
+        check_agreement(self.solver_weights(), run.data.team)
         self.record(report, problem)
         centred, weight = as_tensor(problem.rows.scores(self.solver_weights())), run.data.weight
-        metrics = self.measure(centred, run.data.target, None if weight is None else as_tensor(weight))
+        metrics = self.measure(centred, run.data.target, None if weight is None else as_tensor(weight), run.data.team)
         others = {"objective/value": report.objective, "objective/gap": report.gap, "lr": self.course.lr}
         run.logs = {f"{name}/train": value for name, value in metrics.items()}
         run.logs |= {name: value for name, value in others.items() if value is not None}
@@ -150,11 +168,9 @@ class Trainable(Estimator):
 
     def validation_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> None:
         x, y, weight = self._read(batch)
-        centred = as_tensor(self.scores(x, centred=True)).cpu()
-        labels = self._labelled(as_target(y, len(x)))
-        self._outputs[dataloader_idx].append(
-            Batch(centred, labels, None if weight is None else torch.as_tensor(weight).cpu())
-        )
+        if len(x):
+            centred, labels = as_tensor(self.scores(x, centred=True)), self._labelled(as_target(y, len(x)))
+            self._evaluation.add(dataloader_idx, centred, labels, weight)
 
     def test_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> None:
         self.validation_step(batch, batch_idx, dataloader_idx)
@@ -163,26 +179,24 @@ class Trainable(Estimator):
         return self.predict(features_of(batch, self._keys))
 
     def on_validation_epoch_end(self) -> None:
-        self._log_split("val")
+        self._log_split("val", self.trainer.val_dataloaders)
 
     def on_test_epoch_end(self) -> None:
-        self._log_split("test")
+        self._log_split("test", self.trainer.test_dataloaders)
 
-    def _log_split(self, split: str) -> None:
-        """Metrics of the whole split: R² and AUROC are not means over batches. The loss has no penalty."""
-        for index, batches in self._outputs.items():
-            centred, y, weight = zip(*batches, strict=True)
-            rows = torch.cat(centred), np.concatenate(y), None if weight[0] is None else torch.cat(weight)
+    def _log_split(self, split: str, loaders: Any) -> None:
+        """Metrics of the whole split. The loss has no penalty."""
+        for index, rows in self._evaluation.drain(loaders):
             if self._run is not None and index == 0 and not self.trainer.sanity_checking:
                 self.learn_from_validation(*rows)
             metrics = self.measure(*rows)
             self._log_epoch({f"{name}/{split}{f'_{index}' if index else ''}": value for name, value in metrics.items()})
-        self._outputs.clear()
 
     def _log_epoch(self, values: dict[str, float]) -> None:
         if self._run is not None:
             values = values | {"step": self.current_epoch}  # so that the curves of all solvers share an axis
-        self.log_dict({name: torch.tensor(value, dtype=torch.float64) for name, value in values.items()}, batch_size=1)
+        tensors = {name: torch.tensor(value, dtype=torch.float64) for name, value in values.items()}
+        self.log_dict(tensors, batch_size=1, sync_dist=self.trainer.world_size > 1, reduce_fx="max")  # all are equal
 
     # Checkpoints
 

@@ -3,16 +3,19 @@
 import warnings
 from typing import Any
 
+import numpy as np
 from lightning.pytorch import Trainer
+from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy
 
 from torchlin.data.split_module import SplitDataModule
-from torchlin.errors import InputError
+from torchlin.errors import InputError, TorchlinError
 from torchlin.models.facts import Facts
+from torchlin.rows import Team
+from torchlin.solvers import SOLVERS
 
 
 def check_trainer(trainer: Trainer, solver: str) -> None:
-    if trainer.world_size > 1:
-        raise InputError("torchlin trains in one process on one device. Pass devices=1 to the Trainer.")
+    check_processes(trainer, solver)
     if trainer.strategy.root_device.type == "mps":
         raise InputError('MPS has no float64, which the scales need. Pass accelerator="cpu" to the Trainer.')
     if trainer.precision in ("bf16-true", "16-true"):
@@ -29,6 +32,29 @@ def check_trainer(trainer: Trainer, solver: str) -> None:
         warnings.warn(f"The solver {solver!r} reads all training rows, and ignores limit_train_batches.", stacklevel=2)
 
 
+def check_processes(trainer: Trainer, solver: str) -> None:
+    if trainer.world_size == 1:
+        return
+    if not isinstance(trainer.strategy, DDPStrategy) or isinstance(trainer.strategy, DeepSpeedStrategy):
+        raise InputError('Each process needs all of the weights. Use strategy="ddp".')
+    if solver in SOLVERS and SOLVERS[solver][0].serial:
+        raise InputError(
+            f"The solver {solver!r} steps on one row after another, so it cannot be spread over processes. "
+            'Use solver="auto" for the optimum, or "autograd" for mini-batches.'
+        )
+
+
+def check_agreement(weights: np.ndarray, team: Team) -> None:
+    """Each process solves for the weights itself. If they drifted apart, their sums would describe no one model."""
+    if team.size > 1:
+        prints = team.each([np.linalg.norm(weights), weights.ravel() @ np.cos(np.arange(weights.size))])
+        if not np.ptp(prints, axis=0).max() <= 1e-9 * prints[:, 0].max():
+            raise TorchlinError(
+                "The processes have reached different weights. Give all of them the same config, the same versions of "
+                "torchlin and its libraries, and the same kind of processor."
+            )
+
+
 def check_columns(module: SplitDataModule, facts: Facts) -> None:
     """A DataModule makes its own features. A trained model can score them only if they are those that it knows."""
     prepared = module.preparation and module.preparation.to_dict()
@@ -40,8 +66,15 @@ def check_columns(module: SplitDataModule, facts: Facts) -> None:
         )
 
 
-def training_loader(trainer: Trainer, one_step_per_epoch: bool) -> Any:
+def given_loader(trainer: Trainer) -> tuple[Any, bool]:
+    """The loader as the user made it, and whether Lightning would take its data set to be the same in all processes."""
+    return trainer.fit_loop._data_source.dataloader(), trainer._accelerator_connector.use_distributed_sampler
+
+
+def training_loader(trainer: Trainer, one_step_per_epoch: bool, instead: Any = None) -> Any:
     """The Trainer's loader, which Lightning would otherwise ask for only after the optimizers are built."""
+    if instead is not None:
+        trainer.fit_loop._data_source.instance = instead
     limit = trainer.limit_train_batches
     if one_step_per_epoch:
         trainer.limit_train_batches = 1

@@ -1,9 +1,10 @@
 """The elastic net, of which no penalty, L1 and L2 are special cases."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
+
+from torchlin.lazy import lazy
 
 L1_RATIOS: dict[str, float | None] = {"none": 0.0, "l2": 0.0, "l1": 1.0, "elasticnet": None}
 """The γ that each name of a penalty stands for; the elastic net takes the user's."""
@@ -25,11 +26,11 @@ class Penalty:
         """α·(γ‖v‖₁ + (1 − γ)/2·‖v‖²) for v = factors·w."""
         return cls(alpha * l1_ratio * factors, alpha * (1 - l1_ratio) * factors**2)
 
-    @cached_property
+    @lazy
     def has_l1(self) -> bool:
         return bool(self.l1.any())
 
-    @cached_property
+    @lazy
     def is_zero(self) -> bool:
         return not (self.has_l1 or self.l2.any())
 

@@ -8,6 +8,7 @@ from torchlin.objective.arrays import Array
 from torchlin.objective.compiled import call_loss, kernel, prefetch
 from torchlin.objective.losses import Loss
 from torchlin.rows.matrix import DenseAlgebra, Matrix
+from torchlin.rows.pile import take_columns, take_rows
 
 
 class DenseMatrix(DenseAlgebra):
@@ -25,8 +26,13 @@ class DenseMatrix(DenseAlgebra):
         # A copy should stay in the core's own cache, but be long enough for BLAS to reach its speed.
         return max(80_000 // (len(self.origin) + 1 + outputs), 768 if copied else 16 + 4 * min(outputs, 60))
 
+    def rows(self, index: slice | np.ndarray) -> "DenseMatrix":
+        return DenseMatrix(
+            self.values[index] if isinstance(index, slice) else take_rows(self.values, index), self.origin
+        )
+
     def columns(self, index: np.ndarray) -> "DenseMatrix":
-        return DenseMatrix(np.take(self.values, index, axis=1), self.origin[index])
+        return DenseMatrix(take_columns(self.values, index), self.origin[index])
 
     def raw(self) -> np.ndarray:
         return self.values

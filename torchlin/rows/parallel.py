@@ -3,6 +3,7 @@
 A pool lives for one call. A global pool, or Numba's own, would hang the workers that a DataLoader forks.
 """
 
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -21,6 +22,8 @@ Result = TypeVar("Result")
 _lock = threading.Lock()
 _holders = 0
 _limit: Any = None
+if hasattr(os, "register_at_fork"):  # a child would wait forever for a thread that it does not have
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 @cache

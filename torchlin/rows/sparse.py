@@ -7,6 +7,7 @@ from torchlin.objective.arrays import Array
 from torchlin.objective.compiled import kernel
 from torchlin.objective.losses import Loss
 from torchlin.rows.matrix import Matrix
+from torchlin.rows.pile import take_rows
 
 Csr = tuple[np.ndarray, np.ndarray, np.ndarray]
 
@@ -25,7 +26,7 @@ class SparseMatrix(Matrix):
         if isinstance(index, slice):
             start, stop, _ = index.indices(self.stop - self.start)
             return SparseMatrix(self.values, self.origin, slice(self.start + start, self.start + stop))
-        return SparseMatrix(self.values[self.start + index], self.origin)
+        return SparseMatrix(take_rows(self.values, self.start + index), self.origin)
 
     def columns(self, index: np.ndarray) -> "SparseMatrix":
         return SparseMatrix(self.values[:, index], self.origin[index], slice(self.start, self.stop))

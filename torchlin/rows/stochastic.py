@@ -10,6 +10,7 @@ from torchlin.objective.losses import Loss
 from torchlin.objective.penalty import Penalty
 from torchlin.rows import sag_loop, sgd_loop
 from torchlin.rows.dense import DenseMatrix
+from torchlin.rows.disk import visiting_order
 from torchlin.rows.rows import Rows
 from torchlin.rows.sparse import SparseMatrix
 from torchlin.rows.visit import GAIN, L1, L2, square_norms
@@ -49,6 +50,10 @@ class Walk:
         """For each line of the loops' table, whether it is in use. Dense rows have no lines."""
         self.lazy_gain = gain[: len(self.lazy)] * self.lazy
         self.reading = (np.where(lazy, -1, np.cumsum(~lazy) - 1), centre[full], gain[full], np.ones(len(self.eager)))
+
+    def order(self, generator: np.random.Generator, visits: np.ndarray, replace: bool) -> np.ndarray:
+        """Sorted `visits` in a random order, or drawn with replacement."""
+        return visits[visiting_order(generator, len(visits), self.rows.matrix.values, replace)]
 
     def square_norms(self) -> np.ndarray:
         """Each row's squared length, as the steps see it."""

@@ -29,9 +29,7 @@ def capped_spread(rows: Rows, spread: np.ndarray) -> np.ndarray:
 
     Huber's slopes do not grow with an outlier, so an L1 term that did would set every weight to zero.
     """
-    share, target = to_numpy(rows.share), to_numpy(rows.target)
-    centre = _median(target, share) if rows.coordinates.intercept else 0.0
-    return np.minimum(spread, 3 * _robust_scale(target - centre, share))
+    return np.minimum(spread, 3 * _target_scale(rows))
 
 
 def huber_delta(problem: Problem) -> np.ndarray:
@@ -41,29 +39,27 @@ def huber_delta(problem: Problem) -> np.ndarray:
     residuals would understate the noise, and the target's own spread stands in.
     """
     rows = problem.rows
-    share, target = to_numpy(rows.share), to_numpy(rows.target)
-    centre = _median(target, share) if rows.coordinates.intercept else 0.0
-    delta = HUBER_EFFICIENT * _robust_scale(target - centre, share)
+    delta = HUBER_EFFICIENT * _target_scale(rows)
     delta[delta == 0] = 1.0
-    if 2 * rows.width > np.count_nonzero(share):
+    if 2 * rows.width > rows.team.sum((rows.share > 0).sum()):
         return delta
     pilot = problem.changed(factors=np.sign(problem.factors), alpha=DEFAULT_ALPHA / 100, l1_ratio=0.0, tol=1e-6)
     least, weights = 1e-4 * delta, None
     for _ in range(8):
         weights = make_solver("newton", pilot.changed(loss=Huber(delta)), weights).run(50).weights
-        residual = to_numpy(rows.scores(weights)) - target
-        before, delta = delta, np.maximum(HUBER_EFFICIENT * _robust_scale(residual, share), least)
+        residual = to_numpy(rows.scores(weights) - rows.target)
+        before, delta = delta, np.maximum(HUBER_EFFICIENT * _robust_scale(rows, residual), least)
         if (delta > 0.9 * before).all():
             break
     return delta
 
 
-def _robust_scale(residual: np.ndarray, share: np.ndarray) -> np.ndarray:
+def _target_scale(rows: Rows) -> np.ndarray:
+    target = to_numpy(rows.target)
+    return _robust_scale(rows, target - rows.median(target) if rows.coordinates.intercept else target)
+
+
+def _robust_scale(rows: Rows, residual: np.ndarray) -> np.ndarray:
     """The median absolute residual, as a standard deviation. Where most residuals are zero, their mean serves."""
-    median = _median(abs(residual), share)
-    return np.where(median > 0, median / NORMAL_MEDIAN, share @ abs(residual) * np.sqrt(np.pi / 2))
-
-
-def _median(values: np.ndarray, share: np.ndarray) -> np.ndarray:
-    # Just off one half, so that rounding in the shares cannot decide between the two middle rows.
-    return np.quantile(values, 0.5 + 1e-10, axis=0, weights=share, method="inverted_cdf")
+    median, mean = rows.median(abs(residual)), rows.mean(rows.matrix.array(abs(residual)))
+    return np.where(median > 0, median / NORMAL_MEDIAN, mean * np.sqrt(np.pi / 2))

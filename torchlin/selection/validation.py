@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -54,15 +55,18 @@ class Curve:
 def cross_validate(
     framing: Framing, rows: Rows, folds: list[Fold], alphas: int | list[float], l1_ratios: list[float]
 ) -> Curve:
-    """A path in each fold, which is standardised on its own training rows. A fold is a reweighting, never a copy."""
+    """A path in each fold, which is standardised on its own training rows. A fold is a reweighting, never a copy.
+
+    The folds cover the rows of all shards.
+    """
 
     def pose(part: Rows) -> Problem:
         return framing.pose(part, np.zeros(framing.outputs), np.ones(framing.outputs)).problem
 
     for number, fold in enumerate(folds, 1):
-        if not (to_numpy(rows.share) @ fold.train > 0 and to_numpy(rows.share) @ fold.test > 0):
+        if not all(_counts(rows, side) for side in fold):
             raise InputError(f"In fold {number}, all training or all validation rows have weight 0. Use other folds.")
-    view = _pooled_views(rows, folds) if suits_gram(framing.loss, rows) else rows.reweighted
+    view = _pooled_views(rows, folds) if suits_gram(framing.loss, rows) else partial(_view, rows)
     whole = pose(rows)
     if whole.form is not None and whole.rows.matrix is not rows.matrix:  # the sums cancelled, and the origin has moved
         view = _pooled_views(rows.replace(matrix=whole.rows.matrix), folds)
@@ -77,7 +81,8 @@ def cross_validate(
         return np.concatenate([_losses(problem, test, weights) for weights, _ in paths]), sum(n for _, n in paths)
 
     # Once the Gram matrices are there, a fold is compiled code that leaves the other cores idle.
-    losses, short = zip(*(mapped if whole.form is not None else map)(validate, folds), strict=True)
+    threaded = whole.form is not None and not rows.sharded
+    losses, short = zip(*(mapped if threaded else map)(validate, folds), strict=True)
     if sum(short):
         warnings.warn(
             f"{sum(short)} of the {len(folds) * len(losses[0])} fits of cross-validation stopped short of tol, so "
@@ -118,8 +123,17 @@ def _losses(problem: Problem, test: Rows, weights: np.ndarray) -> np.ndarray:
     return np.array([test.evaluate(problem.loss, point)[0] for point in weights])
 
 
+def _view(rows: Rows, counts: np.ndarray) -> Rows:
+    return rows.reweighted(counts[rows.shard])
+
+
+def _counts(rows: Rows, counts: np.ndarray) -> bool:
+    """Whether any of these rows has a weight."""
+    return rows.team.sum(to_numpy(rows.share) @ counts[rows.shard]) > 0
+
+
 def _pooled_views(rows: Rows, folds: list[Fold]) -> Callable[[np.ndarray], Rows]:
-    """`rows.reweighted`, for views whose Gram matrices all come from one pass over the rows.
+    """`_view`, for views whose Gram matrices all come from one pass over the rows.
 
     Rows that play the same role in every fold form a part. Each side of each fold is a union of parts.
     """
@@ -127,19 +141,23 @@ def _pooled_views(rows: Rows, folds: list[Fold]) -> Callable[[np.ndarray], Rows]
     for counts in (counts for fold in folds for counts in fold):
         role = 2 * role + counts
         if counts.max() > 1:
-            return rows.reweighted
+            return partial(_view, rows)
         role = (np.cumsum(np.bincount(role) > 0) - 1)[role]
     if (role.max() + 1) * rows.width**2 > MOST_POOLED_VALUES or role.max() > 2 * len(folds):
-        return rows.reweighted
-    share = to_numpy(rows.share)
-    members = [mask for mask in (role == number for number in range(role.max() + 1)) if share @ mask > 0]
-    spans = [slice(int(mask.argmax()), len(mask) - int(mask[::-1].argmax())) for mask in members]
-    parts = [(span.start, rows.take(span).reweighted(mask[span])) for span, mask in zip(spans, members, strict=True)]
+        return partial(_view, rows)
+    masks = (role == number for number in range(role.max() + 1))
+    parts = [(int(mask.argmax()), _part(rows, mask[rows.shard])) for mask in masks if _counts(rows, mask)]
     rows.pool([part for _, part in parts])
 
     def view(counts: np.ndarray) -> Rows:
-        union = rows.reweighted(counts)
+        union = _view(rows, counts)
         union.pool([part for first, part in parts if counts[first]])
         return union
 
     return view
+
+
+def _part(rows: Rows, mask: np.ndarray) -> Rows:
+    """A view of the rows in `mask`. A pass over it reads none before the first of them, or after the last."""
+    span = slice(int(mask.argmax()), len(mask) - int(mask[::-1].argmax())) if mask.any() else slice(0)
+    return rows.take(span).reweighted(mask[span])

@@ -27,6 +27,10 @@ class Solver(ABC):
     """Whether it takes several independent outputs at once. If not, each output gets a solver of its own."""
     carried: ClassVar[tuple[str, ...]] = ()
     """The attributes, numbers or arrays, that a checkpoint needs besides the weights."""
+    per_row: ClassVar[bool] = False
+    """Whether some of those have an entry per row. One process writes the checkpoint, so sharded rows go without."""
+    serial: ClassVar[bool] = False
+    """Whether each row's step needs the one before, so that the rows cannot be spread over processes."""
 
     @dataclass(frozen=True)
     class Options:
@@ -99,13 +103,21 @@ class Solver(ABC):
         self.bound = max(self.bound, bound_at(self.problem, self.point, thorough=bool(self.stopped)))
 
     def state_dict(self) -> dict[str, Any]:
-        return {"weights": self.weights} | {name: getattr(self, name) for name in ("iterations", *self.carried)}
+        carried = () if self.per_row and self.problem.rows.sharded else self.carried
+        return {"weights": self.weights} | {name: getattr(self, name) for name in ("iterations", *carried)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Continue from a checkpoint. The bound is proved anew, since the rows may have changed."""
-        self.point = self.problem.evaluate(state["weights"])
-        for name in ("iterations", *self.carried):
-            setattr(self, name, state[name])
+        self.point, self.iterations = self.problem.evaluate(state["weights"]), state["iterations"]
+        if self._can_carry(state):
+            vars(self).update({name: state[name] for name in self.carried if name in state})
+
+    def _can_carry(self, state: dict[str, Any]) -> bool:
+        """Whether the stored arrays with an entry per row are there, and are those of these rows."""
+        return not self.per_row or (
+            not self.problem.rows.sharded
+            and all(np.shape(state[name]) == np.shape(getattr(self, name)) for name in self.carried if name in state)
+        )
 
     def _start(self) -> np.ndarray:
         return self.problem.zeros()

@@ -20,6 +20,7 @@ class WorkingSets(Newton):
     """
 
     name = "cd"
+    carried = (*Newton.carried, "everything")
 
     def __init__(self, problem: Problem, start: np.ndarray | None = None, **settings: Any) -> None:
         super().__init__(problem, start, **settings)
@@ -71,8 +72,9 @@ class WorkingSets(Newton):
         if is_explicit(self.problem, width=len(chosen)):
             return False
         rows = self.problem.rows
-        some = rows.matrix.rows(np.arange(0, len(rows), len(rows) // 100 + 1))
-        return some.columns(chosen[: len(chosen) - rows.coordinates.intercept]).size > some.size / 2
+        some = rows.matrix.rows(np.arange(0, len(rows.share), len(rows) // 100 + 1))
+        part = some.columns(chosen[: len(chosen) - rows.coordinates.intercept])
+        return rows.team.sum(part.size - some.size / 2) > 0
 
     def _settled(self) -> bool:
         return not self.everything or super()._settled()

@@ -1,13 +1,13 @@
 """Least squares and ridge regression, by their normal equations."""
 
 from collections.abc import Callable
-from functools import cached_property
 
 import numpy as np
 import scipy.linalg
 from scipy.linalg import lapack
 
 from torchlin.errors import InputError
+from torchlin.lazy import lazy
 from torchlin.objective.arrays import to_numpy
 from torchlin.objective.losses import Loss
 from torchlin.solvers.base import Solver
@@ -57,7 +57,7 @@ class ClosedForm(Solver):
             explained = problem.rows.residual_correlation(self.weights) @ problem.whitening(EPS).basis.T
             self.bound = max(self.bound, self.objective - 2 * float(np.vdot(explained, explained)))
 
-    @cached_property
+    @lazy
     def _factorised(self) -> tuple[Callable[[np.ndarray], np.ndarray], float]:
         """A function that divides by J's Hessian, and the Hessian's condition number."""
         problem = self.problem
@@ -86,7 +86,7 @@ class ClosedForm(Solver):
         per_share = np.divide(multipliers, root, out=np.zeros_like(multipliers), where=root > 0)
         return weights + rows.correlate(rows.matrix.array(per_share)) * inverse_square
 
-    @cached_property
+    @lazy
     def _row_system(self) -> tuple[np.ndarray, ...]:
         rows, factors = self.problem.rows, self.problem.factors
         inverse_square = np.divide(1, factors**2, out=np.zeros_like(factors), where=factors > 0)
@@ -97,13 +97,13 @@ class ClosedForm(Solver):
 
 
 def fits_closed_form(problem: Problem, limit: int = EVER_EXPLICIT) -> bool:
-    return min(len(problem.rows), problem.rows.width) <= limit
+    return problem.rows.least_side <= limit
 
 
 def _is_wide(problem: Problem) -> bool:
     if not fits_closed_form(problem, 4 * EVER_EXPLICIT):
         raise InputError(
-            f"closed_form would factorise a matrix of {min(len(problem.rows), problem.rows.width):,} rows, past its "
+            f"closed_form would factorise a matrix of {problem.rows.least_side:,} rows, past its "
             f'limit of {4 * EVER_EXPLICIT:,}. Use solver="auto", which needs no such matrix.'
         )
-    return problem.rows.width > max(len(problem.rows), 300)
+    return problem.rows.width > max(problem.rows.least_side, 300)

@@ -1,10 +1,11 @@
 """Gradient descent on all rows."""
 
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
+from torchlin.lazy import lazy
 from torchlin.objective.losses import Loss
 from torchlin.solvers.problem import Point
 from torchlin.solvers.textbook import Textbook, check_positive, gram_times, largest_eigenvalue
@@ -38,7 +39,7 @@ class GradientDescent(Textbook):
     def safe_rate(self) -> float:
         return 1 / (self._smoothness + self.problem.penalty.l2.max())
 
-    @cached_property
+    @lazy
     def _smoothness(self) -> float:
         spread = largest_eigenvalue(partial(gram_times, self.problem), self.problem.rows.width, rounds=20)
         return self.curvature * (spread or 1.0)

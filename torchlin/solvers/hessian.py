@@ -213,5 +213,5 @@ class ProductHessian(Hessian):
 
 
 def _has_few_rows(problem: Problem) -> bool:
-    count = len(problem.rows)
+    count = problem.rows.least_side
     return count < problem.rows.width and count**3 * problem.outputs <= FEW_ROWS**3 and bool(problem.penalty.l2.any())

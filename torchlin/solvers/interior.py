@@ -26,6 +26,7 @@ class InteriorPoint(Solver):
     """
 
     carried = ("iterate", "multiplier", "room", "parts", "idle")
+    per_row = True
 
     def __init__(self, problem: Problem, start: np.ndarray | None = None, **settings: Any) -> None:
         super().__init__(problem, start, **settings)
@@ -40,7 +41,9 @@ class InteriorPoint(Solver):
         self.room = np.tile(np.append((high - low) / 2, l1[self.kinked]), (2, 1))
         """From each multiplier to its upper limit, and to its lower."""
         r = self._residual(self.iterate)
-        self.parts = np.stack([r, -r]).clip(0) + problem.unit * np.mean(high - low) / self.room
+        self.all_rows = int(rows.team.sum(self.count))
+        typical = problem.unit * rows.team.sum((high - low).sum()) / self.all_rows
+        self.parts = np.stack([r, -r]).clip(0) + typical / self.room
         self.idle = 0
         """For how many steps neither J nor the bound has improved."""
 
@@ -61,16 +64,16 @@ class InteriorPoint(Solver):
         self.idle = 0 if bound > self.bound else self.idle
         self.bound = max(self.bound, bound)
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        if state["room"].shape == self.room.shape:
-            super().load_state_dict(state)
-
     def _promising(self) -> bool:
         return self._slack <= 10 * self.problem.allowed_gap(self.objective)
 
     @property
     def _slack(self) -> float:
-        return float(np.vdot(self.parts, self.room))
+        return self._total(self.parts * self.room)
+
+    def _total(self, values: np.ndarray) -> float:
+        """The sum over all kinks. Each process has those of its own rows, and those of all weights."""
+        return self.problem.rows.team.sum(values[:, : self.count].sum()) + float(values[:, self.count :].sum())
 
     def _step(self) -> None:
         parts, room, slack = self.parts, self.room, self._slack
@@ -84,13 +87,14 @@ class InteriorPoint(Solver):
             weights, multiplier = solve(imbalance, residual - wanted[0] + wanted[1])
             new_room = np.stack([-multiplier, multiplier])
             new_parts = wanted - parts - parts * new_room / room
-            return max(-(new_room / room).min(), -(new_parts / parts).min(), 0.995), weights, new_room, new_parts
+            overshoot = self.problem.rows.team.most(np.maximum(-new_room / room, -new_parts / parts))
+            return max(overshoot, 0.995), weights, new_room, new_parts
 
         overshoot, _, new_room, new_parts = towards(np.zeros_like(room))
         length = 1 / max(overshoot, 1.0)
-        left = float(np.vdot(parts + length * new_parts, room + length * new_room)) / slack
+        left = self._total((parts + length * new_parts) * (room + length * new_room)) / slack
         overshoot, weights, new_room, new_parts = towards(
-            left**3 * slack / room.size - length**2 * new_room * new_parts
+            left**3 * slack / (2 * (self.all_rows + len(self.kinked))) - length**2 * new_room * new_parts
         )
         length = 0.995 / overshoot
         if np.isfinite(weights).all() and np.isfinite(length):
@@ -115,7 +119,7 @@ class InteriorPoint(Solver):
         problem = self.problem
         ridge = problem.penalty.l2.copy()
         ridge[self.kinked] += 1 / softness[self.count :]
-        by_columns = self.count >= problem.rows.width or problem.penalty.is_zero
+        by_columns = self.count >= problem.rows.width or problem.penalty.is_zero or problem.rows.sharded
         return (self._by_columns if by_columns else self._by_rows)(softness, ridge)
 
     def _by_columns(self, softness: np.ndarray, ridge: np.ndarray) -> Solve:

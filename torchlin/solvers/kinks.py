@@ -32,7 +32,7 @@ class KinkedNewton(Solver):
     ) -> None:
         count, width = len(problem.rows), problem.rows.width
         largest = LARGEST_MATRIX * (2 if problem.l1_ratio == 1 else 1)  # a linear program has no good alternative
-        self.affordable = (width if problem.penalty.is_zero else min(count, width)) <= largest
+        self.affordable = (width if problem.penalty.is_zero else problem.rows.least_side) <= largest
         short = problem.is_small or count < ROWS_PER_WEIGHT * width
         kind: Any = InteriorPoint if short and self.affordable else SmoothedNewton
         self.inner: Any = (GrowingColumns if short and screens and problem.penalty.has_l1 and width > 500 else kind)(
@@ -61,7 +61,7 @@ class KinkedNewton(Solver):
         return self.inner.state_dict() | {"iterations": self.iterations}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        if "room" in state:
+        if "room" in state and self.affordable:
             self.inner = InteriorPoint(self.problem, state["weights"])
         self.inner.load_state_dict(state)
         self.iterations = state["iterations"]

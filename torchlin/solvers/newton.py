@@ -1,6 +1,6 @@
 """Newton's method for smooth losses, proximal where there is an L1 term."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -30,11 +30,14 @@ class Newton(Solver):
 
     name = "newton"
     joint = False
+    carried: ClassVar[tuple[str, ...]] = ("stale", "damping", "promised", "contraction", "products", "cut_short")
 
     def __init__(self, problem: Problem, start: np.ndarray | None = None, **settings: Any) -> None:
         self.problem = problem
         self.sample = _first_sample(problem)
         self.model: Hessian | None = None
+        self.recipe: dict[str, Any] | None = None
+        """What `model` was made from. A checkpoint holds this, and not the matrix."""
         self.stale = True
         """Whether the next step needs a new `model`."""
         self.damping = 1e-3
@@ -64,6 +67,17 @@ class Newton(Solver):
         if not (by_sample and (self.proved or near_miss)):
             super().certify()
 
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"sample": len(self.sample), "recipe": self.recipe}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        rows = self.problem.rows
+        self.recipe = recipe = state.get("recipe")
+        if recipe is not None:
+            self.sample, used = (draw(rows, size, len(rows) // 8) for size in (state["sample"], recipe["sample"]))
+            self.model = self._hessian(recipe["weights"], used, recipe["insist"])
+
     def descend(self, precision: float, max_steps: int) -> "Newton":
         """Step, without a certificate, until a step aims at less than `precision`."""
         while self.iterations < max_steps and not self.stopped and self.promised > precision:
@@ -85,7 +99,7 @@ class Newton(Solver):
     def _step(self) -> None:
         problem, point = self.problem, self.point
         fresh = self.stale
-        model = self.model = self._hessian() if fresh or self.model is None else self.model
+        model = self.model = self._new_model() if fresh or self.model is None else self.model
         slope = float(np.linalg.norm(problem.penalty.steepest(point.weights, point.gradient)))
         orthant = isinstance(model, ProductHessian) and problem.penalty.has_l1
         damping = 0.0 if problem.loss.quadratic and not orthant else self.damping * slope / problem.unit
@@ -116,14 +130,18 @@ class Newton(Solver):
         if separates(problem, self.point):
             self.stopped = SEPARABLE
 
-    def _hessian(self) -> Hessian:
-        problem, rows = self.problem, self.sample
+    def _new_model(self) -> Hessian:
+        self.recipe = {"weights": self.weights, "sample": len(self.sample), "insist": self._products_are_slow()}
+        return self._hessian(self.weights, self.sample, self.recipe["insist"])
+
+    def _hessian(self, weights: np.ndarray, rows: Rows, insist: bool) -> Hessian:
+        problem = self.problem
         precision = problem.rows.matrix.precision
         if problem.form is not None:
             basis = basis_for(problem, precision)
             return MatrixHessian(problem, 2 * (problem.form.gram if basis is None else np.eye(len(basis))), basis)
-        curvature = problem.loss.derivatives(rows.scores(self.weights), rows.target)[2]
-        return hessian(problem, rows, curvature, precision, insist=self._products_are_slow())
+        curvature = problem.loss.derivatives(rows.scores(weights), rows.target)[2]
+        return hessian(problem, rows, curvature, precision, insist)
 
     def _grow_sample(self) -> None:
         rows = self.problem.rows
@@ -155,7 +173,7 @@ class Newton(Solver):
     def _products_are_slow(self) -> bool:
         """Whether the passes of conjugate gradients have cost as much as some factorisations of the Hessian."""
         rows = self.problem.rows
-        return self.products >= max(300, (self.problem.outputs * rows.width) ** 3 / (30 * rows.matrix.size + 1))
+        return self.products >= max(300, (self.problem.outputs * rows.width) ** 3 / (30 * rows.size + 1))
 
     def _settled(self) -> bool:
         """The gap bounds J, not the weights. Where it is cheap, one more step gives them twice the digits."""

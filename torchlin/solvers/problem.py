@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from torchlin.lazy import lazy
 from torchlin.objective.certificate import ROUNDING
 from torchlin.objective.losses import Loss
 from torchlin.objective.penalty import Penalty
@@ -67,7 +67,7 @@ class Problem:
         """One term of a J that is a sum over the outputs."""
         return self.changed(rows=self.rows.output(j), loss=self.loss.for_output(j), outputs=1)
 
-    @cached_property
+    @lazy
     def penalty(self) -> Penalty:
         return Penalty.elastic_net(self.alpha, self.l1_ratio, self.factors)
 
@@ -146,7 +146,7 @@ class Problem:
     @property
     def is_small(self) -> bool:
         """Whether a step costs so little that it is worth taking for the digits of the weights alone."""
-        return self.rows.matrix.size * self.outputs <= 200_000
+        return self.rows.size * self.outputs <= 200_000
 
     @property
     def form(self) -> GramForm | None:

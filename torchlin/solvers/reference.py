@@ -36,11 +36,11 @@ def _is_cheap(problem: Problem, epochs: int) -> bool:
     rows = problem.rows
     if problem.tilt is not None:
         return False
-    if problem.form is not None and rows.width**3 <= 30 * rows.matrix.size * max(epochs, 1):
+    if problem.form is not None and rows.width**3 <= 30 * rows.size * max(epochs, 1):
         return True  # the Gram matrix is there already, and factorising it costs less than the epochs
     if rows.width * (problem.outputs if problem.loss.coupled else 1) > MOST_WEIGHTS:
         return False
-    return max(rows.matrix.size, len(rows)) * problem.outputs <= SMALL or epochs >= EPOCHS_PER_FIT
+    return max(rows.size, len(rows)) * problem.outputs <= SMALL or epochs >= EPOCHS_PER_FIT
 
 
 def _exact_bound(problem: Problem) -> float:

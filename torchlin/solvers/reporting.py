@@ -79,4 +79,4 @@ def warn_if_short(report: Report, limit: str = "max_iter") -> None:
             )
             remedy = f"It stopped because {stuck}. {cure}."
         text = f"The solver {report.solver!r} ended after {report.iterations} steps with {distance}. {remedy}"
-    warnings.warn(text, ConvergenceWarning, stacklevel=4)
+    warnings.warn(text, ConvergenceWarning, stacklevel=5)

@@ -1,11 +1,11 @@
 """What the stochastic methods share: which rows an epoch visits, and how much each visit counts."""
 
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from torchlin.errors import InputError
+from torchlin.lazy import lazy
 from torchlin.objective.losses import Loss
 from torchlin.rows.stochastic import Walk
 from torchlin.solvers.textbook import Textbook
@@ -32,6 +32,8 @@ class Stochastic(Textbook):
     alone, and shrinks the columns whose L2 term is stiffer than the loss.
     """
 
+    serial = True
+
     @classmethod
     def refusal(cls, loss: Loss, has_l1: bool) -> str | None:
         return "a loss that has no compiled kernel" if loss.kernel is None else None
@@ -44,13 +46,13 @@ class Stochastic(Textbook):
     def largest_fixed_rate(self) -> float:
         return self.given or 0.0
 
-    @cached_property
+    @lazy
     def walk(self) -> Walk:
         problem = self.problem
         scale = np.ones(problem.rows.width) if self.fixed else (1 + problem.penalty.l2 / self.curvature) ** -0.5
         return Walk(problem.rows, problem.loss, problem.penalty, scale, self.largest_fixed_rate)
 
-    @cached_property
+    @lazy
     def pool(self) -> Pool:
         share = self.walk.share
         visits = (share > 0).astype(np.intp)
@@ -60,21 +62,21 @@ class Stochastic(Textbook):
         rows = np.arange(len(share)) if (visits == 1).all() else np.repeat(np.arange(len(share)), visits)
         return Pool(rows, share * len(rows) / np.maximum(visits, 1))
 
-    @cached_property
+    @lazy
     def row_smoothness(self) -> float:
         """The largest curvature that the loss of one visit can have."""
         return self.curvature * (float((self.pool.factor * self._norms).max()) or 1.0)
 
     def order(self, sampling: str) -> np.ndarray:
         """The rows that the coming epoch visits."""
-        generator, rows = np.random.default_rng([self.options.seed, self.iterations]), self.pool.rows
-        return generator.permutation(rows) if sampling == "shuffle" else generator.choice(rows, len(rows))
+        generator = np.random.default_rng([self.options.seed, self.iterations])
+        return self.walk.order(generator, self.pool.rows, replace=sampling == "replacement")
 
-    @cached_property
+    @lazy
     def _norms(self) -> np.ndarray:
         return np.where(self.walk.share > 0, self.walk.square_norms(), 0.0)
 
-    @cached_property
+    @lazy
     def _loads(self) -> np.ndarray:
         return self.walk.share * self._norms
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from torchlin.errors import InputError
-from torchlin.objective.arrays import to_numpy
+from torchlin.objective.arrays import Array, to_numpy
 from torchlin.objective.losses import Loss
 from torchlin.rows.rows import Coordinates, Rows
 from torchlin.solvers.gram import suits_gram
@@ -75,7 +75,7 @@ class Framing:
         """The rows with a target near zero, what was subtracted from it, and its spread about that."""
         if self.loss.degree is None or self.raw:
             return rows, np.zeros(self.outputs), np.ones(self.outputs)
-        first = rows.target[int(rows.share.argmax())]
+        first = _heaviest_target(rows)
         offset = rows.target - first if self.intercept else rows.target
         mean = rows.mean(offset) if self.intercept else np.zeros(self.outputs)
         spread = np.sqrt(rows.mean((offset - rows.matrix.array(mean)) ** 2))
@@ -109,6 +109,13 @@ class Framing:
         all_factors = np.append(factors, 0.0) if self.intercept else factors
         problem = Problem(rows, self.loss, self.outputs, all_factors, 0.0, 0.0, self.tol)
         return Posed(problem, Scaling(shift, gain, factors, target_shift, power_of_two(spread), self.intercept))
+
+
+def _heaviest_target(rows: Rows) -> Array:
+    """The target of a row that counts. Subtracting it first leaves a constant target exactly zero."""
+    own = [(float(rows.share.max()), to_numpy(rows.target[int(rows.share.argmax())]))] if len(rows.share) else []
+    heaviest = max((row for shard in rows.team.collect(own) for row in shard), key=lambda row: row[0])
+    return rows.matrix.array(heaviest[1])
 
 
 def power_of_two(size: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from torchlin.objective.arrays import Array, namespace
+from torchlin.objective.arrays import Array, namespace, to_numpy
 from torchlin.solvers.hessian import hessian, is_explicit
 from torchlin.solvers.problem import EPS, Point, Problem
 
@@ -36,7 +36,8 @@ def separates_partly(problem: Problem, weights: np.ndarray) -> bool:
     _, slope, curvature = problem.loss.derivatives(rows.scores(weights), rows.target)
     change = -log_odds * rows.scores(hessian(problem, rows, curvature, EPS).solve(rows.correlate(slope)))
     counted = rows.share > 0
-    return float(abs(change[counted]).max()) > 0.3 and float(_margins(problem, change)[counted].min()) > -0.01
+    widened, narrowed = (rows.team.most(to_numpy(part[counted])) for part in (abs(change), -_margins(problem, change)))
+    return widened > 0.3 and narrowed < 0.01
 
 
 def drowned_column(problem: Problem, point: Point) -> int | None:

@@ -2,12 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from torchlin.errors import InputError
+from torchlin.lazy import lazy
 from torchlin.solvers.problem import EPS, Point
 from torchlin.solvers.sampling import Stochastic, check_sampling
 from torchlin.solvers.textbook import check_positive, check_whole, gram_times, largest_eigenvalue
@@ -83,7 +83,7 @@ class StochasticGradient(Stochastic):
         together = (1 - alone) * self._mean_smoothness if alone < 1 else 0.0
         return alone * self.row_smoothness + together + float(self.walk.l2.max())
 
-    @cached_property
+    @lazy
     def _mean_smoothness(self) -> float:
         walk = self.walk
 

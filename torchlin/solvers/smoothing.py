@@ -24,7 +24,8 @@ class SmoothedNewton(Solver):
     as one linear term, so late steps cost about three passes.
     """
 
-    carried = ("width", "dual")
+    carried = ("width", "dual", "slack", "unsolved")
+    per_row = True
 
     def __init__(self, problem: Problem, start: np.ndarray | None = None, **settings: Any) -> None:
         super().__init__(problem, start, **settings)
@@ -51,8 +52,7 @@ class SmoothedNewton(Solver):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         rows = self.problem.rows
-        fits = self.dual.shape == self.low.shape
-        self.dual = rows.matrix.array(self.dual).clip(self.low, self.high) if fits else 0 * self.low
+        self.dual = rows.matrix.array(self.dual).clip(self.low, self.high)
         self.residual, self.cold = rows.scores(self.weights) - rows.target, False
 
     def _promising(self) -> bool:
@@ -103,12 +103,13 @@ class SmoothedNewton(Solver):
             if near is None:
                 return inner.weights, residual, solved
             crossed = to_numpy(((residual + shift) / self.width).clip(self.low, self.high) != slope)[:, 0] & ~near
-            if not crossed.any():
+            crossings, count = map(int, rows.team.sums(crossed.sum(), near.sum()))
+            if not crossings:
                 return inner.weights, residual, solved
-            if solved and crossed.sum() <= near.sum() / 4:
+            if solved and crossings <= count / 4:
                 near, start = near | crossed, inner.weights
             else:
-                near = self._nearest(distance, 0.0, 3 * int(near.sum()))
+                near = self._nearest(distance, 0.0, 3 * count)
 
     def _correlate(self, slope: Array) -> np.ndarray:
         """`Rows.correlate`, by the change since the last call. That is zero for most rows, which a pass skips."""
@@ -118,9 +119,10 @@ class SmoothedNewton(Solver):
 
     def _nearest(self, distance: np.ndarray, reach: float, count: int = 0) -> np.ndarray | None:
         """Which rows may reach the kink in this stage, or None if they are too many to be worth a copy."""
-        rows = self.problem.rows
-        count = max(count, 12 * rows.width, int((distance <= reach).sum()))
+        rows, team = self.problem.rows, self.problem.rows.team
+        count = max(count, 12 * rows.width, int(team.sum((distance <= reach).sum())))
         if self.cold or count > len(rows) // 6:
             return None
-        near = distance <= np.partition(distance, count)[count]
-        return near if near.sum() <= len(rows) // 5 and float(to_numpy(rows.share) @ near) > 0 else None
+        near = distance <= team.ranked(distance, count)
+        found, share = team.sums(near.sum(), to_numpy(rows.share) @ near)
+        return near if found <= len(rows) // 5 and share > 0 else None

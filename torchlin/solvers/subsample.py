@@ -16,7 +16,8 @@ def draw(rows: Rows, count: int, largest: int) -> Rows:
     # One row from each of `count` equal runs, so that sorted or periodic data is fairly represented.
     edges = np.arange(count + 1) * len(rows) // count
     positions = np.random.default_rng(0).integers(edges[:-1], edges[1:])
-    return rows.take(positions) if float(rows.share[positions].sum()) > 0.2 * count / len(rows) else rows
+    own = positions[slice(*np.searchsorted(positions, [rows.shard.start, rows.shard.stop]))] - rows.shard.start
+    return rows.take(own) if rows.team.sum(rows.share[own].sum()) > 0.2 * count / len(rows) else rows
 
 
 def misses_columns(sample: Rows) -> bool:

@@ -3,13 +3,13 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable
-from functools import cached_property
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
 import numpy as np
 
 from torchlin.errors import DivergenceError, InputError
+from torchlin.lazy import lazy
 from torchlin.solvers.base import Solver
 from torchlin.solvers.duality import estimated_gap
 from torchlin.solvers.problem import Point, Problem
@@ -46,7 +46,7 @@ class Textbook(Solver):
     def follows_textbook(cls, lr: float | None, options: Any) -> bool:
         return lr is not None
 
-    @cached_property
+    @lazy
     def curvature(self) -> float:
         """The loss's largest second derivative. If it has none, its slope over the size of a score stands in."""
         problem = self.problem

@@ -13,10 +13,8 @@ from torchlin.wording import listing, suggest
 
 
 def find_file(source: str | os.PathLike, other_sources: Iterable[str] = ()) -> Path:
-    """The path of an existing file. `other_sources` are names that the user may have meant instead."""
+    """The path of an existing file or folder. `other_sources` are names that the user may have meant instead."""
     path = Path(os.path.expanduser(source))
-    if os.path.isdir(path):
-        raise InputError(f"{path} is a folder. Name a data file in it.")
     if os.path.exists(path):
         return path
     names = list(other_sources)

@@ -1,11 +1,14 @@
 """Which reader a file gets."""
 
 import codecs
-from collections.abc import Iterator
+import contextlib
+from collections.abc import Generator
+from functools import partial
 from pathlib import Path
 
 from torchlin.data.readers.delimited import read_delimited
 from torchlin.data.readers.files import suffix_of
+from torchlin.data.readers.folder import files_of, read_folder
 from torchlin.data.readers.layout import Layout
 from torchlin.data.readers.typed import read_numpy, read_parquet
 from torchlin.data.readers.workbook import read_workbook
@@ -16,26 +19,28 @@ READERS = {"csv": read_delimited, "xlsx": read_workbook, "parquet": read_parquet
 SUFFIXES = {".xlsx": "xlsx", ".xlsm": "xlsx", ".parquet": "parquet", ".pq": "parquet", ".npy": "numpy", ".npz": "numpy"}
 SUFFIXES |= dict.fromkeys((".svm", ".svmlight", ".libsvm"), "svmlight")
 UNREAD = (".xls", ".xlsb", ".ods", ".numbers", ".zip", ".bz2", ".xz", ".json", ".jsonl", ".feather", ".pkl")
+MOST_COMPRESSION = 200
 
 
 def format_of(path: Path, given: str | None) -> str:
     if given not in (None, *READERS, "svmlight"):
         raise InputError(f"data.format must be one of {', '.join(READERS)} and svmlight, not {given!r}.")
+    path = files_of(path)[0]
     if given is None and suffix_of(path) in UNREAD:
         raise InputError(f"{path}: {suffix_of(path)} files are not read. Save the table as CSV, xlsx or Parquet.")
     return given or SUFFIXES.get(suffix_of(path), "csv")
 
 
-def read_chunks(path: Path, layout: Layout) -> Iterator[Table]:
-    """The rows of a file, in order. There is at least one."""
+def read_chunks(path: Path, layout: Layout) -> Generator[Table, None, None]:
+    """The rows of a file or a folder, in order. There is at least one."""
     try:
         codecs.lookup(layout.encoding)
     except LookupError as error:
         raise InputError(f'"{layout.encoding}" is not an encoding. Usual ones are utf-8, cp1252 and utf-16.') from error
     if (kind := format_of(path, layout.format)) not in READERS:
         raise InputError(f"{path} is an svmlight file, but the model was trained on named columns. Give it a table.")
-    rows = 0
-    for chunk in READERS[kind](path, layout):
+    rows, read = 0, partial(READERS[kind], layout=layout)
+    for chunk in read_folder(path, read) if path.is_dir() else read(path):
         rows += len(chunk)
         yield chunk
     if not rows:
@@ -44,3 +49,13 @@ def read_chunks(path: Path, layout: Layout) -> Iterator[Table]:
 
 def read_table(path: Path, layout: Layout) -> Table:
     return Table.joined(list(read_chunks(path, layout)))
+
+
+def outgrows(path: Path, layout: Layout, budget: int) -> bool:
+    """Whether the table would take more bytes than this in memory, to judge by its first chunk."""
+    size = sum(file.stat().st_size for file in files_of(path) if file.is_file())
+    if size * MOST_COMPRESSION <= budget or format_of(path, layout.format) not in ("csv", "parquet", "numpy"):
+        return False
+    with contextlib.closing(read_chunks(path, layout)) as chunks:
+        first = next(chunks)
+    return sum(max(array.nbytes, 8 * len(array)) for array in first.arrays) > budget * first.share_read

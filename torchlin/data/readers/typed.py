@@ -19,7 +19,7 @@ CHUNK_CELLS = 2**22
 def read_parquet(path: Path, layout: Layout) -> Iterator[Table]:
     try:
         with opened(path, "rb") as stream:
-            file = pyarrow.parquet.ParquetFile(stream)
+            file = pyarrow.parquet.ParquetFile(stream, buffer_size=2**16, pre_buffer=False)  # else whole row groups
             given = file.schema_arrow.names
             names = [tidy(name) for name in given if not name.startswith("__index_level_")]  # pandas' row labels
             check_names(names, str(path), "schema")

@@ -76,7 +76,7 @@ def settle(table: Table, column: str, scan: Callable[[Table, str], Readings], gi
     if given is not None:
         return {given}
     if (scan, "") not in table.results:
-        others = [scan(table, name) for name in table.columns if name and is_text(table, name)]
+        others = (scan(table, name) for name in table.columns if name and is_text(table, name))
         table.results[scan, ""] = {key for other in others if other.is_whole() for key in other.proofs()}
     votes = table.results[scan, ""]
     return votes if trained is None else {trained} | (votes if len(votes) == 1 else set())

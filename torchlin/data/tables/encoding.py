@@ -1,6 +1,7 @@
 """The features of a table's rows before they are laid out as a matrix, and the count of what had to be made up."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -21,8 +22,10 @@ class Entry(NamedTuple):
     feature: int | np.ndarray
     value: np.ndarray
 
-    def shifted(self, start: int) -> "Entry":
-        return Entry(self.feature + start, self.value)
+    def shifted(self, start: int, keep: Callable[[np.ndarray], np.ndarray]) -> "Entry":
+        """`keep` puts an array where the table is."""
+        feature = self.feature + start
+        return Entry(feature if isinstance(feature, int) else keep(feature), keep(self.value))
 
 
 def one_hot(positions: np.ndarray, start: int = 0) -> Entry:
@@ -40,6 +43,11 @@ class Encoded:
     @property
     def is_sparse(self) -> bool:
         return self.shape[1] >= SPARSE_WIDTH and len(self.entries) <= SPARSE_SHARE * self.shape[1]
+
+    @property
+    def nnz(self) -> int:
+        """As for a CSR matrix, of which a stored value takes the room of two dense ones."""
+        return self.shape[0] * (len(self.entries) if self.is_sparse else -(-self.shape[1] // 2))
 
     def matrix(self) -> Any:
         return self[np.arange(self.shape[0])]

@@ -12,7 +12,7 @@ from torchlin.data.tables.columns import CategoryColumn, DateColumn, NamedColumn
 from torchlin.data.tables.guessing import Guesses, LeftOut, learn_column
 from torchlin.data.tables.leaks import leaking_columns
 from torchlin.data.tables.preparation import Preparation
-from torchlin.data.tables.table import Table
+from torchlin.data.tables.table import StoredColumn, Table
 from torchlin.errors import InputError
 from torchlin.wording import Caution, counted, joined, listing
 
@@ -134,6 +134,7 @@ def _resolve(table: Table, named: dict[str, list[str]]) -> dict[str, list[str]]:
 
 
 def _has_text(cells: Any) -> bool:
+    cells = cells.load() if isinstance(cells, StoredColumn) else cells
     return any(str(cell or "").strip() for cell in cells[:1000].tolist())
 
 

@@ -13,7 +13,8 @@ from torchlin.data.tables import outcomes
 from torchlin.data.tables.encoding import Tally
 from torchlin.data.tables.examples import Examples
 from torchlin.data.tables.guessing import Guesses
-from torchlin.data.tables.table import Table, tidy
+from torchlin.data.tables.preparation import Preparation
+from torchlin.data.tables.table import Table, fold, tidy
 from torchlin.errors import InputError
 from torchlin.wording import warn_of
 
@@ -60,6 +61,20 @@ def training_data(frame: pd.DataFrame, y: Any, weight: Any, groups: Any, task: s
     groups = None if groups is None else as_target(groups, len(frame), "groups")[kept]
     data = TrainingData.of(features, target, weight, groups)
     return replace(data, feature_names=preparation.feature_names, preparation=preparation.to_dict())
+
+
+def further_rows(
+    frame: pd.DataFrame, y: Any, weight: Any, task: str, preparation: dict[str, Any], labels: list[str]
+) -> TrainingData:
+    """More training rows, under the preparation of earlier ones and in their spelling of `labels`, which may grow."""
+    examples, target, kept = examples_of(frame, y, task)
+    warn_of(examples.notices)
+    if target.dtype.kind == "U":
+        known, (found, positions) = {fold(label): label for label in labels}, np.unique(target, return_inverse=True)
+        labels += [label for label in found.tolist() if fold(label) not in known]
+        target = np.array([known.get(fold(label), label) for label in found.tolist()])[positions]
+    features = Preparation.from_dict(preparation).transform(frame.iloc[kept])
+    return TrainingData.part(features, target, None if weight is None else as_weight(weight, len(frame))[kept])
 
 
 def with_target(

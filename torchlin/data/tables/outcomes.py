@@ -79,7 +79,7 @@ def reject_total_row(table: Table) -> None:
         is_total = cells is not None and _TOTAL.fullmatch((cells[-1].as_py() or "").strip())
         if cells is not None and is_total and pc.equal(cells, cells[-1]).true_count == 1:
             raise InputError(
-                f'{table.name}, {table.unit} {table.places[-1]}: the last row is marked "{cells[-1]}", so it seems to '
+                f'{table.place(-1)}: the last row is marked "{cells[-1]}", so it seems to '
                 "sum the others. Delete it, or move it up if it is an ordinary row."
             )
 

@@ -2,14 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from torchlin.data.tables.encoding import Encoded, Entry
 from torchlin.errors import InputError
+from torchlin.lazy import lazy
 
 # The terms are dense, and beyond this degree float64 cannot tell one power from the next.
 MAX_TERMS, MAX_DEGREE = 20_000, 30
@@ -33,17 +33,20 @@ class Polynomial:
     def learn(cls, encoded: Encoded, features: list[int], train: np.ndarray, degree: int) -> "Polynomial":
         if isinstance(degree, bool) or not isinstance(degree, int | np.integer) or not 1 <= degree <= MAX_DEGREE:
             raise InputError(f"degree must be a whole number from 1 to {MAX_DEGREE}, not {degree!r}.")
-        columns = {j: values[train] for j, values in _numbers(encoded, features).items() if np.ptp(values[train])}
-        two_valued = [bool(((v == v.min()) | (v == v.max())).all()) for v in columns.values()]
-        if (count := count_terms(len(columns) - sum(two_valued), sum(two_valued), degree)) > MAX_TERMS:
+        centres: dict[int, float] = {}
+        two_valued = []
+        for feature, whole in _numbers(encoded, features).items():
+            if np.ptp(values := whole[train]):
+                two_valued.append(bool(((values == values.min()) | (values == values.max())).all()))
+                centres[feature] = 0.0 if two_valued[-1] else _centre(values)
+        if (count := count_terms(len(centres) - sum(two_valued), sum(two_valued), degree)) > MAX_TERMS:
             raise InputError(
-                f"Degree {degree} on {len(columns):,} numbers gives {count:,} terms, and the limit is {MAX_TERMS:,}. "
+                f"Degree {degree} on {len(centres):,} numbers gives {count:,} terms, and the limit is {MAX_TERMS:,}. "
                 "Lower data.degree, or choose columns with data.features."
             )
-        centres = [0.0 if two else _centre(values) for values, two in zip(columns.values(), two_valued, strict=True)]
-        return cls(int(degree), list(columns), centres, two_valued)
+        return cls(int(degree), list(centres), list(centres.values()), two_valued)
 
-    @cached_property
+    @lazy
     def terms(self) -> list[tuple[int, ...]]:
         """The factors of each term, as sorted positions in `features`."""
         level: list[tuple[int, ...]] = [(k,) for k in range(len(self.features))]
@@ -62,13 +65,13 @@ class Polynomial:
             powers = [(k, len(list(repeats))) for k, repeats in itertools.groupby(term)]
             yield "*".join(bases[k] + f"^{power}" * (power > 1) for k, power in powers)
 
-    def extend(self, encoded: Encoded) -> Encoded:
+    def extend(self, encoded: Encoded, keep: Callable[[np.ndarray], np.ndarray] = np.asarray) -> Encoded:
         columns = _numbers(encoded, self.features).values()
         products: dict[tuple[int, ...], np.ndarray]
-        products = {(k,): values - centre for k, (values, centre) in enumerate(zip(columns, self.centres, strict=True))}
+        products = {(k,): keep(values - self.centres[k]) for k, values in enumerate(columns)}
         with np.errstate(over="ignore"):  # the model names a value that is not finite
             for term in self.terms:
-                products[term] = products[term[:-1]] * products[term[-1:]]
+                products[term] = keep(products[term[:-1]] * products[term[-1:]])
         rows, width = encoded.shape
         added = [Entry(width + position, products[term]) for position, term in enumerate(self.terms)]
         return Encoded(encoded.entries + added, (rows, width + len(added)))

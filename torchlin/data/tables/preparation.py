@@ -2,7 +2,6 @@
 
 import itertools
 from dataclasses import asdict, dataclass, field, fields, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from torchlin.data.tables.encoding import Encoded, Entry, Tally
 from torchlin.data.tables.polynomial import Polynomial
 from torchlin.data.tables.table import Spelling, Table
 from torchlin.errors import InputError
+from torchlin.lazy import lazy
 from torchlin.wording import counted, warn_of
 
 # Raise this only when stored fields change their meaning, and keep reading the older versions.
@@ -35,7 +35,7 @@ class Preparation:
     encoding: str = "utf-8"
     polynomial: Polynomial | None = None
 
-    @cached_property
+    @lazy
     def feature_names(self) -> list[str]:
         names = [name for column in self.columns for name in column.feature_names]
         return names + list(self.polynomial.names(names) if self.polynomial else [])
@@ -68,11 +68,11 @@ class Preparation:
         entries: list[Entry] = []
         width = 0
         for column in self._named():
-            entries += [entry.shifted(width) for entry in column.encode(table, tally)]
+            entries += [entry.shifted(width, table.keep) for entry in column.encode(table, tally)]
             width += len(column.feature_names)
         tally.note(table.notices)
         encoded = Encoded(entries, (len(table), width))
-        return self.polynomial.extend(encoded) if self.polynomial else encoded
+        return self.polynomial.extend(encoded, table.keep) if self.polynomial else encoded
 
     def _of_degree(self, degree: int, table: Table, train: np.ndarray) -> "Preparation":
         """This preparation with the powers and products of its numbers and booleans."""

@@ -14,11 +14,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from torchlin.errors import InputError
+from torchlin.rows.disk import Scratch
 from torchlin.wording import listing, suggest
 
 # Above a table of every human gene. Each column costs a millisecond or two, however few its rows.
 MAX_COLUMNS = 100_000
 TEXT = pa.large_string()
+# In a table of several files, a row's place is its line plus this much for each file before its own.
+PART = 2**40
 Result = TypeVar("Result")
 
 
@@ -40,9 +43,35 @@ class Spelling:
             raise InputError(f'{self.prefix}decimal must be "." or ",", not {self.decimal!r}.')
 
 
+@dataclass(frozen=True)
+class StoredColumn:
+    """Some rows of a column whose chunks lie on disk."""
+
+    chunks: Sequence[pa.Array]
+    rows: np.ndarray | None = None
+
+    def take(self, rows: np.ndarray) -> "StoredColumn":
+        return StoredColumn(self.chunks, rows if self.rows is None else self.rows[rows])
+
+    def load(self) -> pa.Array:
+        return concatenated(self.chunks) if self.rows is None else concatenated(self.chunks).take(self.rows)
+
+
+def concatenated(chunks: Sequence[pa.Array]) -> pa.Array:
+    """Files of one folder may differ in a column's type, as when one has whole numbers alone, or nothing."""
+    if len({chunk.type for chunk in chunks}) > 1:
+        try:
+            schemas = [pa.schema({"": chunk.type}) for chunk in chunks]
+            kind = pa.unify_schemas(schemas, promote_options="permissive").types[0]
+        except pa.ArrowException:
+            kind = TEXT
+        chunks = [chunk.cast(kind, safe=False) for chunk in chunks]
+    return chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)
+
+
 @dataclass
 class Table:
-    """Named columns, each an Arrow array of text or typed values, or a pandas Series that is converted when used."""
+    """Named columns: Arrow arrays of text or typed values, or pandas Series or `StoredColumn`s, converted when used."""
 
     name: str
     columns: list[str]
@@ -59,11 +88,17 @@ class Table:
     """How the numbers or dates of each column that has been read were written."""
     share_read: float = 1.0
     """For a chunk, how much of its file has been read."""
+    parts: Sequence[str] = ()
+    """The files of a folder."""
+    scratch: Scratch | None = None
+    """Where a table that is too large for memory keeps what is read from its columns."""
 
     def __post_init__(self) -> None:
         check_width(self.name, self.columns)
         self.positions = {name: position for position, name in enumerate(self.columns)}
         self.results: dict[tuple[Any, str], Any] = {}
+        self.passing: dict[tuple[Any, str], Any] = {}
+        """With a `scratch`, the results that last only until another column is read."""
 
     def __len__(self) -> int:
         return len(self.places)
@@ -74,15 +109,22 @@ class Table:
         return cls(name, columns, [series for _, series in frame.items()], frame.index.to_numpy())
 
     @classmethod
-    def joined(cls, chunks: Sequence["Table"]) -> "Table":
-        if len(chunks) == 1:
-            return chunks[0]
-        arrays = [pa.concat_arrays(parts) for parts in zip(*(chunk.arrays for chunk in chunks), strict=True)]
+    def joined(cls, chunks: Sequence["Table"], join: Callable[[Sequence[pa.Array]], Any] = concatenated) -> "Table":
+        arrays = [join(parts) for parts in zip(*(chunk.arrays for chunk in chunks), strict=True)]
         notices = [notice for chunk in chunks for notice in chunk.notices]
         return replace(chunks[0], arrays=arrays, places=np.concatenate([c.places for c in chunks]), notices=notices)
 
     def take(self, rows: np.ndarray) -> "Table":
         return replace(self, arrays=[array.take(rows) for array in self.arrays], places=self.places[rows])
+
+    def keep(self, values: np.ndarray) -> np.ndarray:
+        """`values`, moved to disk if that is where the table is."""
+        return values if self.scratch is None else self.scratch.keep(values)
+
+    def place(self, row: int) -> str:
+        if not self.parts:
+            return f"{self.name}, {self.unit} {self.places[row]}"
+        return f"{self.parts[self.places[row] // PART]}, {self.unit} {self.places[row] % PART}"
 
     def find(self, names: Iterable[str], purpose: str) -> list[str]:
         """The table's own spelling of each name. An exact match goes first, so "T" and "t" can be two columns."""
@@ -141,7 +183,7 @@ class Table:
         row = int(np.argmax(is_bad))
         cell = (self.written(column)[row].as_py() or "").strip()
         holds = f"holds {listing([cell])}" if cell else "is empty"
-        raise InputError(f'{self.name}, {self.unit} {self.places[row]}: column "{column}" {holds}, {complaint}')
+        raise InputError(f'{self.place(row)}: column "{column}" {holds}, {complaint}')
 
 
 def once_per_column(function: Callable[[Table, str], Result]) -> Callable[[Table, str], Result]:
@@ -149,16 +191,24 @@ def once_per_column(function: Callable[[Table, str], Result]) -> Callable[[Table
 
     @functools.wraps(function)
     def remembered(table: Table, column: str) -> Result:
-        if (function, column) not in table.results:
-            table.results[function, column] = function(table, column)
-        return table.results[function, column]
+        key = function, column
+        for known in (table.results, table.passing):
+            if key in known:
+                return known[key]
+        if any(other != column for _, other in table.passing):
+            table.passing.clear()
+        result: Any = function(table, column)
+        if table.scratch is None or isinstance(result, np.ndarray | str):
+            return table.results.setdefault(key, table.keep(result) if isinstance(result, np.ndarray) else result)
+        return table.passing.setdefault(key, result)
 
     return remembered
 
 
 @once_per_column
 def _converted(table: Table, column: str) -> pa.Array:
-    return as_array(table.arrays[table.positions[column]])
+    values = table.arrays[table.positions[column]]
+    return values.load() if isinstance(values, StoredColumn) else as_array(values)
 
 
 def as_array(values: Any) -> pa.Array:

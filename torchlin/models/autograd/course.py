@@ -6,14 +6,12 @@ from typing import Any
 import numpy as np
 import torch
 from lightning.pytorch import Trainer
-from scipy.sparse import issparse
 from torch import Tensor
 from torch.utils.data import WeightedRandomSampler
 
-from torchlin.data.arrays import TrainingData, as_tensor
+from torchlin.data.arrays import TrainingData
 from torchlin.data.batch_forms import Batch
-from torchlin.data.batches import Batches
-from torchlin.data.loaders import batching_of
+from torchlin.data.loaders import batches_of, batching_of
 from torchlin.errors import InputError
 from torchlin.models.autograd.chosen import Chosen
 from torchlin.models.autograd.method import Method
@@ -50,10 +48,16 @@ class AutogradCourse(Course):
     def training_step(self, batch: Batch) -> Tensor:
         self.method.before_batch()
         scores = self.head.centred_scores(batch.x)
-        loss = self.head.mean_loss(scores, batch.y, batch.weight, self.mean_weight, self.method.loss)
-        objective = loss + self._penalty()
+        total, mass = self.head.summed_loss(scores, batch.y, batch.weight, self.method.loss)
+        rows, team = len(scores), self.problem.rows.team
+        if team.size > 1:
+            # DDP averages the gradients, which makes this one the sum's. A line search needs the value to be so too.
+            everyone, rows = team.sums(total.item(), rows)
+            total, rows = team.size * (total - total.detach()) + float(everyone), int(rows)
+        # Dividing by the mean weight of all rows makes batches of any size average to the same J.
+        objective = total / (rows * (self.mean_weight if isinstance(mass, Tensor) else 1)) + self._penalty()
         if objective.requires_grad:
-            self.method.steer(objective, len(scores))
+            self.method.steer(objective, rows)
         return objective
 
     def _penalty(self) -> Tensor | float:
@@ -94,7 +98,7 @@ class AutogradCourse(Course):
     def run(self) -> Report:
         epochs, size = self.head.settings.max_iter or USUAL_EPOCHS, self.options.batch_size or BATCH_SIZE
         self._begin(Plan.alone(len(self.problem.rows), size, epochs))
-        batches = self._batches(size)
+        batches = batches_of(self.data, self.head.facts.classes, size)
         with torch.inference_mode(False), torch.enable_grad():
             while self.epochs < epochs:
                 for batch in batches:
@@ -109,17 +113,6 @@ class AutogradCourse(Course):
         objective = self.training_step(batch)
         objective.backward()
         return objective.detach()
-
-    def _batches(self, size: int) -> Batches:
-        data, classes = self.data, self.head.facts.classes
-        target = data.target
-        if classes is not None:
-            # Tensors cannot hold text, so such labels travel as positions. A row of weight zero may have any label.
-            positions = np.searchsorted(classes, target.ravel()).clip(0, len(classes) - 1)
-            target = classes[positions] if classes.dtype.kind in "biuf" else positions
-        features = data.features if issparse(data.features) else as_tensor(data.features)
-        weight = None if data.weight is None else as_tensor(data.weight)
-        return Batches(features, as_tensor(target), weight, batch_size=size, shuffle=True, seed=0)
 
     # Either way
 
@@ -160,7 +153,8 @@ class AutogradCourse(Course):
 
     def state_dict(self) -> dict[str, Any]:
         method = self.method.state_dict() | {"optimizer": type(self.method.optimizer).__name__}
-        return {"epochs": self.epochs, "bound": self.bound, "method": method}
+        return {"epochs": self.epochs, "method": method}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.epochs, self.bound, self._stored = state["epochs"], state["bound"], state["method"]
+        """The bound is proved anew, since the rows may have changed."""
+        self.epochs, self._stored = state["epochs"], state["method"]

@@ -1,0 +1,181 @@
+"""Sharded rows give the results of one process: with uneven shards, an empty one, and a class that one never sees."""
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.metrics import average_precision_score, roc_auc_score
+from torch.utils import data
+
+import torchlin
+from tests.distributed.threads import in_team, uneven
+from tests.reference import CLASSIFICATION, REGRESSION, Case, make_data
+from torchlin import InputError
+from torchlin.data import Batches
+from torchlin.data.arrays import TrainingData
+from torchlin.data.shards import gather_shard
+from torchlin.models import metrics
+
+
+def shard(team, X, y, weight=None, groups=None):
+    own = uneven(team, len(y))
+    return TrainingData(X[own], y[own], *(v if v is None else v[own] for v in (weight, groups)), team=team)
+
+
+def sorted_data(loss, **shape):
+    X, y = make_data(loss, **shape)
+    order = np.argsort(y, kind="stable")
+    return X[order], y[order], np.random.default_rng(0).integers(0, 4, len(y)).astype(float)
+
+
+def check_fit(case, **options):
+    whole = case.fit(**options)
+    models = in_team(lambda team: case.model(**options).fit_to(shard(team, case.X, case.y, case.weight)), 3)
+    for model in models:
+        assert_array_equal(model.coef_, models[0].coef_)
+    report, objective = models[0].report_, case.objective(models[0].coef_, models[0].intercept_)
+    assert report.converged
+    assert report.objective == pytest.approx(objective, rel=1e-8)
+    assert objective - report.gap <= whole.report_.objective * (1 + 1e-12)
+    assert objective == pytest.approx(whole.report_.objective, rel=1e-6)
+
+
+@pytest.mark.parametrize("penalty", ["none", "l2", "l1"])
+@pytest.mark.parametrize("loss", REGRESSION + CLASSIFICATION)
+def test_every_loss_and_penalty_reaches_the_same_optimum(loss, penalty):
+    X, y, weight = sorted_data(loss, classes=3)
+    check_fit(Case(X, y, loss, penalty, weight=weight))
+
+
+@pytest.mark.parametrize(
+    ("loss", "penalty", "solver", "shape"),
+    [
+        ("logistic", "l2", "newton", {"rows": 40_000}),  # a Hessian from a sample
+        ("absolute", "l2", "newton", {"rows": 40_000}),  # smoothing, on the rows near the kink
+        ("logistic", "l2", "lbfgs", {"classes": 4}),
+        ("mse", "l2", "gd", {}),
+        ("mse", "l2", "closed_form", {"rows": 30, "columns": 320}),
+        ("mse", "l1", "cd", {"rows": 30, "columns": 320}),
+        ("hinge", "l2", "auto", {"rows": 30, "columns": 320}),
+        ("logistic", "l2", "auto", {"rows": 60, "columns": 1100, "density": 0.1}),
+        ("logistic", "l1", "auto", {"rows": 200, "columns": 1100, "density": 0.1}),
+        ("squared_hinge", "l2", "auto", {"rows": 2100, "columns": 2200, "density": 0.01}),  # dual ascent
+    ],
+)
+def test_every_method_reaches_the_same_optimum(loss, penalty, solver, shape):
+    X, y, weight = sorted_data(loss, **shape)
+    check_fit(Case(X, y, loss, penalty, weight=weight), solver=solver)
+
+
+@pytest.mark.parametrize(
+    ("model", "name"),
+    [
+        (lambda: torchlin.Lasso(alpha="cv", alphas=20), "alpha_"),
+        (lambda: torchlin.Lasso(alpha="cv", alphas=20, cv_split="shuffled"), "alpha_"),
+        (lambda: torchlin.LogisticRegression(alpha="cv", alphas=5, cv=3, class_weight="balanced"), "alpha_"),
+        (lambda: torchlin.Lasso(loss="huber"), "delta_"),
+        (lambda: torchlin.LinearRegression(), "coef_"),
+    ],
+)
+def test_what_is_chosen_from_the_rows_is_chosen_from_all(model, name):
+    X, y, weight = sorted_data(model().settings.loss)
+    X[:, 0] += 1e9
+    whole, part = model().fit(X, y, weight), in_team(lambda team: model().fit_to(shard(team, X, y, weight)), 3)[1]
+    assert_allclose(getattr(part, name), getattr(whole, name), rtol=1e-6)
+    assert_allclose(part.summary().table, whole.summary().table, rtol=1e-3, atol=1e-9)
+    if name == "alpha_":
+        assert_allclose(part.cv_results_["fold_losses"], whole.cv_results_["fold_losses"], rtol=1e-4)
+
+
+@pytest.mark.parametrize(("loss", "classes"), [("mse", 2), ("logistic", 2), ("logistic", 3)])
+def test_metrics_are_those_of_all_rows(loss, classes):
+    X, y, weight = sorted_data(loss, classes=classes)
+    model = Case(X, y, loss, "l2").fit()
+    for measured in in_team(lambda team: model.measure(*model.scored(shard(team, X, y, weight))), 3):
+        assert measured == pytest.approx(model.evaluate(X, y, weight), rel=1e-12)
+
+
+def test_a_ranking_of_many_rows_is_close_and_its_traffic_is_bounded():
+    generator = np.random.default_rng(0)
+    y = generator.random(300_000) < 0.3
+    scores = generator.standard_normal(len(y)) + y
+
+    def measure(team):
+        own = uneven(team, len(y))
+        found = metrics.classification_metrics(torch.tensor(scores[own, None]), torch.tensor(y[own]).long(), team=team)
+        return found, max(team.sent)
+
+    found, longest = in_team(measure, 3)[0]
+    assert found["auroc"] == pytest.approx(roc_auc_score(y, scores), abs=1e-6)
+    assert found["average_precision"] == pytest.approx(average_precision_score(y, scores), abs=1e-4)
+    assert longest <= 4 * metrics.LEVELS
+
+
+@pytest.mark.parametrize("loss", ["mse", "logistic", "huber"])
+def test_messages_do_not_grow_with_the_rows(loss):
+    def longest(rows):
+        X, y, _ = sorted_data(loss, rows=rows)
+        return in_team(lambda team: (Case(X, y, loss, "l2").model().fit_to(shard(team, X, y)), max(team.sent))[1], 3)[0]
+
+    assert longest(200) == longest(50_000) <= 8**2
+
+
+def test_a_quantile_of_shards_is_exact():
+    values, weights = np.random.default_rng(0).integers(0, 5000, (2, 20_001)).astype(float)
+    found = in_team(lambda t: t.quantile(values[uneven(t, 20_001)], weights[uneven(t, 20_001)], 0.3 * weights.sum()), 3)
+    assert found == [np.quantile(values, 0.3, weights=weights, method="inverted_cdf")] * 3
+
+
+def test_a_bad_value_in_one_shard_is_named_in_all():
+    X, y, _ = sorted_data("mse")
+    X[-1, 2] = np.nan
+
+    def fit(team):
+        with pytest.raises(InputError, match="NaN at row 119, column 2"):
+            torchlin.Ridge().fit_to(shard(team, X, y))
+
+    in_team(fit, 3)
+
+
+ROWS = torch.arange(11.0)[:, None], torch.arange(11.0)
+
+
+class Stream(data.IterableDataset):
+    def __init__(self, positions):
+        self.positions = positions
+
+    def __iter__(self):
+        return ((ROWS[0][i], ROWS[1][i]) for i in self.positions)
+
+
+@pytest.mark.parametrize(
+    ("loader", "is_common"),
+    [
+        (lambda team: data.DataLoader(data.TensorDataset(*ROWS), 4, shuffle=True, drop_last=True), True),
+        (lambda team: data.DataLoader(list(zip(*ROWS, strict=True)), 4), False),
+        (
+            lambda t: data.DataLoader(s := data.TensorDataset(*ROWS), 4, sampler=data.DistributedSampler(s, 3, t.rank)),
+            False,
+        ),
+        (lambda team: data.DataLoader(data.TensorDataset(*(part[team.rank :: 3] for part in ROWS)), 4), True),
+        (lambda team: data.DataLoader(Stream(range(11)), 4), True),
+        (lambda team: data.DataLoader(Stream(np.random.default_rng(team.rank).permutation(11)), 4), True),
+        (lambda team: data.DataLoader(Stream(range(11)[uneven(team, 11)]), 4), True),
+        (lambda team: Batches(*ROWS, batch_size=4, shuffle=True, seed=0), True),
+    ],
+    ids=["common", "copies", "their sampler", "own", "stream", "shuffled stream", "own stream", "batches"],
+)
+def test_each_row_of_a_loader_is_in_one_shard(loader, is_common):
+    shards = in_team(lambda team: gather_shard(loader(team), None, team, is_common), 3)
+    assert sorted(np.concatenate([rows.target for rows in shards])) == list(range(11))
+    assert all(np.array_equal(rows.features[:, 0], rows.target) and len(rows.target) < 11 for rows in shards)
+
+
+def test_all_processes_get_as_many_batches():
+    def batches(team):
+        own = (part[uneven(team, 11)] for part in ROWS)
+        return [y.tolist() for _, y in Batches(*own, batch_size=3, shuffle=True, seed=0, team=team)]
+
+    steps = [[y for batch in step for y in batch] for step in zip(*in_team(batches, 3), strict=True)]
+    assert sorted(y for step in steps for y in step) == list(range(11))
+    assert [len(step) for step in steps] == [2, 3, 2, 4]

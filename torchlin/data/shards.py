@@ -1,0 +1,119 @@
+"""Each process's shard of the rows, so that between them they count every row once."""
+
+import itertools
+import zlib
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import torch
+from lightning.pytorch import Trainer
+from torch.utils import data
+
+from torchlin.data.arrays import TrainingData
+from torchlin.data.batch_forms import Keys
+from torchlin.data.batches import Batches
+from torchlin.data.loaders import batching_of, gather, order_of, read_rows
+from torchlin.errors import InputError
+from torchlin.objective.arrays import to_numpy
+from torchlin.rows import ALONE, Team
+from torchlin.rows.pile import take_rows
+from torchlin.rows.team import Processes
+
+
+def team_of(trainer: Trainer | None) -> Team:
+    """The Trainer's processes, once it has started them."""
+    if trainer is None or trainer.world_size == 1 or not torch.distributed.is_initialized():
+        return ALONE
+    return Processes(trainer.strategy.root_device)
+
+
+def gather_shard(loader: Any, keys: Keys, team: Team, is_common: bool) -> TrainingData:
+    """This process's training rows. `is_common` says that a DataLoader's data set is the same in all processes.
+
+    Any other loader is read whole. It gives this process's own rows, or else a copy of everyone's.
+    """
+    if is_sharded(loader):
+        return gather(loader)
+    sampler = getattr(batching_of(loader), "sampler", None)
+    order = order_of(sampler) if sampler is not None and (is_common or _is_distributed(sampler)) else None
+    if len(set(team.collect(order and len(order[0])))) > 1:
+        order = None
+    if order is not None:
+        positions, chances = team.first(order)  # a sampler may draw other rows in each process
+        shard = team.shard(len(positions))
+        order = positions[shard], None if chances is None else chances[shard]
+    with team.together():
+        own = read_rows(loader, keys, order)
+    rows = _agreed(own, team)
+    kept = None if order is not None else without_copies(rows.features, rows.target, team)
+    if kept is not None:
+        weight, groups = (None if values is None else values[kept] for values in (rows.weight, rows.groups))
+        rows = TrainingData(take_rows(rows.features, kept), rows.target[kept], weight, groups, team=team)
+    return rows.with_some_weight()
+
+
+def is_sharded(loader: Any) -> bool:
+    return isinstance(loader, Batches) and loader.team.size > 1
+
+
+def counted_rows(loader: Any, scores: np.ndarray, target: np.ndarray, team: Team) -> slice | np.ndarray:
+    """Which of the rows that an evaluation loader gave to this process count."""
+    if is_sharded(loader):
+        return slice(None)
+    for sampler in (getattr(loader, "sampler", None), getattr(getattr(loader, "batch_sampler", None), "sampler", None)):
+        if _is_distributed(sampler):  # it pads the end with repeated rows, to make the shards equal
+            return slice(len(range(sampler.rank, len(sampler.dataset), sampler.num_replicas)))  # type: ignore[union-attr]
+    kept = without_copies(scores, target, team)
+    return slice(None) if kept is None else kept
+
+
+def without_copies(features: Any, target: np.ndarray, team: Team) -> np.ndarray | None:
+    """The positions of this process's shard if all processes hold the same rows, in any order. Otherwise None."""
+    if len(set(team.collect(len(target)))) > 1:
+        return None
+    prints = _fingerprints(features, target)
+    order = np.argsort(prints, kind="stable")
+    as_given, as_sorted = map(
+        set, zip(*team.collect((zlib.crc32(prints.data), zlib.crc32(prints[order].data))), strict=True)
+    )
+    if len(as_sorted) > 1:
+        return None
+    return np.sort((order if len(as_given) > 1 else np.arange(len(order)))[team.shard(len(order))])
+
+
+def _fingerprints(features: Any, target: np.ndarray) -> np.ndarray:
+    if scipy.sparse.issparse(features):
+        spans = itertools.starmap(slice, itertools.pairwise(features.indptr))
+        rows = (features.indices[span].tobytes() + features.data[span].tobytes() for span in spans)
+    else:
+        rows = (row.tobytes() for row in to_numpy(features))
+    whole = (row + label.tobytes() for row, label in zip(rows, target, strict=True))
+    return np.fromiter((zlib.crc32(row) << 32 | zlib.adler32(row) for row in whole), np.uint64, len(target))
+
+
+def _agreed(own: TrainingData | None, team: Team) -> TrainingData:
+    """A process without rows takes their form from the others. All must agree on it, since it shapes their sums."""
+    blanks = [blank for blank in team.collect(own and _blank(own)) if blank is not None]
+    if not blanks:
+        raise InputError("The training loader has no rows in any process.")
+    if len(forms := {_form(blank) for blank in blanks}) > 1:
+        raise InputError(f"The processes' rows differ: {'; '.join(sorted(forms))}. Give them all one form.")
+    return replace(own or blanks[0], team=team)
+
+
+def _blank(rows: TrainingData) -> TrainingData:
+    features = rows.features[:0] if scipy.sparse.issparse(rows.features) else to_numpy(rows.features[:0])
+    weight, groups = (None if values is None else values[:0] for values in (rows.weight, rows.groups))
+    return TrainingData(features, rows.target[:0], weight, groups)
+
+
+def _form(rows: TrainingData) -> str:
+    kind = f"{'sparse ' * scipy.sparse.issparse(rows.features)}{rows.features.dtype}"
+    target = f"{'numbers' if rows.target.dtype.kind in 'biuf' else 'labels'} of shape {rows.target.shape[1:]}"
+    return f"{rows.features.shape[1]:,} {kind} features, {target} and {'no ' * (rows.weight is None)}weights"
+
+
+def _is_distributed(sampler: Any) -> bool:
+    return isinstance(sampler, data.DistributedSampler)

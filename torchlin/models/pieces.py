@@ -1,0 +1,110 @@
+"""What `partial_fit` remembers of the pieces that it has seen: enough to pose J on all of them."""
+
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+import scipy.sparse
+
+from torchlin.data.arrays import TrainingData, is_frame
+from torchlin.errors import InputError
+from torchlin.objective.arrays import to_numpy
+from torchlin.objective.certificate import Report
+from torchlin.rows.pile import Pile
+
+WIDEST_SUMMARY = 2000
+"""Beyond this many columns, a matrix with one entry per pair of them is slower than the rows."""
+
+
+class Pieces:
+    """All rows so far, which move to disk when they outgrow memory."""
+
+    def __init__(self, first: TrainingData) -> None:
+        self.names, self.preparation, self.dtype = first.feature_names, first.preparation, first.dtype
+        self.shapes = first.features.shape[1:], first.target.shape[1:], first.target.dtype.kind in "biuf"
+        self.piles = Pile(), Pile(), Pile()
+        self.report: Report | None = None
+        """That of the latest fit to these rows."""
+        self.labels = np.unique(first.target).tolist() if first.target.dtype.kind == "U" else []
+
+    def read(self, X: Any, y: Any, weight: Any, task: str) -> TrainingData:
+        """A further piece. A DataFrame's columns are found by name, and read as those of the first piece were."""
+        if not is_frame(X) or self.names is None:
+            return TrainingData.part(X, y, weight)
+        from torchlin.data.tables import frames
+
+        if self.preparation is None:
+            if missing := [name for name in self.names if name not in X.columns]:
+                raise InputError(f"X lacks the column {missing[0]!r}, which the first piece had.")
+            return TrainingData.part(X[self.names], y, weight)
+        return frames.further_rows(X, y, weight, task, self.preparation, self.labels)
+
+    def add(self, piece: TrainingData) -> None:
+        if (piece.features.shape[1:], piece.target.shape[1:], piece.target.dtype.kind in "biuf") != self.shapes:
+            (width,), target, is_numbers = self.shapes
+            raise InputError(
+                f"The pieces before had {width:,} features, and a y of {'numbers' if is_numbers else 'labels'} with "
+                f"{len(target) + 1} axes. This one has X of shape {piece.features.shape} and y of shape "
+                f"{piece.target.shape} and type {piece.target.dtype}. Give all pieces one form."
+            )
+        features = piece.features if scipy.sparse.issparse(piece.features) else to_numpy(piece.features)
+        self._add(features, piece.target, np.ones(len(piece.target)) if piece.weight is None else piece.weight)
+
+    def _add(self, *parts: Any) -> None:
+        for pile, part in zip(self.piles, parts, strict=True):
+            pile.add(part.astype(str) if part.dtype == object else part)
+
+    def mark(self) -> Any:
+        """What `cut_back` needs to undo the next `add`."""
+        return [pile.mark() for pile in self.piles]
+
+    def cut_back(self, mark: Any) -> None:
+        for pile, length in zip(self.piles, mark, strict=True):
+            pile.cut_back(length)
+
+    def rows(self) -> TrainingData:
+        features, target, weight = (pile.whole() for pile in self.piles)
+        return TrainingData(features, target, weight, None, self.names, self.preparation)
+
+
+class Summarised(Pieces):
+    """Least squares needs only the weight, the mean and the covariance of [X, y], so its memory does not grow.
+
+    The covariance is kept as a triangular factor R, updated by QR, which squares nothing and so loses no digits.
+    """
+
+    def __init__(self, first: TrainingData) -> None:
+        super().__init__(first)
+        self.origin = _side_by_side(first.features[:1], first.target[:1])[0]
+        self.state = 0.0, np.zeros_like(self.origin), np.zeros((0, len(self.origin)))
+        """The total weight, the mean less `origin`, and R."""
+
+    def _add(self, *parts: Any) -> None:
+        (features, target, weights), step = parts, max(4 * len(self.origin), 2**19 // len(self.origin))
+        for span in (slice(start, start + step) for start in range(0, len(target), step)):
+            rows, weight = _side_by_side(features[span], target[span]) - self.origin, weights[span].astype(np.float64)
+            if added := weight.sum():
+                before, mean, factor = self.state
+                own, total = weight @ rows / added, before + added
+                between = (own - mean) * np.sqrt(before * added / total)
+                stacked = np.vstack([factor, (rows - own) * np.sqrt(weight)[:, None], between])
+                factor = scipy.linalg.qr(stacked, mode="r", overwrite_a=True)[0][: len(mean)].copy()
+                self.state = total, mean + (own - mean) * (added / total), factor
+
+    def mark(self) -> Any:
+        return self.state
+
+    def cut_back(self, mark: Any) -> None:
+        self.state = mark
+
+    def rows(self) -> TrainingData:
+        """A few rows with the same moments: the mean, plus and minus each row of R."""
+        total, mean, factor = self.state
+        reach, (width,) = factor * np.sqrt(len(factor) / total), self.shapes[0]
+        rows = self.origin + (mean + np.vstack([reach, -reach]))
+        target, weight = rows[:, width:].reshape(-1, *self.shapes[1]), np.full(len(rows), total / len(rows))
+        return TrainingData(rows[:, :width].copy(), target, weight, None, self.names, self.preparation)
+
+
+def _side_by_side(features: Any, target: np.ndarray) -> np.ndarray:
+    return np.column_stack([features.toarray() if scipy.sparse.issparse(features) else features, target]).astype(float)

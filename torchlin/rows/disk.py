@@ -1,0 +1,125 @@
+"""Rows beyond memory: arrays on memory-mapped files, which the system pages in and out as passes read them.
+
+Files are filled by `write` and mapped read-only. Writing through a map would answer a full disk with SIGBUS, and a
+private writable map counts as the process's own memory.
+"""
+
+import contextlib
+import mmap
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from torchlin.errors import InputError, TorchlinError
+
+COPIES = 8
+"""An array goes to disk past this fraction of memory, since preparing and splitting rows holds several copies."""
+BLOCK_BYTES, BUFFER_BLOCKS = 2**20, 256
+"""A shuffle of rows on disk reads blocks long enough to hide a seek, and mixes as many as surely stay in the cache."""
+
+
+def memory_budget() -> int:
+    """The most bytes that one array or table may take in memory."""
+    given = os.environ.get("TORCHLIN_MEMORY_GB")
+    try:
+        return int((float(given) * 1e9 if given else _memory()) / COPIES)
+    except (ValueError, OverflowError) as error:
+        raise InputError(f"TORCHLIN_MEMORY_GB must be a number of gigabytes, such as 1.5, not {given!r}.") from error
+
+
+@cache
+def _memory() -> int:
+    """The machine's, or less under a limit on this process or its container."""
+    if sys.platform == "win32":
+        return 16 * 10**9
+    import resource
+
+    limits = [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_DATA, resource.RLIMIT_AS)]
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with contextlib.suppress(OSError, ValueError):
+            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
+    return min(limit for limit in [*limits, os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE] if limit > 0)
+
+
+def cache_folder() -> Path:
+    """Not the temporary folder, which is often in memory itself."""
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "torchlin")
+    return Path(os.environ.get("TORCHLIN_CACHE_DIR") or default).expanduser()
+
+
+@contextlib.contextmanager
+def writing_to(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise TorchlinError(
+            f"The rows cannot be written to {folder}: {error.strerror or error}. "
+            "Set TORCHLIN_CACHE_DIR or data.cache_dir to a folder that is writable and has room."
+        ) from error
+
+
+def nameless_file(folder: Path) -> IO[bytes]:
+    """Its space is freed when the last array on it is, however the process ends."""
+    folder.mkdir(parents=True, exist_ok=True)
+    return tempfile.TemporaryFile(dir=folder)
+
+
+def write_array(file: IO[bytes], values: np.ndarray, offset: int) -> None:
+    file.seek(offset)
+    file.write(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data)
+    file.flush()
+
+
+def map_array(file: IO[bytes] | Path, dtype: Any, shape: tuple[int, ...]) -> np.ndarray:
+    return np.empty(shape, dtype) if 0 in shape else np.asarray(np.memmap(file, dtype, "r", shape=shape))
+
+
+def is_mapped(values: Any) -> bool:
+    """Whether an array or a CSR matrix lies on a file."""
+    values = values.data if hasattr(values, "indptr") else values
+    while isinstance(values, np.ndarray):
+        values = values.base
+    return isinstance(values, mmap.mmap)
+
+
+class Scratch:
+    """Moves arrays to disk. Each map takes a file descriptor, so they share a few files, each twice the one before."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._room, self._used = np.empty(0, np.uint8), 0
+
+    def keep(self, values: np.ndarray) -> np.ndarray:
+        if is_mapped(values):
+            return values
+        with writing_to(self.folder):
+            if self._used + values.nbytes > len(self._room):
+                size, self._file = 2 * max(len(self._room), values.nbytes, 2**20), nameless_file(self.folder)
+                self._file.truncate(size)
+                self._room, self._used = map_array(self._file, np.uint8, (size,)), 0
+            if values.nbytes:
+                write_array(self._file, values, self._used)
+        start, self._used = self._used, self._used + -(-values.nbytes // 64) * 64
+        return self._room[start : start + values.nbytes].view(values.dtype).reshape(values.shape)
+
+
+def visiting_order(generator: np.random.Generator, count: int, stored: Any, replace: bool = False) -> np.ndarray:
+    """`count` random positions among as many, in an order that suits where the rows of `stored` lie.
+
+    On disk it shuffles blocks, and then the rows within each buffer of blocks. A buffer draws on the whole file, so
+    one that is sorted by its label is mixed too.
+    """
+    size = (2 * stored.data.nbytes if hasattr(stored, "indptr") else stored.nbytes) if is_mapped(stored) else 0
+    if size <= BLOCK_BYTES * BUFFER_BLOCKS:
+        return generator.choice(count, count) if replace else generator.permutation(count)
+    blocks = np.array_split(np.arange(count), min(size // BLOCK_BYTES, count))
+    drawn = generator.choice(len(blocks), len(blocks), replace=replace)
+    buffers = np.array_split(drawn, -(-len(blocks) // BUFFER_BLOCKS))
+    order = [generator.permutation(np.concatenate([blocks[k] for k in buffer])) for buffer in buffers]
+    return np.resize(np.concatenate(order), count)

@@ -1,0 +1,179 @@
+"""Rows that come a block at a time, and move from memory to disk once there are too many."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from torchlin.errors import InputError
+from torchlin.rows.disk import cache_folder, is_mapped, map_array, memory_budget, nameless_file, write_array, writing_to
+
+BLOCK_VALUES = 2**21
+"""How many values are copied at a time."""
+
+
+class Pile:
+    """Dense or sparse rows of one width. With a `path`, they go straight to files whose names begin with it."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        self.path = path
+        self._parts: dict[str, _Growing] = {}
+        self._form: tuple[bool, tuple[int, ...]] | None = None
+
+    def add(self, block: Any) -> None:
+        """Keeps a copy. If the disk is full, the pile stays as it was."""
+        form = sp.issparse(block), block.shape[1:]
+        if (self._form or form) != form:
+            now, before = (f"{shape[0]:,} {'sparse ' * sparse}features" for sparse, shape in (form, self._form or form))
+            raise InputError(f"These rows have {now}, but those before had {before}. Give them all one form.")
+        parts = {"dense": block}
+        if sp.issparse(block):
+            parts = {"data": block.data, "indices": block.indices.astype(np.int64), "lengths": np.diff(block.indptr)}
+        for name in parts.keys() - self._parts.keys():
+            self._parts[name] = _Growing(self.path and self.path.with_name(f"{self.path.name}.{name}"))
+        self._form, length = form, self.mark()
+        try:
+            for name, values in parts.items():
+                self._parts[name].add(values)
+        except BaseException:
+            self.cut_back(length)
+            raise
+
+    def whole(self) -> Any:
+        """All rows so far, as an array or a CSR matrix."""
+        assert self._form is not None
+        return _assembled({name: part.whole() for name, part in self._parts.items()}, self._form[1])
+
+    def mark(self) -> dict[str, int]:
+        return {name: part.length for name, part in self._parts.items()}
+
+    def cut_back(self, mark: dict[str, int]) -> None:
+        """Forget what was added since `mark` was taken."""
+        for name, part in self._parts.items():
+            part.cut_back(mark.get(name, 0))
+
+    def description(self) -> dict[str, Any]:
+        """What `reopen` needs besides the files, as plain data."""
+        assert self._form is not None
+        parts = {name: [part.empty.dtype.str, part.shape] for name, part in self._parts.items()}
+        return {"row": self._form[1], "parts": parts}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Pile, (), self._form and {"rows": self.whole()}  # an open file cannot be pickled
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.add(state["rows"])
+
+
+def reopen(path: Path, description: dict[str, Any]) -> Any:
+    parts = {
+        name: map_array(path.with_name(f"{path.name}.{name}"), dtype, tuple(shape))
+        for name, (dtype, shape) in description["parts"].items()
+    }
+    return _assembled(parts, description["row"])
+
+
+def piled(read: Callable[[slice], Any], count: int, row_values: int, path: Path | None = None) -> Pile:
+    """The `count` rows that `read` gives for runs of positions."""
+    pile = Pile(path)
+    for span in _spans(count, row_values):
+        pile.add(read(span))
+    return pile
+
+
+def stack(parts: Sequence[Any]) -> Any:
+    """The rows of all parts, on disk if that is where one is and they are too many. None if they are None."""
+    if parts[0] is None or len(parts) == 1:
+        return parts[0]
+    if not any(map(is_mapped, parts)):
+        return sp.vstack(parts, format="csr") if sp.issparse(parts[0]) else np.concatenate(parts)
+    pile = Pile()
+    for part in parts:
+        for span in _spans(part.shape[0], row_values(part)):
+            pile.add(part[span])
+    return pile.whole()
+
+
+def row_values(values: Any) -> int:
+    """About how many numbers a row of an array, or of anything that is indexed like one, takes to store."""
+    stored = 2 * values.nnz // max(values.shape[0], 1) if hasattr(values, "nnz") else np.prod(values.shape[1:])
+    return max(int(stored), 1)
+
+
+def take_rows(values: Any, rows: np.ndarray) -> Any:
+    """`values[rows]`, on disk if it is too large. Of an array that is in memory already, it is in memory too."""
+    width = row_values(values)
+    if (hasattr(values, "dtype") and not is_mapped(values)) or 8 * width * len(rows) <= memory_budget():
+        return values[rows]
+    return piled(lambda span: values[rows[span]], len(rows), width).whole()
+
+
+def take_columns(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    if not is_mapped(values):
+        return np.take(values, columns, axis=1)
+    return piled(lambda span: np.take(values[span], columns, axis=1), len(values), values.shape[1]).whole()
+
+
+def _spans(count: int, width: int) -> Iterator[slice]:
+    step = max(BLOCK_VALUES // max(width, 1), 1)
+    return (slice(start, start + step) for start in range(0, max(count, 1), step))
+
+
+def _assembled(parts: dict[str, np.ndarray], row: tuple[int, ...]) -> Any:
+    if "dense" in parts:
+        return parts["dense"]
+    starts = np.append(0, np.cumsum(parts["lengths"], dtype=np.int64))
+    return sp.csr_array((parts["data"], parts["indices"], starts), (len(starts) - 1, *row))
+
+
+class _Growing:
+    """One array that grows along its first axis."""
+
+    def __init__(self, path: Path | None) -> None:
+        self.path, self.folder = path, path.parent if path else cache_folder()
+        self.budget = -1 if path else memory_budget()
+        self.blocks: list[np.ndarray] = []
+        self.file: IO[bytes] | None = None
+        self.empty, self.length = np.empty(0), 0
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.length, *self.empty.shape[1:]
+
+    def add(self, block: np.ndarray) -> None:
+        empty = np.concatenate([self.empty, block[:0]]) if self.length else block[:0].copy()
+        row_bytes = empty.itemsize * int(np.prod(empty.shape[1:]))
+        with writing_to(self.folder):
+            is_full = self.file is None and (self.length + len(block)) * row_bytes > self.budget
+            if is_full or (self.file is not None and empty.dtype != self.empty.dtype):
+                self._move_to_new_file(empty.dtype, row_bytes)
+            self.empty = empty
+            if self.file is None:
+                self.blocks.append(block.copy())
+            else:
+                write_array(self.file, block.astype(empty.dtype, copy=False), self.length * row_bytes)
+        self.length += len(block)
+
+    def _move_to_new_file(self, dtype: np.dtype, row_bytes: int) -> None:
+        old = self.blocks if self.file is None else np.array_split(self.whole(), self.length * row_bytes // 2**24 + 1)
+        if self.path is not None:
+            self.path.unlink(missing_ok=True)
+        file, offset = nameless_file(self.folder) if self.path is None else open(self.path, "x+b"), 0  # noqa: SIM115
+        for block in old:
+            write_array(file, block.astype(dtype, copy=False), offset)
+            offset += len(block) * row_bytes
+        self.file, self.blocks = file, []
+
+    def whole(self) -> np.ndarray:
+        if self.file is not None:
+            return map_array(self.file, self.empty.dtype, self.shape)
+        if len(self.blocks) != 1:
+            self.blocks = [np.concatenate([self.empty, *self.blocks])]
+        return self.blocks[0]
+
+    def cut_back(self, length: int) -> None:
+        if self.file is None:
+            self.blocks = [self.whole()[:length]] if length else []
+        self.length = length

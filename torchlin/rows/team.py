@@ -1,0 +1,143 @@
+"""The processes that each hold a shard of the rows.
+
+All of them run the same code on the same sums, so they take the same branches, and none leads. Every method here must
+be called by all of them, in the same order and from one thread.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+import torch.distributed
+
+from torchlin.errors import TorchlinError
+
+Value = TypeVar("Value")
+PROPOSALS = 256
+"""Per process and round of `Team.quantile`. Each round divides the candidates by this much."""
+
+
+class Team:
+    """A process by itself. A subclass replaces `_add` and `collect`, and the rest follows from those two."""
+
+    rank, size = 0, 1
+
+    def _add(self, values: np.ndarray) -> np.ndarray:
+        """The sum of each process's float64 vector. It may overwrite `values`."""
+        return values
+
+    def collect(self, value: Value) -> list[Value]:
+        """Each process's value, by rank."""
+        return [value]
+
+    def sums(self, *terms: Any) -> tuple[Any, ...]:
+        """The sum over the processes of each number or array, all in one message."""
+        if self.size == 1 or not terms:
+            return terms
+        arrays = [np.asarray(term, dtype=np.float64) for term in terms]
+        joined = self._add(np.concatenate([array.ravel() for array in arrays]))
+        parts = np.split(joined, np.cumsum([array.size for array in arrays])[:-1])
+        return tuple(part.reshape(array.shape) for part, array in zip(parts, arrays, strict=True))
+
+    def sum(self, number: Any) -> float:
+        return float(self.sums(float(number))[0])
+
+    def each(self, values: Any) -> np.ndarray:
+        """`collect` for numbers of one shape, which is faster."""
+        table = np.zeros((self.size, *np.shape(values)))
+        table[self.rank] = values
+        return self.sums(table)[0]
+
+    def most(self, values: Any) -> float:
+        """The largest of all processes' values. Some may have none."""
+        return float(self.each(np.max(values, initial=-np.inf)).max())
+
+    def first(self, value: Value) -> Value:
+        """The value of rank 0."""
+        return self.collect(value)[0]
+
+    def led(self, work: Callable[[], Value]) -> Value:
+        """The result of `work`, which rank 0 alone does."""
+        with self.together():
+            result: Any = None if self.rank else work()
+        return self.first(result)
+
+    def joined(self, values: np.ndarray) -> np.ndarray:
+        """All processes' rows of `values`, in order."""
+        return values if self.size == 1 else np.concatenate(self.collect(values))
+
+    def unique(self, values: np.ndarray) -> np.ndarray:
+        return np.unique(values) if self.size == 1 else np.unique(self.joined(np.unique(values)))
+
+    def shard(self, count: int) -> slice:
+        """This process's run of `count` rows, when they are dealt evenly. It sends nothing."""
+        return slice(count * self.rank // self.size, count * (self.rank + 1) // self.size)
+
+    def quantile(self, values: np.ndarray, weights: np.ndarray, reach: float) -> float:
+        """The least of all processes' values at or below which their weights add up to `reach`.
+
+        Each proposes a few of its values, and the summed weights below those narrow the range for the next round.
+        """
+        order = np.argsort(values)
+        values, below = values[order], np.append(0.0, np.cumsum(weights[order]))
+        low, high = -np.inf, self.most(values[-1:])
+        while True:
+            inside = values[np.searchsorted(values, low, "right") : np.searchsorted(values, high)]
+            proposed = self.unique(inside[:: len(inside) // PROPOSALS + 1])
+            if not len(proposed):
+                return high
+            enough = self.sums(below[np.searchsorted(values, proposed, "right")])[0] >= reach
+            low, high = proposed[~enough].max(initial=low), float(proposed[enough].min(initial=high))
+
+    def ranked(self, values: np.ndarray, place: int) -> float:
+        """The value at this place, counted from 0, if all processes' values were sorted."""
+        if self.size == 1:
+            return float(np.partition(values, place)[place])
+        return self.quantile(values, np.ones(len(values)), place + 1)
+
+    @contextlib.contextmanager
+    def together(self) -> Iterator[None]:
+        """For work that sends nothing. If it fails in one process, it fails in all, and says why."""
+        try:
+            yield
+        except Exception as error:
+            self.collect((type(error) if isinstance(error, TorchlinError) else TorchlinError, str(error)))
+            raise
+        for rank, failure in enumerate(self.collect(None)):
+            if failure is not None:
+                raise failure[0](f"In the process of rank {rank}: {failure[1]}")
+
+
+class Processes(Team):
+    """The default group of `torch.distributed`. Sums travel from `device`, as NCCL demands."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device, self.rank, self.size = device, torch.distributed.get_rank(), torch.distributed.get_world_size()
+
+    def _add(self, values: np.ndarray) -> np.ndarray:
+        with naming_a_lost_process():
+            torch.distributed.all_reduce(tensor := torch.from_numpy(values).to(self.device))
+        return tensor.numpy(force=True)
+
+    def collect(self, value: Value) -> list[Value]:
+        values: list[Any] = [None] * self.size
+        with naming_a_lost_process():
+            torch.distributed.all_gather_object(values, value)
+        return values
+
+
+@contextlib.contextmanager
+def naming_a_lost_process() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if not (isinstance(error, torch.distributed.DistError) or "gloo" in str(error)):
+            raise
+        raise TorchlinError(
+            "Another process of this run has ended or cannot be reached. Its own output has the cause."
+        ) from error
+
+
+ALONE = Team()
