@@ -16,8 +16,12 @@ SHOWN_CLASSES = 10
 
 def show_metrics(rows: Sequence[tuple[str, dict[str, float]]], title: str = "split") -> None:
     names = [name for name in SHOWN_METRICS if any(name in metrics for _, metrics in rows)]
-    cells = [[label, *(number(metrics[name]) if name in metrics else "-" for name in names)] for label, metrics in rows]
+    cells = [[label, *(_cell(name, metrics.get(name)) for name in names)] for label, metrics in rows]
     show_table([title, *(TITLES.get(name, name) for name in names)], cells)
+
+
+def _cell(name: str, value: float | None) -> str:
+    return "-" if value is None else number(round(value, 12) + 0.0 if name == "r2" else value)  # not -2e-16 for a mean
 
 
 def show_classes(summary: dict[str, Any], counts: np.ndarray, rows: str) -> bool:

@@ -83,6 +83,9 @@ def training_loader(trainer: Trainer, one_step_per_epoch: bool, instead: Any = N
             warnings.filterwarnings("ignore", "The number of training batches")  # the model logs once per epoch
             warnings.filterwarnings("ignore", ".* does not have many workers")
             trainer.fit_loop.setup_data()  # undocumented, so pyproject.toml pins Lightning's minor version
+    except Exception:
+        trainer.fit_loop._data_fetcher = None  # tearing it down would raise an error that hides this one
+        raise
     finally:
         trainer.limit_train_batches = limit
     if trainer.train_dataloader is None:
