@@ -17,7 +17,7 @@ from torchlin.models.facts import FORMAT_VERSION
 
 FIXTURES = Path(__file__).parent / "fixtures"
 PACKAGES = ("torchlin", "torchlin.analysis", "torchlin.callbacks", "torchlin.data", "torchlin.integrations.sklearn")
-MODEL_METHODS = ("fit", "predict", "evaluate", "summary", "calibrate", "objective", "to_linear")
+MODEL_METHODS = ("fit", "partial_fit", "predict", "evaluate", "summary", "calibrate", "objective", "to_linear")
 METHODS = {
     "torchlin.LinearRegressor": MODEL_METHODS,
     "torchlin.LinearClassifier": (*MODEL_METHODS, "predict_proba", "tune_threshold", "confusion_matrix"),

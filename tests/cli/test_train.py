@@ -105,10 +105,12 @@ def test_the_optimizer_and_scheduler_of_the_config_are_used(torchlin):
     assert "betas" in optimizer["param_groups"][0]
 
 
-@pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, 143), (signal.SIGINT, 130)])
-def test_an_interrupted_run_says_so_and_resumes_to_the_same_weights(torchlin, monkeypatch, number, status):
+@pytest.mark.parametrize(
+    ("number", "status", "epoch"), [(signal.SIGTERM, 143, 3), (signal.SIGINT, 130, 3), (signal.SIGINT, 130, 0)]
+)
+def test_an_interrupted_run_says_so_and_resumes_to_the_same_weights(torchlin, monkeypatch, number, status, epoch):
     def interrupt(self, trainer, *batch):
-        if trainer.current_epoch == 3:
+        if trainer.current_epoch == epoch:
             signal.raise_signal(number)
 
     line = "train --config ridge.yaml --trainer.max_epochs=6"

@@ -108,7 +108,15 @@ def test_a_ranking_of_many_rows_is_close_and_its_traffic_is_bounded():
     found, longest = in_team(measure, 3)[0]
     assert found["auroc"] == pytest.approx(roc_auc_score(y, scores), abs=1e-6)
     assert found["average_precision"] == pytest.approx(average_precision_score(y, scores), abs=1e-4)
-    assert longest <= 4 * metrics.LEVELS
+    assert longest <= 8 * metrics.LEVELS
+
+
+def test_the_ranking_of_many_classes_is_exact_while_each_has_few_rows():
+    generator = np.random.default_rng(0)
+    y = torch.tensor(generator.integers(0, 40, 8000))
+    scores = (torch.tensor(generator.standard_normal((8000, 40))) + torch.eye(40)[y]).round(decimals=1)
+    found = in_team(lambda t: metrics.classification_metrics(scores[uneven(t, 8000)], y[uneven(t, 8000)], team=t), 3)
+    assert found[0] == pytest.approx(metrics.classification_metrics(scores, y), rel=1e-12)
 
 
 @pytest.mark.parametrize("loss", ["mse", "logistic", "huber"])

@@ -9,7 +9,7 @@ from sklearn import datasets
 from torch.utils.data import DataLoader, TensorDataset, WeightedRandomSampler
 
 from torchlin import LinearClassifier, LinearRegressor
-from torchlin.data import Batches
+from torchlin.data import ArrayDataModule, Batches
 from torchlin.errors import InputError
 
 X, y = map(torch.tensor, datasets.load_diabetes(return_X_y=True, scaled=False))
@@ -181,3 +181,20 @@ def test_resuming_with_another_optimizer_is_refused(tmp_path):
     model = LinearRegressor(solver="autograd", solver_options={"optimizer": "Adam"})
     with pytest.raises(InputError, match="cannot be resumed by Adam"):
         train(model, checkpoint=tmp_path / "first.ckpt", max_epochs=2)
+
+
+def test_a_bound_from_other_rows_is_not_resumed(tmp_path):
+    """The same labels in another order leave the scales as they were, and lower the optimum."""
+    X = np.random.default_rng(0).standard_normal((200, 3))
+    easy = (X[:, 0] + 0.3 * X[::-1, 1] > 0).astype(int)
+
+    def fit(y, epochs, **options):
+        model = LinearClassifier(alpha=0.01, solver="autograd", lr=0.01)
+        trainer = Trainer(max_epochs=epochs, accelerator="cpu", logger=False, enable_checkpointing=False)
+        trainer.fit(model, ArrayDataModule(X, y, val_fraction=0, test_fraction=0), **options)
+        trainer.save_checkpoint(tmp_path / "last.ckpt")
+        return model.report_
+
+    fit(np.random.default_rng(0).permutation(easy), 2)
+    report = fit(easy, 3, ckpt_path=tmp_path / "last.ckpt")
+    assert report.objective - report.gap <= LinearClassifier(alpha=0.01).fit(X, easy).report_.objective

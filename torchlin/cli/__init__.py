@@ -41,6 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         commands.add_parser(name, help=purpose)
     command = parser.parse_args(words[:1] or ["--help"]).command
 
+    _reserve_no_memory_under_a_limit()
     from torchlin.cli.output import plain_warnings
 
     try:
@@ -50,7 +51,19 @@ def main(argv: Sequence[str] | None = None) -> int:
         rank = os.environ.get("RANK", os.environ.get("LOCAL_RANK", "0"))
         print(f"Error{f' in rank {rank}' * (rank != '0')}: {printable(str(error))}", file=sys.stderr)
         return 1
+    except MemoryError:
+        print("Error: Out of memory. To train on a large table, set data.on_disk to true.", file=sys.stderr)
+        return 1
     except Interrupted as interruption:
         return interruption.status
     except KeyboardInterrupt:
         return 130
+
+
+def _reserve_no_memory_under_a_limit() -> None:
+    """Arrow's allocator reserves far more than it uses, which `ulimit` counts. It reads this as pyarrow is imported."""
+    if sys.platform != "win32":
+        import resource
+
+        if any(resource.getrlimit(kind)[0] > 0 for kind in (resource.RLIMIT_DATA, resource.RLIMIT_AS)):
+            os.environ.setdefault("MIMALLOC_ARENA_RESERVE", "0")

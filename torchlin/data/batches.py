@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 from collections.abc import Iterable, Iterator
 from numbers import Integral
 from typing import Any
@@ -18,6 +19,8 @@ from torchlin.rows.disk import visiting_order
 # Shuffled rows are gathered about this many values at a time: enough to share one call's overhead among many small
 # batches, and few enough to stay in the cache.
 GATHER_VALUES = 2**16
+BATCH_SIZE = 256
+"""Where none is given. A step on fewer rows takes nearly as long, and the default optimizer gains nothing from more."""
 
 
 class Batches:
@@ -103,6 +106,10 @@ class _EpochOrder:
         key = (self.epoch, self.rank) if self.rank else (self.epoch,)
         self.epoch += 1
         return visiting_order(np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=key)), count, features)
+
+
+def global_seed() -> int:
+    return int(os.environ.get("PL_GLOBAL_SEED", 0))  # where `seed_everything` leaves it
 
 
 def check_batch_size(batch_size: int) -> None:

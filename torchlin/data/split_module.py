@@ -1,6 +1,5 @@
 """What the DataModules share: the task, the seed, the three splits and Lightning's hooks."""
 
-import os
 import warnings
 from abc import ABC, abstractmethod
 from dataclasses import replace
@@ -12,7 +11,7 @@ from lightning.pytorch import LightningDataModule
 from torch import Tensor
 
 from torchlin.data.arrays import TrainingData, as_tensor, for_batches
-from torchlin.data.batches import Batches, check_batch_size
+from torchlin.data.batches import Batches, check_batch_size, global_seed
 from torchlin.data.loaders import gather
 from torchlin.data.shards import team_of
 from torchlin.data.splits import check_fractions, quantile_strata, split_by_time, split_groups, split_rows
@@ -74,7 +73,7 @@ class SplitDataModule(LightningDataModule, ABC):
         if not self.splits:
             self.task = self.task or model_task
             if self.seed is None:
-                self.seed = int(os.environ.get("PL_GLOBAL_SEED", 0))  # where `seed_everything` leaves it
+                self.seed = global_seed()
             try:
                 self._load()
             except BaseException:
@@ -199,12 +198,12 @@ class SplitDataModule(LightningDataModule, ABC):
 
 
 def _take(values: Any, rows: np.ndarray | range) -> Any:
-    """With nothing held out, training shares the caller's memory. A run of rows on disk is not copied either."""
+    """A run of rows, such as a shard with nothing held out, shares the caller's memory or file."""
     is_run = isinstance(rows, range) or (len(rows) and bool((np.diff(rows) == 1).all()))
     if is_run and hasattr(values, "dtype"):
         if len(rows) == values.shape[0]:
             return values
-        if len(rows) and isinstance(values, np.ndarray) and is_mapped(values):
+        if len(rows) and (isinstance(values, Tensor) or (isinstance(values, np.ndarray) and is_mapped(values))):
             return values[rows[0] : rows[-1] + 1]
     return take_rows(values, np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows)
 

@@ -16,8 +16,8 @@ from torchmetrics.functional import mean_absolute_error, mean_squared_error
 
 from torchlin.rows import ALONE, Team
 
-LEVELS = 2**16
-"""How many scores of each side a team adds to a `Ranking`. It is exact if no process has more than its share."""
+LEVELS, FEWEST_LEVELS = 2**15, 1024
+"""How many scores of each side a team sends to rank its rows. Classes share the first number, down to the second."""
 
 
 def regression_metrics(
@@ -91,7 +91,10 @@ def classification_metrics(
     present = actual > 0
     if int(present.sum()) > 1 and not team.sum(not scores.isfinite().all()):
         odds = scores * (2 * positive - 1) if binary else log_odds(scores)
-        curves = (Ranking.of(odds[:, j], positions == k, weight, team) for j, k in enumerate(classes) if present[k])
+        levels = max(LEVELS // len(classes), FEWEST_LEVELS)
+        curves = (
+            Ranking.of(odds[:, j], positions == k, weight, team, levels) for j, k in enumerate(classes) if present[k]
+        )
         areas = zip(*((curve.auroc(), curve.average_precision()) for curve in curves), strict=True)
         metrics["auroc"], metrics["average_precision"] = map(statistics.fmean, areas)
     return metrics
@@ -116,25 +119,35 @@ class Ranking(NamedTuple):
     mistaken: np.ndarray
 
     @classmethod
-    def of(cls, scores: Tensor, is_positive: Tensor, weight: Tensor, team: Team = ALONE) -> "Ranking":
+    def of(
+        cls, scores: Tensor, is_positive: Tensor, weight: Tensor, team: Team = ALONE, most: int = LEVELS
+    ) -> "Ranking":
         if team.size > 1:
-            return cls._of_shards(scores.numpy(), is_positive.numpy(), weight.numpy(), team)
+            return cls._of_shards(scores.numpy(), is_positive.numpy(), weight.numpy(), team, most)
         order = np.argsort(-scores.numpy())  # several times as fast as torch's sort
         levels, weights, hit = (values.numpy()[order] for values in (scores, weight, is_positive))
         ends = np.flatnonzero(np.append(levels[1:] != levels[:-1], len(levels) > 0))
         return cls(levels[ends], np.cumsum(weights * hit)[ends], np.cumsum(weights * ~hit)[ends])
 
     @classmethod
-    def _of_shards(cls, scores: np.ndarray, is_positive: np.ndarray, weight: np.ndarray, team: Team) -> "Ranking":
-        """Sorting all rows would send them all. The curve is exact at each of a limited number of levels instead."""
+    def _of_shards(
+        cls, scores: np.ndarray, is_positive: np.ndarray, weight: np.ndarray, team: Team, most: int
+    ) -> "Ranking":
+        """Sorting all rows would send them all. The curve is exact at and just above a limited number of levels.
+
+        Its areas are therefore exact if no process has more positive rows than its share of `most`.
+        """
         sides, proposed = [], []
         for side in (is_positive, ~is_positive):
             order = np.argsort(-scores[side])
             sides.append((falling := -scores[side][order], np.append(0.0, np.cumsum(weight[side][order]))))
-            places = np.linspace(0, len(order) - 1, min(len(order), max(LEVELS // team.size, 2)))
+            places = np.linspace(0, len(order) - 1, min(len(order), max(most // team.size, 2)))
             proposed.append(falling[places.round().astype(int)])
         levels = team.unique(np.concatenate(proposed))
-        return cls(-levels, *team.sums(*(above[np.searchsorted(own, levels, "right")] for own, above in sides)))
+        levels = np.column_stack([np.nextafter(levels, -np.inf), levels]).ravel()
+        found, mistaken = team.sums(*(above[np.searchsorted(own, levels, "right")] for own, above in sides))
+        has_rows = np.diff(found + mistaken, prepend=0) > 0
+        return cls(-levels[has_rows], found[has_rows], mistaken[has_rows])
 
     def auroc(self) -> float:
         """The chance that a positive row outscores a negative one. A tie counts half."""

@@ -1,6 +1,5 @@
 """The model under a Trainer: Lightning's hooks."""
 
-import os
 import warnings
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,6 +10,7 @@ from torch import Tensor
 
 from torchlin.data.arrays import TrainingData, as_target, as_tensor
 from torchlin.data.batch_forms import Batch, features_of
+from torchlin.data.batches import BATCH_SIZE, global_seed
 from torchlin.data.loaders import batch_size_of, batches_of, gather
 from torchlin.data.shards import gather_shard, is_sharded, team_of
 from torchlin.data.split_module import SplitDataModule
@@ -18,15 +18,13 @@ from torchlin.errors import InputError
 from torchlin.models.course import Course
 from torchlin.models.evaluation import Evaluation
 from torchlin.models.facts import FORMAT_VERSION, Facts, check_version
+from torchlin.models.fit_loop import given_loader, training_loader
 from torchlin.models.incremental import Incremental
 from torchlin.models.posing import Posing
-from torchlin.models.trainer_checks import check_agreement, check_columns, check_trainer, given_loader, training_loader
+from torchlin.models.trainer_checks import check_agreement, check_columns, check_trainer
 from torchlin.rows import serial_blas
 from torchlin.solvers.reporting import warn_if_short
 from torchlin.solvers.scaling import Posed
-
-USUAL_BATCH = 256
-"""Per process, for a loader that does not say."""
 
 
 @dataclass
@@ -86,9 +84,7 @@ class Trainable(Incremental):
             facts = replace(facts, preparation=preparation, feature_names=module.feature_names)
         if team.size > 1:
             if not is_sharded(loader):  # their loader would repeat rows, or give the processes unequal numbers of steps
-                size, seed = team.first(
-                    (batch_size_of(loader) or USUAL_BATCH, int(os.environ.get("PL_GLOBAL_SEED", 0)))
-                )
+                size, seed = team.first((batch_size_of(loader) or BATCH_SIZE, global_seed()))
                 loader = batches_of(data, facts.classes, size * team.size, seed)
             training_loader(self.trainer, whole_epochs, instead=loader)
         self._run = Run(data, posed, facts, batch_size_of(loader))

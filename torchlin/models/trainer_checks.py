@@ -1,7 +1,6 @@
-"""What a model needs of a Trainer and its data, and the one place that reaches into its fit loop."""
+"""What a model needs of a Trainer and its data."""
 
 import warnings
-from typing import Any
 
 import numpy as np
 from lightning.pytorch import Trainer
@@ -64,32 +63,3 @@ def check_columns(module: SplitDataModule, facts: Facts) -> None:
             "The DataModule's columns, their order, levels or medians differ from those that the model was trained on. "
             "Use the training run's DataModule, or model.evaluate(frame, y), which matches columns by name."
         )
-
-
-def given_loader(trainer: Trainer) -> tuple[Any, bool]:
-    """The loader as the user made it, and whether Lightning would take its data set to be the same in all processes."""
-    return trainer.fit_loop._data_source.dataloader(), trainer._accelerator_connector.use_distributed_sampler
-
-
-def training_loader(trainer: Trainer, one_step_per_epoch: bool, instead: Any = None) -> Any:
-    """The Trainer's loader, which Lightning would otherwise ask for only after the optimizers are built."""
-    if instead is not None:
-        trainer.fit_loop._data_source.instance = instead
-    limit = trainer.limit_train_batches
-    if one_step_per_epoch:
-        trainer.limit_train_batches = 1
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "The number of training batches")  # the model logs once per epoch
-            warnings.filterwarnings("ignore", ".* does not have many workers")
-            trainer.fit_loop.setup_data()  # undocumented, so pyproject.toml pins Lightning's minor version
-    except Exception:
-        trainer.fit_loop._data_fetcher = None  # tearing it down would raise an error that hides this one
-        raise
-    finally:
-        trainer.limit_train_batches = limit
-    if trainer.train_dataloader is None:
-        raise InputError("The Trainer has no training batches. Pass a loader, and leave limit_train_batches above 0.")
-    if trainer.num_training_batches == 0:
-        raise InputError("The training loader has no batches. Give it rows, or a smaller batch_size with drop_last.")
-    return trainer.train_dataloader

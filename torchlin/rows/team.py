@@ -136,7 +136,7 @@ def naming_a_lost_process() -> Iterator[None]:
         if not (isinstance(error, torch.distributed.DistError) or "gloo" in str(error)):
             raise
         raise TorchlinError(
-            "Another process of this run has ended or cannot be reached. Its own output has the cause."
+            "Another process of this run has ended or cannot be reached. Unless it was killed, its own output says why."
         ) from error
 
 

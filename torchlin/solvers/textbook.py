@@ -48,13 +48,7 @@ class Textbook(Solver):
 
     @lazy
     def curvature(self) -> float:
-        """The loss's largest second derivative. If it has none, its slope over the size of a score stands in."""
-        problem = self.problem
-        if problem.loss.max_curvature is not None:
-            return problem.loss.max_curvature
-        rows = problem.rows
-        _, slope, curvature = problem.loss.derivatives(rows.scores(problem.zeros()), rows.target)
-        return max(float(rows.mean(curvature).max()), float(rows.mean(abs(slope)).max()) / problem.unit) or 1.0
+        return typical_curvature(self.problem)
 
     def certify(self) -> None:
         reference = reference_bound(self.problem, self.iterations)
@@ -146,3 +140,12 @@ def check_positive(name: str, value: Any) -> None:
         isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf
     ):
         raise InputError(f"solver_options: {name} must be a positive number, but is {value!r}.")
+
+
+def typical_curvature(problem: Problem) -> float:
+    """The loss's largest second derivative. If it has none, its slope over the size of a score stands in."""
+    if problem.loss.max_curvature is not None:
+        return problem.loss.max_curvature
+    rows = problem.rows
+    _, slope, curvature = problem.loss.derivatives(rows.scores(problem.zeros()), rows.target)
+    return max(float(rows.mean(curvature).max()), float(rows.mean(abs(slope)).max()) / problem.unit) or 1.0

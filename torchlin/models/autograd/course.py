@@ -11,6 +11,7 @@ from torch.utils.data import WeightedRandomSampler
 
 from torchlin.data.arrays import TrainingData
 from torchlin.data.batch_forms import Batch
+from torchlin.data.batches import BATCH_SIZE
 from torchlin.data.loaders import batches_of, batching_of
 from torchlin.errors import InputError
 from torchlin.models.autograd.chosen import Chosen
@@ -26,9 +27,6 @@ from torchlin.solvers.duality import bound_at
 from torchlin.solvers.problem import Point, Problem
 from torchlin.solvers.reference import reference_bound
 from torchlin.solvers.reporting import report_on
-
-BATCH_SIZE = 256
-"""For `fit`. A step on fewer rows takes nearly as long, and the default optimizer gains nothing from more steps."""
 
 
 class AutogradCourse(Course):

@@ -3,16 +3,7 @@
 from torchlin.objective.arrays import Array, namespace
 from torchlin.objective.losses import Loss
 from torchlin.solvers.problem import Problem
-from torchlin.solvers.textbook import gram_times, largest_eigenvalue
-
-
-def typical_curvature(problem: Problem) -> float:
-    """The loss's largest second derivative. If it has none, its slope over the size of a score stands in."""
-    if problem.loss.max_curvature is not None:
-        return problem.loss.max_curvature
-    rows = problem.rows
-    _, slope, curvature = problem.loss.derivatives(rows.scores(problem.zeros()), rows.target)
-    return max(float(rows.mean(curvature).max()), float(rows.mean(abs(slope)).max()) / problem.unit) or 1.0
+from torchlin.solvers.textbook import gram_times, largest_eigenvalue, typical_curvature
 
 
 def stable_rate(problem: Problem, step_rows: int) -> float:
