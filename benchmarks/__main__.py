@@ -1,4 +1,4 @@
-"""Prints Markdown tables of torchlin's speed beside its peers', and of its use of memory."""
+"""Prints Markdown tables of torchlin's speed beside its peers', and of its use of memory, disk and processes."""
 
 import argparse
 import importlib.util
@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import epochs, resources, tables
+from benchmarks import disk, epochs, processes, resources, tables
 from benchmarks.race import race
 from benchmarks.report import HEADER, draw, mean_ratio, table_row
 from benchmarks.workloads import GENERATED, REAL, SMALL, build, read
@@ -21,6 +21,7 @@ EPOCHS = {name: getattr(epochs, name) for name in ("sgd_epoch", "sgd_epoch_spars
 TABLES = {"csv_ridge": partial(tables.from_csv, "csv_ridge"), "csv_logistic": partial(tables.from_csv, "csv_logistic")}
 OWN_RACES = EPOCHS | TABLES
 RESOURCES = {name: getattr(resources, name) for name in ("floor", "memory", "growth", "start")}
+RESOURCES |= {"beyond_memory": disk.beyond_memory, "processes": processes.processes}
 RACES = (*GENERATED, *OWN_RACES, *REAL, *SMALL)
 
 

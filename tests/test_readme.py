@@ -1,7 +1,10 @@
+import importlib
 import re
 from pathlib import Path
 
 import pytest
+
+from tests.test_compatibility import PACKAGES, interface
 
 ROOT = Path(__file__).parents[1]
 
@@ -37,12 +40,28 @@ def test_the_callbacks_example_of_the_command_page_runs_as_written(run):
     assert Path("lightning_logs/version_0/checkpoints/best.ckpt").is_file()
 
 
-@pytest.mark.parametrize("page", ["models", "objective", "diagnosis", "pipelines", "probes"])
+@pytest.mark.parametrize("page", ["models", "objective", "diagnosis", "pipelines", "probes", "large-data"])
 def test_the_examples_of_a_page_run_in_order(run, page):
     assert run("\n".join(python_blocks(f"docs/{page}.md")))["model"].report_.converged
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
-def test_links_lead_to_files(page):
-    links = re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", page.read_text(encoding="utf-8"))
-    assert [link for link in links if not (page.parent / link).exists()] == []
+def test_links_lead_to_files_and_headings(page):
+    for file, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text(encoding="utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings], file
+
+
+def test_the_reference_has_every_public_name_and_key():
+    listed = set(re.findall(r"`(\w+)`", (ROOT / "docs/reference.md").read_text(encoding="utf-8")))
+    public = interface()
+    keys = {
+        key
+        for name in ("LinearRegressor", "LinearClassifier", "data.TableDataModule")
+        for key in public[f"torchlin.{name}"]
+    }
+    names = {name for package in PACKAGES for name in importlib.import_module(package).__all__}
+    assert (names | keys) - listed == {"in_features", "out_features", "num_classes"}  # a run takes these from its data
