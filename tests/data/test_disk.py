@@ -128,6 +128,15 @@ def test_a_folder_is_one_table(tmp_path, frame, on_disk, suffix):
     assert_same_rows(loaded(folder, "y", on_disk=on_disk), loaded(frame, "y"))
 
 
+def test_an_empty_or_foreign_file_in_a_folder_is_named(tmp_path, frame):
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    for name in ("b.csv", "c.json"):
+        (tmp_path / name).touch()
+    notices = " ".join(loaded(tmp_path, "y").notices)
+    assert 'Found nothing in "b.csv"' in notices
+    assert 'Ignored "c.json"' in notices
+
+
 def test_partition_folders_are_columns(tmp_path, frame):
     frame.to_parquet(tmp_path / "parts", partition_cols=["w", "y"])
     expected = loaded(frame.sort_values(["w", "y"], kind="stable"), "y")

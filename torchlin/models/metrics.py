@@ -69,15 +69,13 @@ def classification_metrics(
     if scores.ndim != 2 or positions.shape != scores.shape[:1]:
         raise ValueError(f"scores have shape {tuple(scores.shape)}, but the labels have {tuple(positions.shape)}")
     scores, positions, weight = _weighted_rows(scores, positions.cpu(), weight)
-    if not (total := team.sum(weight.sum())):
+    if not team.sum(weight.sum()):
         return {}
     binary, count = scores.shape[1] == 1, max(2, scores.shape[1])
-    predicted = predicted_positions(scores, cut)
-    right = weight * (predicted == positions)
-    sides = (positions, right), (positions, weight), (predicted, weight)
-    counts = (np.bincount(labels.numpy(), weights.numpy(), count) for labels, weights in sides)
+    counts = _class_weights(positions.numpy(), predicted_positions(scores, cut).numpy(), weight.numpy(), count)
     hits, actual, claimed = (torch.tensor(part, dtype=torch.float64) for part in team.sums(*counts))
-    metrics = {"accuracy": team.sum(right.sum()) / total, "zero_one": team.sum((weight - right).sum()) / total}
+    total = float(actual.sum())
+    metrics = {"accuracy": float(hits.sum()) / total, "zero_one": float((actual - hits).sum()) / total}
     metrics["balanced_accuracy"] = float((hits / actual).nanmean())
 
     classes = [positive] if binary else list(range(count))
@@ -90,7 +88,7 @@ def classification_metrics(
             metrics[name] = float(values[classes].nanmean())
     present = actual > 0
     if int(present.sum()) > 1 and not team.sum(not scores.isfinite().all()):
-        odds = scores * (2 * positive - 1) if binary else log_odds(scores)
+        odds = log_odds(scores) if not binary else scores if positive else -scores
         levels = max(LEVELS // len(classes), FEWEST_LEVELS)
         curves = (
             Ranking.of(odds[:, j], positions == k, weight, team, levels) for j, k in enumerate(classes) if present[k]
@@ -98,6 +96,12 @@ def classification_metrics(
         areas = zip(*((curve.auroc(), curve.average_precision()) for curve in curves), strict=True)
         metrics["auroc"], metrics["average_precision"] = map(statistics.fmean, areas)
     return metrics
+
+
+def _class_weights(actual: np.ndarray, predicted: np.ndarray, weight: np.ndarray, count: int) -> list[np.ndarray]:
+    """Per class, the weight of its rows that are found, of all its rows, and of the rows that are taken for it."""
+    sides = (actual, weight * (predicted == actual)), (actual, weight), (predicted, weight)
+    return [np.bincount(labels, weights, count) for labels, weights in sides]
 
 
 def predicted_positions(scores: Tensor, cut: float = 0.0) -> Tensor:
@@ -125,9 +129,14 @@ class Ranking(NamedTuple):
         if team.size > 1:
             return cls._of_shards(scores.numpy(), is_positive.numpy(), weight.numpy(), team, most)
         order = np.argsort(-scores.numpy())  # several times as fast as torch's sort
-        levels, weights, hit = (values.numpy()[order] for values in (scores, weight, is_positive))
-        ends = np.flatnonzero(np.append(levels[1:] != levels[:-1], len(levels) > 0))
-        return cls(levels[ends], np.cumsum(weights * hit)[ends], np.cumsum(weights * ~hit)[ends])
+        levels = scores.numpy()[order]
+        ends = np.append(levels[1:] != levels[:-1], True)[: len(levels)]
+        levels, weights, hit = levels[ends], weight.numpy()[order], is_positive.numpy()[order]
+        del order  # with rows on disk, the arrays here decide how much memory a run needs
+        found = weights * hit
+        weights -= found
+        found = np.cumsum(found, out=found)[ends]
+        return cls(levels, found, np.cumsum(weights, out=weights)[ends])
 
     @classmethod
     def _of_shards(
@@ -151,7 +160,8 @@ class Ranking(NamedTuple):
 
     def auroc(self) -> float:
         """The chance that a positive row outscores a negative one. A tie counts half."""
-        area = np.trapezoid(np.append(0, self.found), np.append(0, self.mistaken))
+        widths = np.diff(self.mistaken)
+        area = (self.mistaken[0] * self.found[0] + widths @ self.found[1:] + widths @ self.found[:-1]) / 2
         return float(area / (self.found[-1] * self.mistaken[-1]))
 
     def precision(self) -> np.ndarray:
@@ -161,7 +171,8 @@ class Ranking(NamedTuple):
         return self.found / self.found[-1]
 
     def average_precision(self) -> float:
-        return float(np.diff(self.recall(), prepend=0) @ self.precision())
+        precision = self.precision()
+        return float((self.found[0] * precision[0] + np.diff(self.found) @ precision[1:]) / self.found[-1])
 
 
 def _weighted_rows(values: Tensor, target: Tensor, weight: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:

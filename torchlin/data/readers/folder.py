@@ -48,6 +48,8 @@ def read_folder(folder: Path, read: Callable[[Path], Iterator[Table]]) -> Iterat
     sizes, parts = [file.stat().st_size if file.exists() else 1 for file in files], list(map(str, files))
     others = [file.name for file in _visible(folder) if suffix_of(file) not in KINDS]
     notices: list[str] = [Caution(f"Ignored {listing(others, 3)} in {folder}.")] * bool(others)
+    if empty := [file.name for file, size in zip(files, sizes, strict=True) if not size]:
+        notices.append(Caution(f"Found nothing in {listing(empty, 3)} in {folder}. Did an export fail?"))
     first, done, total = None, 0, sum(sizes)
     for number, file in enumerate(files):
         for chunk in read(file) if sizes[number] else ():
