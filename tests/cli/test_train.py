@@ -1,3 +1,4 @@
+import errno
 import os
 import signal
 from pathlib import Path
@@ -10,7 +11,7 @@ from sklearn.linear_model import Ridge
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from torchlin import load
-from torchlin.callbacks import EpochProgress
+from torchlin.callbacks import EpochProgress, TensorBoard
 from torchlin.data import TableDataModule
 
 CONFIGS = sorted((Path(__file__).parents[2] / "configs").glob("*.yaml"))
@@ -203,3 +204,11 @@ def test_labels_keep_their_leading_zeros(torchlin, houses):
     houses.assign(city=np.where(houses.city == "Oslo", "007", "010")).to_csv("houses.csv", index=False)
     run = torchlin("train --config logistic.yaml --data.source=houses.csv --data.target=city")
     assert run.summary["classes"] == ["007", "010"]
+
+
+def test_a_disk_that_fills_under_the_logger_is_named(torchlin, monkeypatch):
+    def write(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(TensorBoard, "log_metrics", write)
+    assert "version_0: No space left on device. Make room" in torchlin("train --config ridge.yaml", status=1).err

@@ -137,6 +137,16 @@ def test_an_empty_or_foreign_file_in_a_folder_is_named(tmp_path, frame):
     assert 'Ignored "c.json"' in notices
 
 
+def test_a_renamed_partition_is_a_new_source(tmp_path, frame):
+    for name in ("rows", "links"):
+        (tmp_path / name).mkdir()
+    frame.to_csv(tmp_path / "rows/a.csv", index=False)
+    (tmp_path / "links/dose=2").symlink_to(tmp_path / "rows")
+    loaded(tmp_path / "links", "y", on_disk=True)
+    (tmp_path / "links/dose=2").rename(tmp_path / "links/dose=11")
+    assert_same_rows(loaded(tmp_path / "links", "y", on_disk=True), loaded(tmp_path / "links", "y"))
+
+
 def test_partition_folders_are_columns(tmp_path, frame):
     frame.to_parquet(tmp_path / "parts", partition_cols=["w", "y"])
     expected = loaded(frame.sort_values(["w", "y"], kind="stable"), "y")
@@ -149,6 +159,7 @@ def test_partition_folders_are_columns(tmp_path, frame):
         ("b.csv", "x,y\n1,2\nabc,3\n", r'b\.csv, line 3: column "x" holds "abc"'),
         ("b.csv", "y\n2\n", r'b\.csv has no column "x", which .*a\.csv has'),
         ("b.csv", "x,y,z\n1,2,3\n", r'b\.csv has "z", which .*a\.csv lacks'),
+        ("b.csv", "x;y\n4,607;2\n", r"b\.csv has ';' between its cells, but .*a\.csv has ','"),
         ("a.parquet", "", "CSV and Parquet files"),
     ],
 )

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 import torch
+from lightning.fabric.utilities.distributed import DistributedSamplerWrapper
+from lightning.pytorch import LightningDataModule
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import average_precision_score, roc_auc_score
 from torch.utils import data
@@ -13,7 +15,8 @@ from tests.reference import CLASSIFICATION, REGRESSION, Case, make_data
 from torchlin import InputError
 from torchlin.data import Batches
 from torchlin.data.arrays import TrainingData
-from torchlin.data.shards import gather_shard
+from torchlin.data.foreign_module import ForeignDataModule
+from torchlin.data.shards import counted_rows, gather_shard
 from torchlin.models import metrics
 
 
@@ -156,6 +159,20 @@ class Stream(data.IterableDataset):
         return ((ROWS[0][i], ROWS[1][i]) for i in self.positions)
 
 
+class Subclass(data.DistributedSampler):
+    pass
+
+
+class Rewritten(data.DistributedSampler):
+    def __iter__(self):
+        return iter(list(super().__iter__()))
+
+
+def sampled(sampler):
+    return data.DataLoader(data.TensorDataset(*ROWS), 4, sampler=sampler)
+
+
+@pytest.mark.filterwarnings("ignore:The processes' data sets differ")
 @pytest.mark.parametrize(
     ("loader", "is_common"),
     [
@@ -170,13 +187,53 @@ class Stream(data.IterableDataset):
         (lambda team: data.DataLoader(Stream(np.random.default_rng(team.rank).permutation(11)), 4), True),
         (lambda team: data.DataLoader(Stream(range(11)[uneven(team, 11)]), 4), True),
         (lambda team: Batches(*ROWS, batch_size=4, shuffle=True, seed=0), True),
+        (lambda team: sampled(Subclass(range(11), 3, team.rank)), False),
+        (lambda team: sampled(Rewritten(range(11), 3, team.rank)), True),
+        (lambda team: sampled(range(team.rank, 11, 3)), True),
+        (lambda team: sampled(DistributedSamplerWrapper(data.SubsetRandomSampler(range(11)), 3, team.rank)), True),
     ],
-    ids=["common", "copies", "their sampler", "own", "stream", "shuffled stream", "own stream", "batches"],
 )
 def test_each_row_of_a_loader_is_in_one_shard(loader, is_common):
     shards = in_team(lambda team: gather_shard(loader(team), None, team, is_common), 3)
     assert sorted(np.concatenate([rows.target for rows in shards])) == list(range(11))
     assert all(np.array_equal(rows.features[:, 0], rows.target) and len(rows.target) < 11 for rows in shards)
+
+
+def test_data_sets_of_one_length_are_told_apart_from_one_that_is_augmented():
+    def targets(dataset):
+        shards = in_team(lambda team: gather_shard(data.DataLoader(dataset(team), 4), None, team, True), 3)
+        return sorted(np.concatenate([rows.target for rows in shards]))
+
+    class Augmented(data.TensorDataset):
+        def __getitem__(self, row):
+            return ROWS[0][row] + torch.rand(1), ROWS[1][row]
+
+    assert targets(lambda team: Augmented(*ROWS)) == list(range(11))
+    with pytest.warns(UserWarning, match="data sets differ"):
+        assert targets(lambda team: data.TensorDataset(ROWS[0] + team.rank, ROWS[1])) == sorted([*range(11)] * 3)
+
+
+def test_a_validation_sampler_that_differs_between_processes_draws_a_warning():
+    def count(team):
+        sampler = DistributedSamplerWrapper(np.roll(np.arange(11), team.rank).tolist(), 3, team.rank)
+        return counted_rows(sampled(sampler), None, None, team)
+
+    with pytest.warns(UserWarning, match="another order in each process"):
+        in_team(count, 3)
+
+
+def test_a_configs_data_module_may_shard_its_own_rows():
+    class Theirs(LightningDataModule):
+        def train_dataloader(self):
+            return data.DataLoader(Stream(range(self.rank, 11, 3)), 4)
+
+    def targets(team):
+        module = ForeignDataModule(Theirs(), None, "regression")
+        module.team, module.theirs.rank = team, team.rank
+        module.setup()
+        return module.rows_of("train").target
+
+    assert sorted(np.concatenate(in_team(targets, 3))) == list(range(11))
 
 
 def test_all_processes_get_as_many_batches():

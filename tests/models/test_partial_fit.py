@@ -86,3 +86,28 @@ def test_rows_that_it_has_not_kept_are_not_forgotten_silently(tmp_path):
     for other in (torchlin.load(tmp_path / "model.ckpt"), model.fit(X[:99], y[:99])):
         with pytest.raises(InputError, match="no record of the rows"):
             other.partial_fit(X, y)
+
+
+@pytest.mark.parametrize("ignored", [7.3, 1e36])
+def test_a_first_row_of_weight_zero_does_not_count(ignored):
+    X, y = make_data("mse")
+    X[:, 1], weight = 0.1, np.append(0, np.random.default_rng(0).random(len(y) - 1))
+    X[0] = ignored
+    model = torchlin.Ridge().partial_fit(X[:50], y[:50], weight[:50]).partial_fit(X[50:], y[50:], weight[50:])
+    assert_allclose(model.coef_, torchlin.Ridge().fit(X[1:], y[1:], weight[1:]).coef_, rtol=1e-9)
+
+
+def test_numbered_columns_are_matched_by_their_labels():
+    X, y = make_data("mse")
+    frame = pd.DataFrame(X)
+    model = torchlin.Ridge().partial_fit(frame[:50], y[:50]).partial_fit(frame.iloc[50:, ::-1], y[50:])
+    assert_allclose(model.coef_, torchlin.Ridge().fit(X, y).coef_, rtol=1e-9)
+
+
+@pytest.mark.parametrize("options", [{"class_weight": {2: 5}}, {"num_classes": 3}])
+def test_a_class_that_an_argument_needs_may_come_last(options):
+    X, y = make_data("logistic", classes=3)
+    model = torchlin.LogisticRegression(**options)
+    for rows in (y < 2, y == 2):
+        model.partial_fit(X[rows], y[rows], classes=[0, 1, 2])
+    assert model.report_.objective == pytest.approx(torchlin.LogisticRegression(**options).fit(X, y).report_.objective)

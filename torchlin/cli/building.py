@@ -20,7 +20,8 @@ def build_data(settings: dict[str, Any], model: LinearRegressor | LinearClassifi
     options: dict[str, Any] = dict(settings.get("data", {}))
     theirs = {key: options.pop(key, None) for key in ("class_path", "init_args")}
     if theirs["class_path"]:
-        data = ForeignDataModule(construct(theirs, "data"), model.settings.batch_keys, model.task)
+        is_common = settings.get("trainer", {}).get("use_distributed_sampler") is not False
+        data = ForeignDataModule(construct(theirs, "data"), model.settings.batch_keys, model.task, is_common)
         data.notices = [f"Ignored data.{key}, since data.class_path gives the rows." for key in options]
         return data
     if options.get("source") is None:

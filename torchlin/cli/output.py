@@ -4,6 +4,7 @@ import contextlib
 import os
 import shlex
 import sys
+import threading
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -66,11 +67,16 @@ def shell_path(path: Path) -> str:
 
 @contextlib.contextmanager
 def plain_warnings() -> Iterator[None]:
-    """Shows each warning as its message alone."""
+    """Shows each warning as its message alone. So too a failed write of TensorBoard's thread, which it raises again."""
 
     def show(message: Any, *source: Any, **options: Any) -> None:
         print(f"Warning: {printable(str(message))}", file=sys.stderr)
 
-    with warnings.catch_warnings():
-        warnings.showwarning = show
-        yield
+    usual = threading.excepthook
+    threading.excepthook = lambda case: show(case.exc_value) if isinstance(case.exc_value, OSError) else usual(case)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = show
+            yield
+    finally:
+        threading.excepthook = usual

@@ -115,7 +115,10 @@ def _constant_predictor(model: Model, rows: TrainingData) -> Model:
     }
     if options["loss"] == "huber":
         options["delta"] = model.delta_
-    return type(model)(**options).fit_to(_blind(rows))
+    constant = type(model)(**options).fit_to(_blind(rows))
+    if isinstance(constant, LinearClassifier) and abs(weights := constant.solver_weights()).max() < 1e-9:
+        constant.store_weights(0 * weights)  # so that rounding does not choose between balanced classes
+    return constant
 
 
 def _blind(rows: TrainingData) -> TrainingData:

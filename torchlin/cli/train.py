@@ -1,6 +1,7 @@
 """`torchlin train`: from a config to a run folder and a summary."""
 
 import contextlib
+import errno
 import json
 import os
 import shutil
@@ -30,7 +31,7 @@ from torchlin.cli.run_folder import CHECKPOINTS, CONFIG, DIAGNOSIS, PAGE, SUMMAR
 from torchlin.cli.summary import feature_deviations, summarise, why_training_ended
 from torchlin.cli.summary_text import COEFFICIENT_TITLES, coefficient_rows, show_data, show_summary
 from torchlin.data.split_module import SplitDataModule
-from torchlin.errors import InputError
+from torchlin.errors import InputError, TorchlinError
 from torchlin.models import LinearClassifier, LinearRegressor, load
 from torchlin.models.quiet import quiet_trainer
 from torchlin.models.trainer_checks import check_processes
@@ -94,6 +95,12 @@ def _train_in_folder(config: Config, model: LinearRegressor | LinearClassifier, 
         if data.team.rank == 0 and not continued and not (folder / CHECKPOINTS / BEST).exists():
             shutil.rmtree(folder)  # a refused run leaves nothing for TensorBoard to list
         raise
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise TorchlinError(
+            f"The run cannot be written to {folder}: {error.strerror}. Make room, and resume it with --ckpt_path."
+        ) from error
 
 
 def _train(config: Config, model: LinearRegressor | LinearClassifier, data: SplitDataModule, folder: Path) -> Finished:

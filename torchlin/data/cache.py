@@ -28,7 +28,10 @@ Prepared = tuple[dict[str, Any], dict[str, tuple[Any, np.ndarray]]]
 
 class Cache:
     def __init__(self, root: Path, source: Path, files: Sequence[Path], settings: Any) -> None:
-        stamps = [(file.name, (s := file.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino) for file in files]
+        stamps = [
+            (str(file.relative_to(source)), (s := file.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino)
+            for file in files
+        ]
         source, self._version = source.resolve(), _digest([VERSION, stamps, [os.path.realpath(f) for f in files]])
         self.folder = root / f"{source.name[:50]}-{_digest(str(source))}" / f"{self._version}-{_digest(settings)}"
         self.was_built = False

@@ -1,5 +1,6 @@
 """Someone else's DataModule, read once, so that a command can report on it as on a table."""
 
+import os
 from typing import Any
 
 import numpy as np
@@ -7,14 +8,16 @@ from lightning.pytorch import LightningDataModule
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from torchlin.data.batch_forms import Keys
-from torchlin.data.loaders import batch_size_of, first_loader, gather
+from torchlin.data.loaders import batch_size_of, first_loader
+from torchlin.data.shards import gather_shard
 from torchlin.data.split_module import SplitDataModule
 from torchlin.errors import InputError
+from torchlin.rows import ALONE, Team
 
 STAGES = {"train": "fit", "val": "fit", "test": "test"}
 
 
-def loaders_of(module: Any, splits: tuple[str, ...] = tuple(STAGES)) -> dict[str, Any]:
+def loaders_of(module: Any, splits: tuple[str, ...] = tuple(STAGES), team: Team = ALONE) -> dict[str, Any]:
     """The loaders that the module defines, after the calls that a Trainer would make."""
     if not isinstance(module, LightningDataModule) or not is_overridden(
         "train_dataloader", module, LightningDataModule
@@ -22,7 +25,10 @@ def loaders_of(module: Any, splits: tuple[str, ...] = tuple(STAGES)) -> dict[str
         raise InputError(
             f"data.class_path must give a LightningDataModule with a train_dataloader, not {type(module)}."
         )
-    module.prepare_data()
+    with team.together():
+        rank = int(os.environ.get("LOCAL_RANK", 0)) if module.prepare_data_per_node else team.rank
+        if team.size == 1 or rank == 0:
+            module.prepare_data()
     loaders, ready = {}, set()
     for split in (split for split in splits if is_overridden(f"{split}_dataloader", module, LightningDataModule)):
         if STAGES[split] not in ready:
@@ -36,22 +42,24 @@ def loaders_of(module: Any, splits: tuple[str, ...] = tuple(STAGES)) -> dict[str
 class ForeignDataModule(SplitDataModule):
     """It keeps their splits and their batch size. A random augmentation is drawn once."""
 
-    def __init__(self, theirs: Any, keys: Keys, task: str) -> None:
+    def __init__(self, theirs: Any, keys: Keys, task: str, is_common: bool = True) -> None:
         super().__init__(val_fraction=0, test_fraction=0, batch_size=32, seed=None, task=task)
-        self.theirs, self.keys = theirs, keys
+        self.theirs, self.keys, self.is_common = theirs, keys, is_common
 
     @property
     def source_name(self) -> str:
         return type(self.theirs).__name__
 
     def _load(self) -> None:
-        loaders = loaders_of(self.theirs)
+        loaders = loaders_of(self.theirs, team=self.team)
         self.batch_size = batch_size_of(loaders["train"]) or self.batch_size
-        rows = {split: gather(loader, self.keys) for split, loader in loaders.items()}
+        rows = {split: gather_shard(loader, self.keys, self.team, self.is_common) for split, loader in loaders.items()}
         if rows["train"].target.dtype.kind not in "biuf":
-            self.classes = np.unique(np.concatenate([data.target for data in rows.values()])).astype(str).tolist()
+            self.classes = (
+                self.team.unique(np.concatenate([data.target for data in rows.values()])).astype(str).tolist()
+            )
         for split in STAGES:
             data, kept = rows.get(split, rows["train"]), slice(None if split in rows else 0)
             target = data.target if self.classes is None else np.searchsorted(self.classes, data.target.astype(str))
             weight = None if data.weight is None else data.weight[kept]
-            self._serve(split, data.features if split in rows else data.features[:0], target[kept], weight)
+            self._serve_shard(split, data.features if split in rows else data.features[:0], target[kept], weight)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from lightning.fabric.utilities.distributed import DistributedSamplerWrapper
 from torch import Tensor
 from torch.utils import data
 
@@ -125,12 +126,15 @@ def in_order(loader: Any, order: Order | None = None) -> tuple[Any, Tensor | Non
 
 
 def order_of(sampler: Any) -> Order:
+    """For a sampler that torch or Lightning has divided between processes, the order of the whole."""
+    if isinstance(sampler, DistributedSamplerWrapper):
+        return order_of(sampler.dataset._sampler)  # type: ignore[attr-defined]
     if isinstance(sampler, data.WeightedRandomSampler) and sampler.replacement:
         return range(len(sampler.weights)), sampler.weights
     if isinstance(sampler, data.RandomSampler | data.SequentialSampler):
         return range(len(sampler.data_source)), None
-    if type(sampler) is data.DistributedSampler:
-        return range(len(sampler.dataset)), None  # type: ignore[arg-type]
+    if type(sampler).__iter__ is data.DistributedSampler.__iter__:
+        return range(len(sampler.dataset)), None
     return sorted(map(int, sampler.indices) if isinstance(sampler, data.SubsetRandomSampler) else sampler), None
 
 

@@ -1,25 +1,31 @@
 """Each process's shard of the rows, so that between them they count every row once."""
 
 import itertools
+import warnings
 import zlib
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 import torch
+from lightning.fabric.utilities.distributed import DistributedSamplerWrapper
 from lightning.pytorch import Trainer
 from torch.utils import data
 
 from torchlin.data.arrays import TrainingData
 from torchlin.data.batch_forms import Keys
 from torchlin.data.batches import Batches
-from torchlin.data.loaders import batching_of, gather, order_of, read_rows
+from torchlin.data.loaders import Order, batching_of, gather, order_of, read_rows
 from torchlin.errors import InputError
 from torchlin.objective.arrays import to_numpy
 from torchlin.rows import ALONE, Team
 from torchlin.rows.pile import take_rows
 from torchlin.rows.team import Processes
+
+COMPARED = 32
+"""How many rows are read to tell whether the processes have one data set."""
 
 
 def team_of(trainer: Trainer | None) -> Team:
@@ -34,16 +40,11 @@ def gather_shard(loader: Any, keys: Keys, team: Team, is_common: bool) -> Traini
 
     Any other loader is read whole. It gives this process's own rows, or else a copy of everyone's.
     """
-    if is_sharded(loader):
-        return gather(loader)
+    if team.size == 1 or is_sharded(loader):
+        return gather(loader, keys)
     sampler = getattr(batching_of(loader), "sampler", None)
-    order = order_of(sampler) if sampler is not None and (is_common or _is_distributed(sampler)) else None
-    if len(set(team.collect(order and len(order[0])))) > 1:
-        order = None
-    if order is not None:
-        positions, chances = team.first(order)  # a sampler may draw other rows in each process
-        shard = team.shard(len(positions))
-        order = positions[shard], None if chances is None else chances[shard]
+    is_divisible = sampler is not None and (is_common or _is_distributed(sampler))
+    order = _own_order(loader, sampler, keys, team) if is_divisible else None
     with team.together():
         own = read_rows(loader, keys, order)
     rows = _agreed(own, team)
@@ -52,6 +53,44 @@ def gather_shard(loader: Any, keys: Keys, team: Team, is_common: bool) -> Traini
         weight, groups = (None if values is None else values[kept] for values in (rows.weight, rows.groups))
         rows = TrainingData(take_rows(rows.features, kept), rows.target[kept], weight, groups, team=team)
     return rows.with_some_weight()
+
+
+def _own_order(loader: Any, sampler: Any, keys: Keys, team: Team) -> Order | None:
+    """This process's positions in a data set that all share. None if each turns out to have a data set of its own."""
+    own, length = order_of(sampler), len(loader.dataset)
+    orders, lengths = zip(*team.collect((own, length)), strict=True)
+    positions, chances = orders[0]  # a sampler may draw other rows in each process
+    if len(set(lengths)) == 1 and any(other != positions for other, _ in orders):
+        drawn = np.concatenate([other for other, _ in orders])
+        distinct = len(np.unique(drawn))
+        if distinct == length and len(drawn) < length + team.size:  # it has divided them, and perhaps padded them
+            positions = range(length)
+        elif _is_distributed(sampler) or distinct == sum(len(set(other)) for other, _ in orders):
+            return own
+    if len(set(lengths)) > 1 or not _is_the_same(loader, positions[:: len(positions) // COMPARED + 1], keys, team):
+        warnings.warn(
+            "The processes' data sets differ, so each keeps all of its own rows. If that is meant, give the Trainer "
+            "use_distributed_sampler=False. Otherwise seed whatever makes or splits the data.",
+            stacklevel=2,
+        )
+        return None
+    shard = team.shard(len(positions))
+    return positions[shard], None if chances is None else chances[shard]
+
+
+def _is_the_same(loader: Any, positions: Sequence[int], keys: Keys, team: Team) -> bool:
+    """Whether these rows are alike in all processes, but for what changes between readings, as an augmentation does."""
+
+    def read() -> tuple[int, int]:
+        rows = read_rows(loader, keys, (positions, None))
+        if rows is None:
+            return 0, 0
+        return zlib.crc32(_fingerprints(rows.features, rows.target).data), zlib.crc32(rows.target.tobytes())
+
+    with team.together():
+        readings = read(), read()
+    parts = np.array(team.collect(readings)).T  # part, reading, process
+    return all((first != second).any() or (first == first[0]).all() for first, second in parts)
 
 
 def is_sharded(loader: Any) -> bool:
@@ -63,10 +102,23 @@ def counted_rows(loader: Any, scores: np.ndarray, target: np.ndarray, team: Team
     if is_sharded(loader):
         return slice(None)
     for sampler in (getattr(loader, "sampler", None), getattr(getattr(loader, "batch_sampler", None), "sampler", None)):
+        if isinstance(sampler, DistributedSamplerWrapper):
+            _check_order(sampler.dataset, team)
         if _is_distributed(sampler):  # it pads the end with repeated rows, to make the shards equal
             return slice(len(range(sampler.rank, len(sampler.dataset), sampler.num_replicas)))  # type: ignore[union-attr]
     kept = without_copies(scores, target, team)
     return slice(None) if kept is None else kept
+
+
+def _check_order(positions: Any, team: Team) -> None:
+    """Lightning deals out the positions that a sampler draws, which works only if it draws alike in all processes."""
+    first = [positions[k] for k in range(min(len(positions), COMPARED))]
+    if any(other != first for other in team.collect(first)):
+        warnings.warn(
+            "The sampler of a validation or test loader draws another order in each process, so its metrics miss some "
+            "rows and repeat others. Use a Subset without a sampler, or call seed_everything.",
+            stacklevel=2,
+        )
 
 
 def without_copies(features: Any, target: np.ndarray, team: Team) -> np.ndarray | None:

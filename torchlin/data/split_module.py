@@ -173,19 +173,24 @@ class SplitDataModule(LightningDataModule, ABC):
         rows: np.ndarray | None = None,
     ) -> None:  # fmt: skip
         """Makes a split of these `rows`, or of all. Only this process's shard of them is copied."""
-        assert self.seed is not None
         count = len(target if rows is None else rows)
         if weight is not None and count and not (weight if rows is None else weight[rows]).any():
             raise InputError(f"All {name} rows have weight 0. Hold out other rows, or give some a weight.")
         own = range(count)[self.team.shard(count)] if rows is None else rows[self.team.shard(count)]
+        self._serve_shard(
+            name, *(part if part is None else _take(part, own) for part in (features, target, weight, groups))
+        )
+
+    def _serve_shard(self, name: str, features: Any, target: Any, weight: Any = None, groups: Any = None) -> None:
+        assert self.seed is not None
         self.splits[name] = Batches(
-            for_batches(_take(features, own)),
-            as_tensor(_take(target, own)),
-            None if weight is None else as_tensor(_take(weight, own)),
+            for_batches(features),
+            as_tensor(target),
+            None if weight is None else as_tensor(weight),
             batch_size=self.batch_size if name == "train" else max(self.batch_size, EVALUATION_BATCH_SIZE),
             shuffle=name == "train",
             seed=self.seed,
-            groups=None if groups is None else _take(groups, own),
+            groups=groups,
             team=self.team,
         )
 

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from torchlin.data.arrays import TrainingData, check_finite, training_data
+from torchlin.data.arrays import TrainingData, check_finite, is_frame, training_data
 from torchlin.errors import InputError
 from torchlin.models.estimator import Estimator
 from torchlin.models.pieces import WIDEST_SUMMARY, Pieces, Summarised
@@ -30,7 +30,7 @@ class Incremental(Estimator):
             y: As for `fit`.
             sample_weight: As for `fit`.
             classes: The labels that may occur; any other is an error. The model has those that it has seen, and no
-                weights until it has seen two.
+                weights until it has seen two, or all if `num_classes`, `positive_class` or a `class_weight` needs them.
             solve: False only adds the rows, and leaves the model as it is.
         """
         self.check_validation(has_rows=False)
@@ -42,24 +42,24 @@ class Incremental(Estimator):
         piece = self._read_piece(X, y, sample_weight)
         if classes is not None and not (known := np.isin(piece.target, classes)).all():
             raise InputError(f"y holds the label {piece.target[~known].tolist()[0]!r}, which is not among classes.")
-        pieces = self._pieces or (Summarised if self._can_summarise(piece) else Pieces)(piece)
+        kind = Summarised if self._can_summarise(piece) else Pieces
+        pieces = self._pieces or kind(piece, list(X.columns) if is_frame(X) else None)
         mark = pieces.mark()
         try:
             pieces.add(piece)
             if solve:
-                self._solve(pieces)
+                self._solve(pieces, classes)
         except BaseException:
             pieces.cut_back(mark)
             raise
         self._pieces = pieces
         return self
 
-    def _solve(self, pieces: Pieces) -> None:
+    def _solve(self, pieces: Pieces, classes: Any) -> None:
         rows = pieces.rows()
         if self.task == "classification":
             assert rows.weight is not None
-            labels = rows.target[rows.weight > 0]
-            if (labels == labels[0]).all():
+            if len(np.unique(rows.target[rows.weight > 0])) < self._classes_needed(classes):
                 return
         # With no penalty, only a start from zero gives the answer of least norm.
         self.fit_to(
@@ -68,6 +68,11 @@ class Incremental(Estimator):
         pieces.report = self.facts.report
         if isinstance(pieces, Summarised):
             self.facts = replace(self.facts, inference={"reason": NO_ROWS})
+
+    def _classes_needed(self, classes: Any) -> int:
+        """An argument that names or counts classes means nothing until they are all there."""
+        names_some = isinstance(self.hparams["class_weight"], dict) or self.hparams["positive_class"] is not None
+        return self.hparams["num_classes"] or (len(np.unique(classes)) if names_some and classes is not None else 2)
 
     def _read_piece(self, X: Any, y: Any, weight: Any) -> TrainingData:
         if self._pieces is None:

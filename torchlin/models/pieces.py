@@ -19,7 +19,9 @@ WIDEST_SUMMARY = 2000
 class Pieces:
     """All rows so far, which move to disk when they outgrow memory."""
 
-    def __init__(self, first: TrainingData) -> None:
+    def __init__(self, first: TrainingData, columns: list[Any] | None) -> None:
+        self.columns = columns
+        """Those of the first piece, if it was a DataFrame."""
         self.names, self.preparation, self.dtype = first.feature_names, first.preparation, first.dtype
         self.shapes = first.features.shape[1:], first.target.shape[1:], first.target.dtype.kind in "biuf"
         self.piles = Pile(), Pile(), Pile()
@@ -29,14 +31,14 @@ class Pieces:
 
     def read(self, X: Any, y: Any, weight: Any, task: str) -> TrainingData:
         """A further piece. A DataFrame's columns are found by name, and read as those of the first piece were."""
-        if not is_frame(X) or self.names is None:
+        if not is_frame(X) or self.columns is None:
             return TrainingData.part(X, y, weight)
         from torchlin.data.tables import frames
 
         if self.preparation is None:
-            if missing := [name for name in self.names if name not in X.columns]:
+            if missing := [name for name in self.columns if name not in X.columns]:
                 raise InputError(f"X lacks the column {missing[0]!r}, which the first piece had.")
-            return TrainingData.part(X[self.names], y, weight)
+            return TrainingData.part(X[self.columns], y, weight)
         return frames.further_rows(X, y, weight, task, self.preparation, self.labels)
 
     def add(self, piece: TrainingData) -> None:
@@ -73,9 +75,11 @@ class Summarised(Pieces):
     The covariance is kept as a triangular factor R, updated by QR, which squares nothing and so loses no digits.
     """
 
-    def __init__(self, first: TrainingData) -> None:
-        super().__init__(first)
-        self.origin = _side_by_side(first.features[:1], first.target[:1])[0]
+    def __init__(self, first: TrainingData, columns: list[Any] | None) -> None:
+        super().__init__(first, columns)
+        row = [0 if first.weight is None else int(first.weight.argmax())]  # one that counts, so a constant becomes 0
+        features = first.features[row] if scipy.sparse.issparse(first.features) else to_numpy(first.features[row])
+        self.origin = _side_by_side(features, first.target[row])[0]
         self.state = 0.0, np.zeros_like(self.origin), np.zeros((0, len(self.origin)))
         """The total weight, the mean less `origin`, and R."""
 

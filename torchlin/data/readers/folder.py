@@ -57,11 +57,17 @@ def read_folder(folder: Path, read: Callable[[Path], Iterator[Table]]) -> Iterat
                 continue
             chunk = _with_partitions(chunk, file.relative_to(folder).parts[:-1])
             first = first or replace(chunk, arrays=[], places=chunk.places[:1].copy())
+            arrays = _in_order_of(first, chunk)
+            if chunk.separator != first.separator:  # 4,607 in one would be read as the other's cells suggest
+                raise InputError(
+                    f"{file} has {chunk.separator!r} between its cells, but {first.name} has {first.separator!r}, so "
+                    "their numbers and dates may be written differently too. Save all files alike."
+                )
             yield replace(
                 chunk,
                 name=str(folder),
                 columns=first.columns,
-                arrays=_in_order_of(first, chunk),
+                arrays=arrays,
                 places=chunk.places + number * PART,
                 parts=parts,
                 notices=notices + [type(notice)(f"{file}: {notice}") for notice in chunk.notices],

@@ -1,11 +1,13 @@
 """Probes a network while it trains."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
+from torch.utils.data import DistributedSampler
 
-from torchlin.data.loaders import first_loader
+from torchlin.data.loaders import batching_of, first_loader
 from torchlin.errors import InputError
 from torchlin.integrations.probing.probe import Head, LinearProbe
 from torchlin.models.settings import count
@@ -61,6 +63,13 @@ class ProbeCallback(Callback):
         train, val = self.loaders
         if train is None:
             train, val = trainer.train_dataloader, trainer.val_dataloaders if val is None else val
+            if trainer.world_size > 1 and not isinstance(
+                getattr(batching_of(train), "sampler", None), DistributedSampler
+            ):
+                warnings.warn(
+                    "Rank 0 probes alone, and may have only a shard. Give ProbeCallback loaders of all rows.",
+                    stacklevel=2,
+                )
         probe = self._probe_of(module).fit(train, first_loader(val))
         rows = probe.results_.to_dict("records")
         self.history += [{"epoch": epoch} | row for row in rows]
