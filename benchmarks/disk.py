@@ -89,4 +89,4 @@ def beyond_memory(seed: int, size: float, repeats: int) -> Iterator[str]:
         if not (summary["converged"] and error < 1e-9):
             raise RuntimeError(f"The coefficients from {path.name} differ by {error:.1e} from those in memory.")
         times = f"{reading:.1f} s | {first:.0f} s | {1000 * gigabytes / first:.0f} MB/s | {later:.1f} s"
-        yield f"| {suffix} | {gigabytes:.1f} GB | {times} | {error:.0e} |"
+        yield f"| {suffix} | {gigabytes:.1f} GB | {times} | {error:.1g} |"
