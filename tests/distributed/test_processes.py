@@ -10,6 +10,8 @@ import sys
 import time
 
 import pandas as pd
+import pytest
+import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -61,12 +63,14 @@ def test_a_terminated_run_of_two_devices_resumes_under_torchrun(tmp_path):
         process.terminate()
         err = process.communicate(timeout=120)[1]
     assert (process.returncode, err.count("Resume with"), "Traceback" in err) == (143, 1, False), err
-    epochs = load(run / "checkpoints/best.ckpt").report_.iterations + 40
+    epochs = torch.load(run / "checkpoints/last.ckpt", weights_only=True)["epoch"] + 5
     out, _ = finished(tmp_path, *TORCHRUN, *TRAIN, f"--ckpt_path={run}", f"--trainer.max_epochs={epochs}")
     assert out.count("Files:") == 1
     assert list(run.parent.iterdir()) == [run]
     assert json.loads((run / "summary.json").read_text())["rows"] == {"train": 310, "val": 88, "test": 44}
-    assert [point.step for point in EventAccumulator(str(run)).Reload().Scalars("loss/val")] == [*range(epochs)]
+    # An epoch that was logged but not saved runs again, and must give the same point.
+    points = {(point.step, point.value) for point in EventAccumulator(str(run)).Reload().Scalars("loss/val")}
+    assert sorted(step for step, _ in points) == [*range(epochs)]
 
 
 FAULT = """
@@ -85,3 +89,26 @@ def test_an_error_in_one_process_ends_both(tmp_path):
     _, err = finished(tmp_path, *TRAIN, *flags, status=1)
     assert "Error in rank 1: the disk is gone" in err
     assert load(tmp_path / "lightning_logs/ridge/version_0/checkpoints/last.ckpt").report_.iterations == 1
+
+
+HASTY_EXIT = """
+import atexit, os, sys, time, torch
+from torchlin.rows.team import Processes
+
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+torch.distributed.init_process_group("gloo", init_method=sys.argv[1], rank=0, world_size=1)
+for thread in set(map(int, os.listdir("/proc/self/task"))) - {os.getpid()}:
+    os.sched_setscheduler(thread, os.SCHED_IDLE, os.sched_param(0))
+atexit._clear()
+sys.setswitchinterval(5)
+Processes(torch.device("cpu")).collect(0)
+start = time.time()
+while time.time() < start + 0.2:
+    pass
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it sets the priority of threads as Linux does")
+def test_an_exit_right_after_a_message_does_not_abort(tmp_path):
+    """gloo's threads are made late, and kept from the GIL, as they may be on a busy machine."""
+    finished(tmp_path, "-c", HASTY_EXIT, (tmp_path / "store").as_uri())

@@ -4,7 +4,9 @@ All of them run the same code on the same sums, so they take the same branches, 
 be called by all of them, in the same order and from one thread.
 """
 
+import atexit
 import contextlib
+import time
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -115,6 +117,8 @@ class Processes(Team):
 
     def __init__(self, device: torch.device) -> None:
         self.device, self.rank, self.size = device, torch.distributed.get_rank(), torch.distributed.get_world_size()
+        atexit.unregister(_let_gloo_finish)
+        atexit.register(_let_gloo_finish)
 
     def _add(self, values: np.ndarray) -> np.ndarray:
         with naming_a_lost_process():
@@ -126,6 +130,14 @@ class Processes(Team):
         with naming_a_lost_process():
             torch.distributed.all_gather_object(values, value)
         return values
+
+
+def _let_gloo_finish() -> None:
+    """Its thread needs the GIL to free the last message, and aborts the process if Python has begun to shut down.
+
+    Destroying the process group does not wait for that thread while a DDP wrapper still refers to the group.
+    """
+    time.sleep(0.2)
 
 
 @contextlib.contextmanager
