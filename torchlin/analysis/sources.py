@@ -6,14 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
-from torchlin.data.arrays import TrainingData, as_target, as_weight, check_finite, is_frame
+from torchlin.data.arrays import TrainingData, as_target, as_weight, check_finite, is_frame, on_host
 from torchlin.data.split_module import SplitDataModule
 from torchlin.data.tables import frames
 from torchlin.data.tables.encoding import Encoded, Entry, Tally
 from torchlin.data.tables.examples import Examples
 from torchlin.data.tables.polynomial import Polynomial
 from torchlin.errors import InputError
-from torchlin.objective.arrays import to_numpy
 from torchlin.rows.pile import stack, take_rows
 from torchlin.selection.folds import fold_rows
 
@@ -62,8 +61,7 @@ class Source:
             )
         data = TrainingData.of(X, y, weight, groups)
         check_finite(data.features, "X")
-        matrix = data.features if scipy.sparse.issparse(data.features) else to_numpy(data.features)
-        return cls(matrix, data.target, data.weight, data.groups, data.feature_names)
+        return cls(on_host(data.features), data.target, data.weight, data.groups, data.feature_names)
 
     @classmethod
     def _of_module(cls, module: SplitDataModule, task: str) -> "Source":
@@ -76,9 +74,7 @@ class Source:
             source = cls(examples, target, examples.weight, examples.groups, None, name, degree, module.split == "time")
             return source.take(np.concatenate([module.rows["train"], module.rows["val"]]))
         splits = [module.rows_of(name) for name in ("train", "val") if len(module.splits[name])]
-        matrix = stack(
-            [rows.features if scipy.sparse.issparse(rows.features) else to_numpy(rows.features) for rows in splits]
-        )
+        matrix = stack([on_host(rows.features) for rows in splits])
         target, weight, groups = (
             stack([getattr(rows, part) for rows in splits]) for part in ("target", "weight", "groups")
         )

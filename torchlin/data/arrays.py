@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from torchlin.errors import InputError
+from torchlin.objective.arrays import to_numpy
 from torchlin.rows import ALONE, Team
 from torchlin.rows.disk import is_mapped
 
@@ -131,6 +132,11 @@ def as_tensor(values: np.ndarray | Tensor) -> Tensor:
     if values.dtype.kind == "u" and values.itemsize > 1:  # torch can barely compute with these
         values = values.astype(np.int64)
     return torch.from_numpy(np.require(values, requirements=["C", "W"]))
+
+
+def on_host(features: Any) -> Any:
+    """An array or a CSR matrix, wherever the features are."""
+    return features if scipy.sparse.issparse(features) else to_numpy(features)
 
 
 def for_batches(features: Any) -> Any:

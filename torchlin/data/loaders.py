@@ -24,7 +24,7 @@ Order = tuple[Sequence[int], Tensor | None]
 def gather(loader: Any, keys: Keys = None) -> TrainingData:
     """The loader's rows. Those of `Batches` or a `TensorDataset` are not copied, and too many go to disk."""
     rows = read_rows(loader, keys)
-    if isinstance(loader, Batches) and loader.team.size > 1:  # its DataModule has checked all shards
+    if is_sharded(loader):  # its DataModule has checked all shards
         if rows is None:
             parts = loader.features, loader.target, loader.weight, loader.groups
             rows = TrainingData(*(to_numpy(part) if isinstance(part, Tensor) else part for part in parts))  # type: ignore[arg-type]
@@ -32,6 +32,10 @@ def gather(loader: Any, keys: Keys = None) -> TrainingData:
     if rows is None:
         raise InputError("The training loader has no rows.")
     return rows.with_some_weight()
+
+
+def is_sharded(loader: Any) -> bool:
+    return isinstance(loader, Batches) and loader.team.size > 1
 
 
 def read_rows(loader: Any, keys: Keys, order: Order | None = None) -> TrainingData | None:

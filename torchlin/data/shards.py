@@ -14,10 +14,9 @@ from lightning.fabric.utilities.distributed import DistributedSamplerWrapper
 from lightning.pytorch import Trainer
 from torch.utils import data
 
-from torchlin.data.arrays import TrainingData
+from torchlin.data.arrays import TrainingData, on_host
 from torchlin.data.batch_forms import Keys
-from torchlin.data.batches import Batches
-from torchlin.data.loaders import Order, batching_of, gather, order_of, read_rows
+from torchlin.data.loaders import Order, batching_of, gather, is_sharded, order_of, read_rows
 from torchlin.errors import InputError
 from torchlin.objective.arrays import to_numpy
 from torchlin.rows import ALONE, Team
@@ -93,10 +92,6 @@ def _is_the_same(loader: Any, positions: Sequence[int], keys: Keys, team: Team) 
     return all((first != second).any() or (first == first[0]).all() for first, second in parts)
 
 
-def is_sharded(loader: Any) -> bool:
-    return isinstance(loader, Batches) and loader.team.size > 1
-
-
 def counted_rows(loader: Any, scores: np.ndarray, target: np.ndarray, team: Team) -> slice | np.ndarray:
     """Which of the rows that an evaluation loader gave to this process count."""
     if is_sharded(loader):
@@ -156,9 +151,8 @@ def _agreed(own: TrainingData | None, team: Team) -> TrainingData:
 
 
 def _blank(rows: TrainingData) -> TrainingData:
-    features = rows.features[:0] if scipy.sparse.issparse(rows.features) else to_numpy(rows.features[:0])
     weight, groups = (None if values is None else values[:0] for values in (rows.weight, rows.groups))
-    return TrainingData(features, rows.target[:0], weight, groups)
+    return TrainingData(on_host(rows.features[:0]), rows.target[:0], weight, groups)
 
 
 def _form(rows: TrainingData) -> str:

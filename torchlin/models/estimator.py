@@ -85,7 +85,10 @@ class Estimator(LinearHead):
             posed, facts = Posing(self, data, self.read_target(data)).settle()
         before = (self.scaling, self.facts, self.linear.weight.dtype, self.solver_weights()) if self.has_layer else None
         try:
-            warm = bool((self.rescale if warm else self.build)(posed.scaling, facts, dtype or data.dtype))
+            if warm:
+                warm = self.rescale(posed.scaling, facts, dtype or data.dtype)
+            else:
+                self.build(posed.scaling, facts, dtype or data.dtype)
             if isinstance(data.features, Tensor):
                 self.to(data.features.device)
             self.record(self.make_course(posed.problem, data, warm).run(), posed.problem)

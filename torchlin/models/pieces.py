@@ -6,9 +6,8 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse
 
-from torchlin.data.arrays import TrainingData, is_frame
+from torchlin.data.arrays import TrainingData, is_frame, on_host
 from torchlin.errors import InputError
-from torchlin.objective.arrays import to_numpy
 from torchlin.objective.certificate import Report
 from torchlin.rows.pile import Pile
 
@@ -23,7 +22,7 @@ class Pieces:
         self.columns = columns
         """Those of the first piece, if it was a DataFrame."""
         self.names, self.preparation, self.dtype = first.feature_names, first.preparation, first.dtype
-        self.shapes = first.features.shape[1:], first.target.shape[1:], first.target.dtype.kind in "biuf"
+        self.shapes = _shapes(first)
         self.piles = Pile(), Pile(), Pile()
         self.report: Report | None = None
         """That of the latest fit to these rows."""
@@ -42,15 +41,15 @@ class Pieces:
         return frames.further_rows(X, y, weight, task, self.preparation, self.labels)
 
     def add(self, piece: TrainingData) -> None:
-        if (piece.features.shape[1:], piece.target.shape[1:], piece.target.dtype.kind in "biuf") != self.shapes:
+        if _shapes(piece) != self.shapes:
             (width,), target, is_numbers = self.shapes
             raise InputError(
                 f"The pieces before had {width:,} features, and a y of {'numbers' if is_numbers else 'labels'} with "
                 f"{len(target) + 1} axes. This one has X of shape {piece.features.shape} and y of shape "
                 f"{piece.target.shape} and type {piece.target.dtype}. Give all pieces one form."
             )
-        features = piece.features if scipy.sparse.issparse(piece.features) else to_numpy(piece.features)
-        self._add(features, piece.target, np.ones(len(piece.target)) if piece.weight is None else piece.weight)
+        weight = np.ones(len(piece.target)) if piece.weight is None else piece.weight
+        self._add(on_host(piece.features), piece.target, weight)
 
     def _add(self, *parts: Any) -> None:
         for pile, part in zip(self.piles, parts, strict=True):
@@ -78,8 +77,7 @@ class Summarised(Pieces):
     def __init__(self, first: TrainingData, columns: list[Any] | None) -> None:
         super().__init__(first, columns)
         row = [0 if first.weight is None else int(first.weight.argmax())]  # one that counts, so a constant becomes 0
-        features = first.features[row] if scipy.sparse.issparse(first.features) else to_numpy(first.features[row])
-        self.origin = _side_by_side(features, first.target[row])[0]
+        self.origin = _side_by_side(on_host(first.features[row]), first.target[row])[0]
         self.state = 0.0, np.zeros_like(self.origin), np.zeros((0, len(self.origin)))
         """The total weight, the mean less `origin`, and R."""
 
@@ -108,6 +106,11 @@ class Summarised(Pieces):
         rows = self.origin + (mean + np.vstack([reach, -reach]))
         target, weight = rows[:, width:].reshape(-1, *self.shapes[1]), np.full(len(rows), total / len(rows))
         return TrainingData(rows[:, :width].copy(), target, weight, None, self.names, self.preparation)
+
+
+def _shapes(rows: TrainingData) -> tuple[tuple[int, ...], tuple[int, ...], bool]:
+    """Those of one row's features and target, and whether the target is numbers."""
+    return rows.features.shape[1:], rows.target.shape[1:], rows.target.dtype.kind in "biuf"
 
 
 def _side_by_side(features: Any, target: np.ndarray) -> np.ndarray:

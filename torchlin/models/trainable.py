@@ -11,8 +11,8 @@ from torch import Tensor
 from torchlin.data.arrays import TrainingData, as_target, as_tensor
 from torchlin.data.batch_forms import Batch, features_of
 from torchlin.data.batches import BATCH_SIZE, global_seed
-from torchlin.data.loaders import batch_size_of, batches_of, gather
-from torchlin.data.shards import gather_shard, is_sharded, team_of
+from torchlin.data.loaders import batch_size_of, batches_of, gather, is_sharded
+from torchlin.data.shards import gather_shard, team_of
 from torchlin.data.split_module import SplitDataModule
 from torchlin.errors import InputError
 from torchlin.models.course import Course
