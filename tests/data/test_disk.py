@@ -18,7 +18,7 @@ from tests.reference import Case, make_data
 from torchlin import InputError, TorchlinError
 from torchlin.data import ArrayDataModule, TableDataModule
 from torchlin.data.loaders import gather
-from torchlin.data.readers import delimited, typed
+from torchlin.data.readers import delimited, formats, typed
 from torchlin.rows import Rows, disk, pile
 from torchlin.rows.disk import is_mapped
 
@@ -82,6 +82,17 @@ def test_a_table_is_prepared_on_disk_exactly_as_in_memory(tmp_path, frame, littl
         assert module.notices[-1].startswith(verb)
     models = [torchlin.LogisticRegression().fit_to(module.rows_of("train")) for module in (again, expected)]
     assert_allclose(models[0].coef_, models[1].coef_, rtol=1e-9)
+
+
+def test_a_csv_file_that_surely_fits_is_parsed_once(tmp_path, frame, monkeypatch):
+    frame.to_csv(path := tmp_path / "rows.csv", index=False)
+    monkeypatch.setenv("TORCHLIN_MEMORY_GB", str(50 * disk.COPIES * path.stat().st_size / 1e9))
+    reads, read = [], formats.READERS["csv"]
+    monkeypatch.setitem(
+        formats.READERS, "csv", lambda *arguments, **options: reads.append(1) or read(*arguments, **options)
+    )
+    assert not is_mapped(loaded(path, "y").splits["train"].features)
+    assert len(reads) == 1
 
 
 def test_the_cache_is_rebuilt_when_its_source_its_settings_or_its_files_change(tmp_path, frame):

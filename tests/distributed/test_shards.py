@@ -16,6 +16,7 @@ from torchlin import InputError
 from torchlin.data import Batches
 from torchlin.data.arrays import TrainingData
 from torchlin.data.foreign_module import ForeignDataModule
+from torchlin.data.loaders import read_rows
 from torchlin.data.shards import counted_rows, gather_shard
 from torchlin.models import metrics
 
@@ -211,6 +212,10 @@ def test_data_sets_of_one_length_are_told_apart_from_one_that_is_augmented():
     assert targets(lambda team: Augmented(*ROWS)) == list(range(11))
     with pytest.warns(UserWarning, match="data sets differ"):
         assert targets(lambda team: data.TensorDataset(ROWS[0] + team.rank, ROWS[1])) == sorted([*range(11)] * 3)
+
+
+def test_rows_that_are_compared_between_processes_are_read_alone():
+    assert read_rows(sampled(None), None, (range(0, 11, 5), None)).target.tolist() == [0, 5, 10]
 
 
 def test_a_validation_sampler_that_differs_between_processes_draws_a_warning():

@@ -150,7 +150,8 @@ def _whole(loader: Any, order: Order | None) -> tuple[Any, Tensor | None] | None
     if dataset.tensors[0].is_sparse:
         return None
     positions, chances = order or order_of(batching.sampler)
-    return [dataset[slice(positions.start, positions.stop) if isinstance(positions, range) else positions]], chances
+    rows = slice(positions.start, positions.stop, positions.step) if isinstance(positions, range) else positions
+    return [dataset[rows]], chances
 
 
 def _join(parts: list[Any]) -> Any:

@@ -19,7 +19,8 @@ READERS = {"csv": read_delimited, "xlsx": read_workbook, "parquet": read_parquet
 SUFFIXES = {".xlsx": "xlsx", ".xlsm": "xlsx", ".parquet": "parquet", ".pq": "parquet", ".npy": "numpy", ".npz": "numpy"}
 SUFFIXES |= dict.fromkeys((".svm", ".svmlight", ".libsvm"), "svmlight")
 UNREAD = (".xls", ".xlsb", ".ods", ".numbers", ".zip", ".bz2", ".xz", ".json", ".jsonl", ".feather", ".pkl")
-MOST_COMPRESSION = 200
+# The most that a file may grow in memory, if it is packed and if not. A smaller one is not read twice to find out.
+PACKED_GROWTH, PLAIN_GROWTH = 200, 16
 
 
 def format_of(path: Path, given: str | None) -> str:
@@ -53,8 +54,10 @@ def read_table(path: Path, layout: Layout) -> Table:
 
 def outgrows(path: Path, layout: Layout, budget: int) -> bool:
     """Whether the table would take more bytes than this in memory, to judge by its first chunk."""
-    size = sum(file.stat().st_size for file in files_of(path) if file.is_file())
-    if size * MOST_COMPRESSION <= budget or format_of(path, layout.format) not in ("csv", "parquet", "numpy"):
+    files, kind = files_of(path), format_of(path, layout.format)
+    is_plain = kind == "csv" and not path.is_dir() and path.suffix.lower() != ".gz"
+    size = sum(file.stat().st_size for file in files if file.is_file())
+    if size * (PLAIN_GROWTH if is_plain else PACKED_GROWTH) <= budget or kind not in ("csv", "parquet", "numpy"):
         return False
     with contextlib.closing(read_chunks(path, layout)) as chunks:
         first = next(chunks)
