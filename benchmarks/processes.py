@@ -19,7 +19,7 @@ import torchlin
 from benchmarks.workloads import Problem, build
 from torchlin.data import ArrayDataModule
 from torchlin.rows import Rows
-from torchlin.rows.team import Processes
+from torchlin.rows.communicator import ProcessGroup
 
 # A workload, a multiple of its rows, a solver and a batch size.
 FITS = (("ridge", 2, "auto", 32), ("logistic_l2", 5, "auto", 32), ("hinge", 5, "auto", 32),
@@ -69,14 +69,14 @@ def _measure(problem: Problem, solver: str, batch_size: int, repeats: int) -> di
         return total(rows, *arguments, **options)
 
     def sent(send: Any) -> Any:
-        def counting(team: Processes, value: Any) -> Any:
+        def counting(comm: ProcessGroup, value: Any) -> Any:
             counts["bytes"] += len(pickle.dumps(value))
-            return send(team, value)
+            return send(comm, value)
 
         return counting
 
-    senders = {name: sent(getattr(Processes, name)) for name in ("_add", "collect")}
-    with mock.patch.object(Rows, "total", counted), mock.patch.multiple(Processes, **senders):
+    senders = {name: sent(getattr(ProcessGroup, name)) for name in ("_add", "collect")}
+    with mock.patch.object(Rows, "total", counted), mock.patch.multiple(ProcessGroup, **senders):
         report = _fit(problem, solver, batch_size)[1]
     rows, columns = problem.X.shape
     return {

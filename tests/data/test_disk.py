@@ -19,7 +19,7 @@ from torchlin import InputError, TorchlinError
 from torchlin.data import ArrayDataModule, TableDataModule
 from torchlin.data.loaders import gather
 from torchlin.data.readers import delimited, formats, typed
-from torchlin.rows import Rows, disk, pile
+from torchlin.rows import Rows, disk, spill
 from torchlin.rows.disk import is_mapped
 
 
@@ -27,7 +27,7 @@ from torchlin.rows.disk import is_mapped
 def little_memory(monkeypatch):
     """Arrays past 5 kB go to disk, and files come in many chunks."""
     monkeypatch.setenv("TORCHLIN_MEMORY_GB", "4e-5")
-    for module, name in [(delimited, "BLOCK"), (typed, "CHUNK_CELLS"), (pile, "BLOCK_VALUES")]:
+    for module, name in [(delimited, "BLOCK"), (typed, "CHUNK_CELLS"), (spill, "BLOCK_VALUES")]:
         monkeypatch.setattr(module, name, 20_000)
 
 
@@ -121,7 +121,7 @@ def test_a_full_disk_is_an_error_and_leaves_no_entry(tmp_path, frame, monkeypatc
         raise OSError(errno.ENOSPC, "No space left on device")
 
     frame.to_csv(path := tmp_path / "rows.csv", index=False)
-    monkeypatch.setattr(pile, "write_array", write)
+    monkeypatch.setattr(spill, "write_array", write)
     with pytest.raises(TorchlinError, match=r"No space left.*data\.cache_dir"):
         loaded(path, "y", on_disk=True, cache_dir=str(tmp_path / "cache"))
     assert list((tmp_path / "cache").glob("*/*/")) == []
@@ -190,7 +190,7 @@ def mapped(tmp_path, X):
 def test_a_mapped_array_is_never_copied_into_memory(tmp_path, monkeypatch, loss, solver):
     X, y = make_data(loss, rows=60_000, columns=100)
     monkeypatch.setenv("TORCHLIN_MEMORY_GB", "0.01")
-    monkeypatch.setattr(pile, "BLOCK_VALUES", 20_000)
+    monkeypatch.setattr(spill, "BLOCK_VALUES", 20_000)
 
     def fit(features):
         model = Case(None, None, loss, "l2").model(solver=solver)

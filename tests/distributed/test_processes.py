@@ -93,7 +93,7 @@ def test_an_error_in_one_process_ends_both(tmp_path):
 
 HASTY_EXIT = """
 import atexit, os, sys, time, torch
-from torchlin.rows.team import Processes
+from torchlin.rows.communicator import Processes
 
 os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
 torch.distributed.init_process_group("gloo", init_method=sys.argv[1], rank=0, world_size=1)

@@ -10,7 +10,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 from torch.utils import data
 
 import torchlin
-from tests.distributed.threads import in_team, uneven
+from tests.distributed.threads import in_ranks, uneven
 from tests.reference import CLASSIFICATION, REGRESSION, Case, make_data
 from torchlin import InputError
 from torchlin.data import Batches
@@ -21,9 +21,9 @@ from torchlin.data.shards import counted_rows, gather_shard
 from torchlin.models import metrics
 
 
-def shard(team, X, y, weight=None, groups=None):
-    own = uneven(team, len(y))
-    return TrainingData(X[own], y[own], *(v if v is None else v[own] for v in (weight, groups)), team=team)
+def shard(comm, X, y, weight=None, groups=None):
+    own = uneven(comm, len(y))
+    return TrainingData(X[own], y[own], *(v if v is None else v[own] for v in (weight, groups)), comm=comm)
 
 
 def sorted_data(loss, **shape):
@@ -34,7 +34,7 @@ def sorted_data(loss, **shape):
 
 def check_fit(case, **options):
     whole = case.fit(**options)
-    models = in_team(lambda team: case.model(**options).fit_to(shard(team, case.X, case.y, case.weight)), 3)
+    models = in_ranks(lambda comm: case.model(**options).fit_to(shard(comm, case.X, case.y, case.weight)), 3)
     for model in models:
         assert_array_equal(model.coef_, models[0].coef_)
     report, objective = models[0].report_, case.objective(models[0].coef_, models[0].intercept_)
@@ -84,7 +84,7 @@ def test_every_method_reaches_the_same_optimum(loss, penalty, solver, shape):
 def test_what_is_chosen_from_the_rows_is_chosen_from_all(model, name):
     X, y, weight = sorted_data(model().settings.loss)
     X[:, 0] += 1e9
-    whole, part = model().fit(X, y, weight), in_team(lambda team: model().fit_to(shard(team, X, y, weight)), 3)[1]
+    whole, part = model().fit(X, y, weight), in_ranks(lambda comm: model().fit_to(shard(comm, X, y, weight)), 3)[1]
     assert_allclose(getattr(part, name), getattr(whole, name), rtol=1e-6)
     assert_allclose(part.summary().table, whole.summary().table, rtol=1e-3, atol=1e-9)
     if name == "alpha_":
@@ -95,7 +95,7 @@ def test_what_is_chosen_from_the_rows_is_chosen_from_all(model, name):
 def test_metrics_are_those_of_all_rows(loss, classes):
     X, y, weight = sorted_data(loss, classes=classes)
     model = Case(X, y, loss, "l2").fit()
-    for measured in in_team(lambda team: model.measure(*model.scored(shard(team, X, y, weight))), 3):
+    for measured in in_ranks(lambda comm: model.measure(*model.scored(shard(comm, X, y, weight))), 3):
         assert measured == pytest.approx(model.evaluate(X, y, weight), rel=1e-12)
 
 
@@ -104,12 +104,12 @@ def test_a_ranking_of_many_rows_is_close_and_its_traffic_is_bounded():
     y = generator.random(300_000) < 0.3
     scores = generator.standard_normal(len(y)) + y
 
-    def measure(team):
-        own = uneven(team, len(y))
-        found = metrics.classification_metrics(torch.tensor(scores[own, None]), torch.tensor(y[own]).long(), team=team)
-        return found, max(team.sent)
+    def measure(comm):
+        own = uneven(comm, len(y))
+        found = metrics.classification_metrics(torch.tensor(scores[own, None]), torch.tensor(y[own]).long(), comm=comm)
+        return found, max(comm.sent)
 
-    found, longest = in_team(measure, 3)[0]
+    found, longest = in_ranks(measure, 3)[0]
     assert found["auroc"] == pytest.approx(roc_auc_score(y, scores), abs=1e-6)
     assert found["average_precision"] == pytest.approx(average_precision_score(y, scores), abs=1e-4)
     assert longest <= 8 * metrics.LEVELS
@@ -119,7 +119,7 @@ def test_the_ranking_of_many_classes_is_exact_while_each_has_few_rows():
     generator = np.random.default_rng(0)
     y = torch.tensor(generator.integers(0, 40, 8000))
     scores = (torch.tensor(generator.standard_normal((8000, 40))) + torch.eye(40)[y]).round(decimals=1)
-    found = in_team(lambda t: metrics.classification_metrics(scores[uneven(t, 8000)], y[uneven(t, 8000)], team=t), 3)
+    found = in_ranks(lambda t: metrics.classification_metrics(scores[uneven(t, 8000)], y[uneven(t, 8000)], comm=t), 3)
     assert found[0] == pytest.approx(metrics.classification_metrics(scores, y), rel=1e-12)
 
 
@@ -127,14 +127,18 @@ def test_the_ranking_of_many_classes_is_exact_while_each_has_few_rows():
 def test_messages_do_not_grow_with_the_rows(loss):
     def longest(rows):
         X, y, _ = sorted_data(loss, rows=rows)
-        return in_team(lambda team: (Case(X, y, loss, "l2").model().fit_to(shard(team, X, y)), max(team.sent))[1], 3)[0]
+        return in_ranks(lambda comm: (Case(X, y, loss, "l2").model().fit_to(shard(comm, X, y)), max(comm.sent))[1], 3)[
+            0
+        ]
 
     assert longest(200) == longest(50_000) <= 8**2
 
 
 def test_a_quantile_of_shards_is_exact():
     values, weights = np.random.default_rng(0).integers(0, 5000, (2, 20_001)).astype(float)
-    found = in_team(lambda t: t.quantile(values[uneven(t, 20_001)], weights[uneven(t, 20_001)], 0.3 * weights.sum()), 3)
+    found = in_ranks(
+        lambda t: t.quantile(values[uneven(t, 20_001)], weights[uneven(t, 20_001)], 0.3 * weights.sum()), 3
+    )
     assert found == [np.quantile(values, 0.3, weights=weights, method="inverted_cdf")] * 3
 
 
@@ -142,11 +146,11 @@ def test_a_bad_value_in_one_shard_is_named_in_all():
     X, y, _ = sorted_data("mse")
     X[-1, 2] = np.nan
 
-    def fit(team):
+    def fit(comm):
         with pytest.raises(InputError, match="NaN at row 119, column 2"):
-            torchlin.Ridge().fit_to(shard(team, X, y))
+            torchlin.Ridge().fit_to(shard(comm, X, y))
 
-    in_team(fit, 3)
+    in_ranks(fit, 3)
 
 
 ROWS = torch.arange(11.0)[:, None], torch.arange(11.0)
@@ -177,41 +181,41 @@ def sampled(sampler):
 @pytest.mark.parametrize(
     ("loader", "is_common"),
     [
-        (lambda team: data.DataLoader(data.TensorDataset(*ROWS), 4, shuffle=True, drop_last=True), True),
-        (lambda team: data.DataLoader(list(zip(*ROWS, strict=True)), 4), False),
+        (lambda comm: data.DataLoader(data.TensorDataset(*ROWS), 4, shuffle=True, drop_last=True), True),
+        (lambda comm: data.DataLoader(list(zip(*ROWS, strict=True)), 4), False),
         (
             lambda t: data.DataLoader(s := data.TensorDataset(*ROWS), 4, sampler=data.DistributedSampler(s, 3, t.rank)),
             False,
         ),
-        (lambda team: data.DataLoader(data.TensorDataset(*(part[team.rank :: 3] for part in ROWS)), 4), True),
-        (lambda team: data.DataLoader(Stream(range(11)), 4), True),
-        (lambda team: data.DataLoader(Stream(np.random.default_rng(team.rank).permutation(11)), 4), True),
-        (lambda team: data.DataLoader(Stream(range(11)[uneven(team, 11)]), 4), True),
-        (lambda team: Batches(*ROWS, batch_size=4, shuffle=True, seed=0), True),
-        (lambda team: sampled(Subclass(range(11), 3, team.rank)), False),
-        (lambda team: sampled(Rewritten(range(11), 3, team.rank)), True),
-        (lambda team: sampled(range(team.rank, 11, 3)), True),
-        (lambda team: sampled(DistributedSamplerWrapper(data.SubsetRandomSampler(range(11)), 3, team.rank)), True),
+        (lambda comm: data.DataLoader(data.TensorDataset(*(part[comm.rank :: 3] for part in ROWS)), 4), True),
+        (lambda comm: data.DataLoader(Stream(range(11)), 4), True),
+        (lambda comm: data.DataLoader(Stream(np.random.default_rng(comm.rank).permutation(11)), 4), True),
+        (lambda comm: data.DataLoader(Stream(range(11)[uneven(comm, 11)]), 4), True),
+        (lambda comm: Batches(*ROWS, batch_size=4, shuffle=True, seed=0), True),
+        (lambda comm: sampled(Subclass(range(11), 3, comm.rank)), False),
+        (lambda comm: sampled(Rewritten(range(11), 3, comm.rank)), True),
+        (lambda comm: sampled(range(comm.rank, 11, 3)), True),
+        (lambda comm: sampled(DistributedSamplerWrapper(data.SubsetRandomSampler(range(11)), 3, comm.rank)), True),
     ],
 )
 def test_each_row_of_a_loader_is_in_one_shard(loader, is_common):
-    shards = in_team(lambda team: gather_shard(loader(team), None, team, is_common), 3)
+    shards = in_ranks(lambda comm: gather_shard(loader(comm), None, comm, is_common), 3)
     assert sorted(np.concatenate([rows.target for rows in shards])) == list(range(11))
     assert all(np.array_equal(rows.features[:, 0], rows.target) and len(rows.target) < 11 for rows in shards)
 
 
 def test_data_sets_of_one_length_are_told_apart_from_one_that_is_augmented():
     def targets(dataset):
-        shards = in_team(lambda team: gather_shard(data.DataLoader(dataset(team), 4), None, team, True), 3)
+        shards = in_ranks(lambda comm: gather_shard(data.DataLoader(dataset(comm), 4), None, comm, True), 3)
         return sorted(np.concatenate([rows.target for rows in shards]))
 
     class Augmented(data.TensorDataset):
         def __getitem__(self, row):
             return ROWS[0][row] + torch.rand(1), ROWS[1][row]
 
-    assert targets(lambda team: Augmented(*ROWS)) == list(range(11))
+    assert targets(lambda comm: Augmented(*ROWS)) == list(range(11))
     with pytest.warns(UserWarning, match="data sets differ"):
-        assert targets(lambda team: data.TensorDataset(ROWS[0] + team.rank, ROWS[1])) == sorted([*range(11)] * 3)
+        assert targets(lambda comm: data.TensorDataset(ROWS[0] + comm.rank, ROWS[1])) == sorted([*range(11)] * 3)
 
 
 def test_rows_that_are_compared_between_processes_are_read_alone():
@@ -219,12 +223,12 @@ def test_rows_that_are_compared_between_processes_are_read_alone():
 
 
 def test_a_validation_sampler_that_differs_between_processes_draws_a_warning():
-    def count(team):
-        sampler = DistributedSamplerWrapper(np.roll(np.arange(11), team.rank).tolist(), 3, team.rank)
-        return counted_rows(sampled(sampler), None, None, team)
+    def count(comm):
+        sampler = DistributedSamplerWrapper(np.roll(np.arange(11), comm.rank).tolist(), 3, comm.rank)
+        return counted_rows(sampled(sampler), None, None, comm)
 
     with pytest.warns(UserWarning, match="another order in each process"):
-        in_team(count, 3)
+        in_ranks(count, 3)
 
 
 def test_a_configs_data_module_may_shard_its_own_rows():
@@ -232,20 +236,20 @@ def test_a_configs_data_module_may_shard_its_own_rows():
         def train_dataloader(self):
             return data.DataLoader(Stream(range(self.rank, 11, 3)), 4)
 
-    def targets(team):
+    def targets(comm):
         module = ForeignDataModule(Theirs(), None, "regression")
-        module.team, module.theirs.rank = team, team.rank
+        module.comm, module.theirs.rank = comm, comm.rank
         module.setup()
         return module.rows_of("train").target
 
-    assert sorted(np.concatenate(in_team(targets, 3))) == list(range(11))
+    assert sorted(np.concatenate(in_ranks(targets, 3))) == list(range(11))
 
 
 def test_all_processes_get_as_many_batches():
-    def batches(team):
-        own = (part[uneven(team, 11)] for part in ROWS)
-        return [y.tolist() for _, y in Batches(*own, batch_size=3, shuffle=True, seed=0, team=team)]
+    def batches(comm):
+        own = (part[uneven(comm, 11)] for part in ROWS)
+        return [y.tolist() for _, y in Batches(*own, batch_size=3, shuffle=True, seed=0, comm=comm)]
 
-    steps = [[y for batch in step for y in batch] for step in zip(*in_team(batches, 3), strict=True)]
+    steps = [[y for batch in step for y in batch] for step in zip(*in_ranks(batches, 3), strict=True)]
     assert sorted(y for step in steps for y in step) == list(range(11))
     assert [len(step) for step in steps] == [2, 3, 2, 4]

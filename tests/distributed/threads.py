@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from torchlin.rows import Team
+from torchlin.rows import Communicator
 
 
-class Threads(Team):
+class Threads(Communicator):
     def __init__(self, rank, slots, barrier):
         self.rank, self.size, self.slots, self.barrier = rank, len(slots), slots, barrier
         self.sent = []
@@ -27,7 +27,7 @@ class Threads(Team):
         return np.stack(self.collect(values)).sum(axis=0)
 
 
-def in_team(work, size):
+def in_ranks(work, size):
     """The result of `work(team)` on each rank. Ranks that fall out of step fail, and do not hang."""
     slots, barrier = [None] * size, threading.Barrier(size, timeout=60)
 
@@ -45,6 +45,6 @@ def in_team(work, size):
     return [future.result() for future in futures]
 
 
-def uneven(team, count):
+def uneven(comm, count):
     """Of three ranks, the first has a fifth of the rows, the second none and the third the rest."""
-    return slice(*[0, count // 5, count // 5, count][team.rank :][:2])
+    return slice(*[0, count // 5, count // 5, count][comm.rank :][:2])

@@ -8,8 +8,8 @@ from sklearn.linear_model import LogisticRegression
 from tests.reference import CLASSIFICATION, L1_RATIO, REGRESSION, Case, make_data
 from torchlin.data.arrays import TrainingData
 from torchlin.models.posing import Posing
-from torchlin.solvers.newton import Newton
-from torchlin.solvers.subsample import Minorant
+from torchlin.solvers.smooth.newton import Newton
+from torchlin.solvers.smooth.subsample import Minorant
 
 
 @pytest.mark.parametrize("penalty", L1_RATIO)

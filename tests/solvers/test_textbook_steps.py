@@ -6,9 +6,9 @@ import scipy.sparse as sp
 import torch
 
 from torchlin.objective.losses import Softmax, SquaredError
+from torchlin.problem.scaling import Standardisation
 from torchlin.rows import Rows, stochastic
 from torchlin.solvers import make_solver
-from torchlin.solvers.scaling import Framing
 
 N, D, EPOCHS = 45, 7, 3
 STORAGES = {"dense": np.asarray, "sparse": sp.csr_array, "fortran": np.asfortranarray, "torch": torch.as_tensor}
@@ -28,8 +28,10 @@ def storage(request, monkeypatch):
 
 
 def solve(name, features, alpha=0.0, l1_ratio=0.0, lr=None, loss=None, target=Y, outputs=2, start=None, **options):
-    framing = Framing(loss or SquaredError(), outputs, standardize=False, intercept=True, tol=1e-12, raw=True)
-    problem = framing.pose(*framing.centre_target(Rows.of(features, target))).problem
+    standardisation = Standardisation(
+        loss or SquaredError(), outputs, standardize=False, intercept=True, tol=1e-12, raw=True
+    )
+    problem = standardisation.problem_of(*standardisation.centre_target(Rows.of(features, target))).problem
     solver = make_solver(name, problem.changed(alpha=alpha, l1_ratio=l1_ratio), start, lr=lr, options=options)
     return solver.run(EPOCHS).weights
 

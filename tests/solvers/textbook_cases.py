@@ -3,9 +3,9 @@
 import numpy as np
 
 from torchlin.objective import losses
+from torchlin.problem.scaling import Standardisation
 from torchlin.rows import Rows
 from torchlin.solvers import make_solver
-from torchlin.solvers.scaling import Framing
 
 rng = np.random.default_rng(0)
 SCALES = np.array([1, 30, 0.1, 1, 5, 1, 1, 1])
@@ -30,10 +30,14 @@ SMOOTH = [case for case, (loss, *_) in CASES.items() if loss.smooth]
 NAMES = ["gd", "sgd", "sag", "saga"]
 
 
-def pose(features, loss, target, outputs=1, alpha=0.05, l1_ratio=0.0, weight=None, **framing):
-    framing = Framing(loss, outputs, **{"standardize": True, "intercept": True, "tol": 1e-6} | framing)
+def pose(features, loss, target, outputs=1, alpha=0.05, l1_ratio=0.0, weight=None, **standardisation):
+    standardisation = Standardisation(
+        loss, outputs, **{"standardize": True, "intercept": True, "tol": 1e-6} | standardisation
+    )
     rows = Rows.of(features, np.reshape(target, (len(target), -1)), weight)
-    return framing.pose(*framing.centre_target(rows)).problem.changed(alpha=alpha, l1_ratio=l1_ratio)
+    return standardisation.problem_of(*standardisation.centre_target(rows)).problem.changed(
+        alpha=alpha, l1_ratio=l1_ratio
+    )
 
 
 def optimum(problem):

@@ -13,7 +13,7 @@ from torchlin.data.tables.encoding import Encoded, Entry, Tally
 from torchlin.data.tables.examples import Examples
 from torchlin.data.tables.polynomial import Polynomial
 from torchlin.errors import InputError
-from torchlin.rows.pile import stack, take_rows
+from torchlin.rows.spill import stack, take_rows
 from torchlin.selection.folds import fold_rows
 
 

@@ -10,7 +10,7 @@ from lightning.pytorch.callbacks import Checkpoint
 
 from torchlin.atomic import write_atomically
 from torchlin.callbacks.monitoring import mode_for, selects_an_epoch
-from torchlin.data.shards import team_of
+from torchlin.data.shards import communicator_of
 
 BEST, LAST = "best.ckpt", "last.ckpt"
 
@@ -47,7 +47,7 @@ class Checkpoints(Checkpoint):
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """A run that is resumed in another folder takes its best checkpoint along."""
-        if trainer.ckpt_path is not None and not team_of(trainer).led(lambda: self._fetch_best(trainer)):
+        if trainer.ckpt_path is not None and not communicator_of(trainer).led(lambda: self._fetch_best(trainer)):
             self._best_value = None
 
     def _fetch_best(self, trainer: Trainer) -> bool:

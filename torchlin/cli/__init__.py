@@ -46,7 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     try:
         with plain_warnings():
-            return importlib.import_module(f"torchlin.cli.{command}").run(words[1:])
+            return importlib.import_module(f"torchlin.cli.commands.{command}").run(words[1:])
     except (TorchlinError, OSError) as error:
         rank = os.environ.get("RANK", os.environ.get("LOCAL_RANK", "0"))
         print(f"Error{f' in rank {rank}' * (rank != '0')}: {printable(str(error))}", file=sys.stderr)

@@ -12,10 +12,10 @@ from typing import Any, NoReturn
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
-from torchlin.data.shards import team_of
+from torchlin.data.shards import communicator_of
 from torchlin.errors import InputError
-from torchlin.rows import ALONE, Team
-from torchlin.rows.team import naming_a_lost_process
+from torchlin.rows import LOCAL, Communicator
+from torchlin.rows.communicator import naming_a_lost_process
 
 GRACE_SECONDS = 2.0
 """How long a failed run waits for each of its other processes to say why it has failed."""
@@ -30,11 +30,11 @@ def from_torchrun() -> dict[str, int]:
 
 
 @contextlib.contextmanager
-def started(trainer: Trainer) -> Iterator[Team]:
+def started(trainer: Trainer) -> Iterator[Communicator]:
     """Has Lightning start and connect the Trainer's processes, as `fit` would. Rank 0 alone prints, but for errors."""
     launcher: Any = trainer.strategy.launcher
     if trainer.world_size == 1:
-        yield ALONE
+        yield LOCAL
         return
     if not hasattr(launcher, "cluster_environment"):
         raise InputError('The command runs itself in each process. Remove trainer.strategy, or set it to "ddp".')
@@ -44,7 +44,7 @@ def started(trainer: Trainer) -> Iterator[Team]:
         raise InputError(f"The trainer section does not match the processes that were started: {error}") from error
     try:
         with naming_a_lost_process(), contextlib.nullcontext() if trainer.is_global_zero else _silent():
-            yield team_of(trainer)
+            yield communicator_of(trainer)
     except BaseException:
         # Once a child has ended, Lightning's watcher would kill this process, and so hide its message and its status.
         children = list(launcher.procs)

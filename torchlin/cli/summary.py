@@ -14,8 +14,8 @@ from torchlin.data.loaders import gather
 from torchlin.data.split_module import SplitDataModule
 from torchlin.models import LinearClassifier, LinearRegressor
 from torchlin.models.estimator import Scored
+from torchlin.problem.reporting import why_stuck
 from torchlin.rows import Rows
-from torchlin.solvers.reporting import why_stuck
 
 Model = LinearRegressor | LinearClassifier
 MAX_CONFUSED_CLASSES = 100
@@ -64,7 +64,7 @@ def summarise(model: Model, data: SplitDataModule) -> dict[str, Any]:
 
 def feature_deviations(data: SplitDataModule) -> np.ndarray:
     rows = gather(data.splits["train"])
-    return np.sqrt(Rows.of(rows.features, np.empty((len(rows.target), 0)), team=rows.team).moments()[1])
+    return np.sqrt(Rows.of(rows.features, np.empty((len(rows.target), 0)), comm=rows.comm).moments()[1])
 
 
 def _classes(model: Model, splits: dict[str, Scored]) -> dict[str, Any]:

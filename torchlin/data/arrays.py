@@ -11,7 +11,7 @@ from torch import Tensor
 
 from torchlin.errors import InputError
 from torchlin.objective.arrays import to_numpy
-from torchlin.rows import ALONE, Team
+from torchlin.rows import LOCAL, Communicator
 from torchlin.rows.disk import is_mapped
 
 NO_WEIGHT = "sample_weight is 0 in every row. At least one weight must be positive."
@@ -29,7 +29,7 @@ class TrainingData:
     feature_names: list[str] | None = None
     preparation: dict[str, Any] | None = None
     """How a DataFrame's columns became the features."""
-    team: Team = ALONE
+    comm: Communicator = LOCAL
     """The processes among which these rows are one shard."""
 
     @classmethod
@@ -49,7 +49,7 @@ class TrainingData:
         return cls(features, as_target(y, rows), weight, groups, column_names(X))
 
     def with_some_weight(self) -> "TrainingData":
-        if self.weight is not None and not self.team.sum(self.weight.any()):
+        if self.weight is not None and not self.comm.sum(self.weight.any()):
             raise InputError(NO_WEIGHT)
         return self
 

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from torchlin.data.arrays import as_tensor
 from torchlin.errors import InputError
-from torchlin.rows import ALONE, Team
+from torchlin.rows import LOCAL, Communicator
 from torchlin.rows.disk import visiting_order
 
 # Shuffled rows are gathered about this many values at a time: enough to share one call's overhead among many small
@@ -31,7 +31,7 @@ class Batches:
     a SciPy CSR matrix, whose batches are sparse COO tensors. `groups`, one label per row, is not part of a batch:
     cross-validation reads it to keep groups whole.
 
-    In a `team` the rows are this process's shard. All processes get the same number of batches, some perhaps empty,
+    In a `comm` the rows are this process's shard. All processes get the same number of batches, some perhaps empty,
     and theirs add up to about `batch_size` rows.
     """
 
@@ -45,7 +45,7 @@ class Batches:
         shuffle: bool,
         seed: int,
         groups: np.ndarray | None = None,
-        team: Team = ALONE,
+        comm: Communicator = LOCAL,
     ) -> None:
         check_batch_size(batch_size)
         self.features = features
@@ -54,10 +54,10 @@ class Batches:
         self.groups = groups
         self.batch_size = int(batch_size)
         self.shuffle = shuffle
-        self.team = team
-        counts = team.each(len(target))
+        self.comm = comm
+        counts = comm.each(len(target))
         self.all_rows, self._largest_shard = int(counts.sum()), int(counts.max())
-        self.sampler = _EpochOrder(seed, team.rank)  # Lightning looks for `set_epoch` under this name
+        self.sampler = _EpochOrder(seed, comm.rank)  # Lightning looks for `set_epoch` under this name
         self.batch_sampler = None  # and reads this from any loader that has a sampler
 
     def __len__(self) -> int:
@@ -72,7 +72,7 @@ class Batches:
         per_row = [self.target] if self.weight is None else [self.target, self.weight]
         order = self.sampler.draw(count, self.features) if self.shuffle else None
         starts = np.arange(steps + 1)
-        starts = np.minimum(starts * self.batch_size, count) if self.team.size == 1 else starts * count // steps
+        starts = np.minimum(starts * self.batch_size, count) if self.comm.size == 1 else starts * count // steps
         # A few batches are gathered at a time, so that shuffling never holds a second copy of the matrix.
         together = max(1, GATHER_VALUES // max(1, self.batch_size * math.prod(self.features.shape[1:])))
         for first in range(0, steps, together):

@@ -16,7 +16,7 @@ import numpy as np
 from filelock import FileLock
 
 from torchlin.rows.disk import writing_to
-from torchlin.rows.pile import piled, reopen, row_values
+from torchlin.rows.spill import buffered, reopen, row_values
 
 # Raise this whenever the same file and settings would be prepared otherwise.
 VERSION = 1
@@ -71,7 +71,7 @@ class Cache:
 
 
 def _write(values: Any, rows: np.ndarray, path: Path) -> dict[str, Any]:
-    return piled(lambda span: values[rows[span]], len(rows), row_values(values), path).description()
+    return buffered(lambda span: values[rows[span]], len(rows), row_values(values), path).description()
 
 
 def _digest(value: Any) -> str:

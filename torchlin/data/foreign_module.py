@@ -12,12 +12,12 @@ from torchlin.data.loaders import batch_size_of, first_loader
 from torchlin.data.shards import gather_shard
 from torchlin.data.split_module import SplitDataModule
 from torchlin.errors import InputError
-from torchlin.rows import ALONE, Team
+from torchlin.rows import LOCAL, Communicator
 
 STAGES = {"train": "fit", "val": "fit", "test": "test"}
 
 
-def loaders_of(module: Any, splits: tuple[str, ...] = tuple(STAGES), team: Team = ALONE) -> dict[str, Any]:
+def loaders_of(module: Any, splits: tuple[str, ...] = tuple(STAGES), comm: Communicator = LOCAL) -> dict[str, Any]:
     """The loaders that the module defines, after the calls that a Trainer would make."""
     if not isinstance(module, LightningDataModule) or not is_overridden(
         "train_dataloader", module, LightningDataModule
@@ -25,9 +25,9 @@ def loaders_of(module: Any, splits: tuple[str, ...] = tuple(STAGES), team: Team 
         raise InputError(
             f"data.class_path must give a LightningDataModule with a train_dataloader, not {type(module)}."
         )
-    with team.together():
-        rank = int(os.environ.get("LOCAL_RANK", 0)) if module.prepare_data_per_node else team.rank
-        if team.size == 1 or rank == 0:
+    with comm.together():
+        rank = int(os.environ.get("LOCAL_RANK", 0)) if module.prepare_data_per_node else comm.rank
+        if comm.size == 1 or rank == 0:
             module.prepare_data()
     loaders, ready = {}, set()
     for split in (split for split in splits if is_overridden(f"{split}_dataloader", module, LightningDataModule)):
@@ -51,12 +51,12 @@ class ForeignDataModule(SplitDataModule):
         return type(self.theirs).__name__
 
     def _load(self) -> None:
-        loaders = loaders_of(self.theirs, team=self.team)
+        loaders = loaders_of(self.theirs, comm=self.comm)
         self.batch_size = batch_size_of(loaders["train"]) or self.batch_size
-        rows = {split: gather_shard(loader, self.keys, self.team, self.is_common) for split, loader in loaders.items()}
+        rows = {split: gather_shard(loader, self.keys, self.comm, self.is_common) for split, loader in loaders.items()}
         if rows["train"].target.dtype.kind not in "biuf":
             self.classes = (
-                self.team.unique(np.concatenate([data.target for data in rows.values()])).astype(str).tolist()
+                self.comm.unique(np.concatenate([data.target for data in rows.values()])).astype(str).tolist()
             )
         for split in STAGES:
             data, kept = rows.get(split, rows["train"]), slice(None if split in rows else 0)

@@ -15,7 +15,7 @@ from torchlin.data.batch_forms import Batch, Keys, check_weights
 from torchlin.data.batches import Batches
 from torchlin.errors import InputError
 from torchlin.objective.arrays import to_numpy
-from torchlin.rows.pile import Pile
+from torchlin.rows.spill import SpillBuffer
 
 Order = tuple[Sequence[int], Tensor | None]
 """Positions in a data set, and the weights that stand for a weighted sampler."""
@@ -28,14 +28,14 @@ def gather(loader: Any, keys: Keys = None) -> TrainingData:
         if rows is None:
             parts = loader.features, loader.target, loader.weight, loader.groups
             rows = TrainingData(*(to_numpy(part) if isinstance(part, Tensor) else part for part in parts))  # type: ignore[arg-type]
-        return replace(rows, team=loader.team)
+        return replace(rows, comm=loader.comm)
     if rows is None:
         raise InputError("The training loader has no rows.")
     return rows.with_some_weight()
 
 
 def is_sharded(loader: Any) -> bool:
-    return isinstance(loader, Batches) and loader.team.size > 1
+    return isinstance(loader, Batches) and loader.comm.size > 1
 
 
 def read_rows(loader: Any, keys: Keys, order: Order | None = None) -> TrainingData | None:
@@ -45,7 +45,7 @@ def read_rows(loader: Any, keys: Keys, order: Order | None = None) -> TrainingDa
         return TrainingData.part(*parts) if len(loader.target) else None
     whole = _whole(loader, order)
     batches, chances = whole or in_order(loader, order)
-    pile, held, targets, weights, widths = Pile(), [], [], [], set()
+    buffer, held, targets, weights, widths = SpillBuffer(), [], [], [], set()
     for x, y, weight in (Batch.of(batch, keys) for batch in batches):
         if not len(x):
             continue
@@ -56,13 +56,13 @@ def read_rows(loader: Any, keys: Keys, order: Order | None = None) -> TrainingDa
         if whole or isinstance(features, Tensor):  # rows on a device stay there
             held.append(features)
         else:
-            pile.add(features)
+            buffer.add(features)
         # Copies, since each tensor from a worker holds a file descriptor.
         targets.append(as_target(y, len(x)).copy())
         weights.append(None if weight is None else torch.as_tensor(weight).clone())
     if not targets:
         return None
-    features = _join(held) if held else pile.whole()
+    features = _join(held) if held else buffer.whole()
     return TrainingData.part(features, _join(targets), joined_weights(weights, chances, keys))
 
 
@@ -74,7 +74,7 @@ def batches_of(rows: TrainingData, classes: np.ndarray | None, size: int, seed: 
         positions = np.searchsorted(classes, target.ravel()).clip(0, len(classes) - 1)
         target = classes[positions] if classes.dtype.kind in "biuf" else positions
     features, weight = for_batches(rows.features), None if rows.weight is None else as_tensor(rows.weight)
-    return Batches(features, as_tensor(target), weight, batch_size=size, shuffle=True, seed=seed, team=rows.team)
+    return Batches(features, as_tensor(target), weight, batch_size=size, shuffle=True, seed=seed, comm=rows.comm)
 
 
 def joined_weights(parts: list[Any], chances: Tensor | None, keys: Keys) -> Tensor | None:

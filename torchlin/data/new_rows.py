@@ -19,7 +19,7 @@ from torchlin.data.tables.encoding import Tally
 from torchlin.data.tables.preparation import Preparation
 from torchlin.data.tables.table import Spelling, Table
 from torchlin.errors import InputError
-from torchlin.rows.pile import stack
+from torchlin.rows.spill import stack
 
 
 @dataclass(frozen=True)

@@ -19,65 +19,65 @@ from torchlin.data.batch_forms import Keys
 from torchlin.data.loaders import Order, batching_of, gather, is_sharded, order_of, read_rows
 from torchlin.errors import InputError
 from torchlin.objective.arrays import to_numpy
-from torchlin.rows import ALONE, Team
-from torchlin.rows.pile import take_rows
-from torchlin.rows.team import Processes
+from torchlin.rows import LOCAL, Communicator
+from torchlin.rows.communicator import ProcessGroup
+from torchlin.rows.spill import take_rows
 
 COMPARED = 32
 """How many rows are read to tell whether the processes have one data set."""
 
 
-def team_of(trainer: Trainer | None) -> Team:
+def communicator_of(trainer: Trainer | None) -> Communicator:
     """The Trainer's processes, once it has started them."""
     if trainer is None or trainer.world_size == 1 or not torch.distributed.is_initialized():
-        return ALONE
-    return Processes(trainer.strategy.root_device)
+        return LOCAL
+    return ProcessGroup(trainer.strategy.root_device)
 
 
-def gather_shard(loader: Any, keys: Keys, team: Team, is_common: bool) -> TrainingData:
+def gather_shard(loader: Any, keys: Keys, comm: Communicator, is_common: bool) -> TrainingData:
     """This process's training rows. `is_common` says that a DataLoader's data set is the same in all processes.
 
     Any other loader is read whole. It gives this process's own rows, or else a copy of everyone's.
     """
-    if team.size == 1 or is_sharded(loader):
+    if comm.size == 1 or is_sharded(loader):
         return gather(loader, keys)
     sampler = getattr(batching_of(loader), "sampler", None)
     is_divisible = sampler is not None and (is_common or _is_distributed(sampler))
-    order = _own_order(loader, sampler, keys, team) if is_divisible else None
-    with team.together():
+    order = _own_order(loader, sampler, keys, comm) if is_divisible else None
+    with comm.together():
         own = read_rows(loader, keys, order)
-    rows = _agreed(own, team)
-    kept = None if order is not None else without_copies(rows.features, rows.target, team)
+    rows = _agreed(own, comm)
+    kept = None if order is not None else without_copies(rows.features, rows.target, comm)
     if kept is not None:
         weight, groups = (None if values is None else values[kept] for values in (rows.weight, rows.groups))
-        rows = TrainingData(take_rows(rows.features, kept), rows.target[kept], weight, groups, team=team)
+        rows = TrainingData(take_rows(rows.features, kept), rows.target[kept], weight, groups, comm=comm)
     return rows.with_some_weight()
 
 
-def _own_order(loader: Any, sampler: Any, keys: Keys, team: Team) -> Order | None:
+def _own_order(loader: Any, sampler: Any, keys: Keys, comm: Communicator) -> Order | None:
     """This process's positions in a data set that all share. None if each turns out to have a data set of its own."""
     own, length = order_of(sampler), len(loader.dataset)
-    orders, lengths = zip(*team.collect((own, length)), strict=True)
+    orders, lengths = zip(*comm.collect((own, length)), strict=True)
     positions, chances = orders[0]  # a sampler may draw other rows in each process
     if len(set(lengths)) == 1 and any(other != positions for other, _ in orders):
         drawn = np.concatenate([other for other, _ in orders])
         distinct = len(np.unique(drawn))
-        if distinct == length and len(drawn) < length + team.size:  # it has divided them, and perhaps padded them
+        if distinct == length and len(drawn) < length + comm.size:  # it has divided them, and perhaps padded them
             positions = range(length)
         elif _is_distributed(sampler) or distinct == sum(len(set(other)) for other, _ in orders):
             return own
-    if len(set(lengths)) > 1 or not _is_the_same(loader, positions[:: len(positions) // COMPARED + 1], keys, team):
+    if len(set(lengths)) > 1 or not _is_the_same(loader, positions[:: len(positions) // COMPARED + 1], keys, comm):
         warnings.warn(
             "The processes' data sets differ, so each keeps all of its own rows. If that is meant, give the Trainer "
             "use_distributed_sampler=False. Otherwise seed whatever makes or splits the data.",
             stacklevel=2,
         )
         return None
-    shard = team.shard(len(positions))
+    shard = comm.shard(len(positions))
     return positions[shard], None if chances is None else chances[shard]
 
 
-def _is_the_same(loader: Any, positions: Sequence[int], keys: Keys, team: Team) -> bool:
+def _is_the_same(loader: Any, positions: Sequence[int], keys: Keys, comm: Communicator) -> bool:
     """Whether these rows are alike in all processes, but for what changes between readings, as an augmentation does."""
 
     def read() -> tuple[int, int]:
@@ -86,29 +86,29 @@ def _is_the_same(loader: Any, positions: Sequence[int], keys: Keys, team: Team) 
             return 0, 0
         return zlib.crc32(_fingerprints(rows.features, rows.target).data), zlib.crc32(rows.target.tobytes())
 
-    with team.together():
+    with comm.together():
         readings = read(), read()
-    parts = np.array(team.collect(readings)).T  # part, reading, process
+    parts = np.array(comm.collect(readings)).T  # part, reading, process
     return all((first != second).any() or (first == first[0]).all() for first, second in parts)
 
 
-def counted_rows(loader: Any, scores: np.ndarray, target: np.ndarray, team: Team) -> slice | np.ndarray:
+def counted_rows(loader: Any, scores: np.ndarray, target: np.ndarray, comm: Communicator) -> slice | np.ndarray:
     """Which of the rows that an evaluation loader gave to this process count."""
     if is_sharded(loader):
         return slice(None)
     for sampler in (getattr(loader, "sampler", None), getattr(getattr(loader, "batch_sampler", None), "sampler", None)):
         if isinstance(sampler, DistributedSamplerWrapper):
-            _check_order(sampler.dataset, team)
+            _check_order(sampler.dataset, comm)
         if _is_distributed(sampler):  # it pads the end with repeated rows, to make the shards equal
             return slice(len(range(sampler.rank, len(sampler.dataset), sampler.num_replicas)))  # type: ignore[union-attr]
-    kept = without_copies(scores, target, team)
+    kept = without_copies(scores, target, comm)
     return slice(None) if kept is None else kept
 
 
-def _check_order(positions: Any, team: Team) -> None:
+def _check_order(positions: Any, comm: Communicator) -> None:
     """Lightning deals out the positions that a sampler draws, which works only if it draws alike in all processes."""
     first = [positions[k] for k in range(min(len(positions), COMPARED))]
-    if any(other != first for other in team.collect(first)):
+    if any(other != first for other in comm.collect(first)):
         warnings.warn(
             "The sampler of a validation or test loader draws another order in each process, so its metrics miss some "
             "rows and repeat others. Use a Subset without a sampler, or call seed_everything.",
@@ -116,18 +116,18 @@ def _check_order(positions: Any, team: Team) -> None:
         )
 
 
-def without_copies(features: Any, target: np.ndarray, team: Team) -> np.ndarray | None:
+def without_copies(features: Any, target: np.ndarray, comm: Communicator) -> np.ndarray | None:
     """The positions of this process's shard if all processes hold the same rows, in any order. Otherwise None."""
-    if len(set(team.collect(len(target)))) > 1:
+    if len(set(comm.collect(len(target)))) > 1:
         return None
     prints = _fingerprints(features, target)
     order = np.argsort(prints, kind="stable")
     as_given, as_sorted = map(
-        set, zip(*team.collect((zlib.crc32(prints.data), zlib.crc32(prints[order].data))), strict=True)
+        set, zip(*comm.collect((zlib.crc32(prints.data), zlib.crc32(prints[order].data))), strict=True)
     )
     if len(as_sorted) > 1:
         return None
-    return np.sort((order if len(as_given) > 1 else np.arange(len(order)))[team.shard(len(order))])
+    return np.sort((order if len(as_given) > 1 else np.arange(len(order)))[comm.shard(len(order))])
 
 
 def _fingerprints(features: Any, target: np.ndarray) -> np.ndarray:
@@ -140,14 +140,14 @@ def _fingerprints(features: Any, target: np.ndarray) -> np.ndarray:
     return np.fromiter((zlib.crc32(row) << 32 | zlib.adler32(row) for row in whole), np.uint64, len(target))
 
 
-def _agreed(own: TrainingData | None, team: Team) -> TrainingData:
+def _agreed(own: TrainingData | None, comm: Communicator) -> TrainingData:
     """A process without rows takes their form from the others. All must agree on it, since it shapes their sums."""
-    blanks = [blank for blank in team.collect(own and _blank(own)) if blank is not None]
+    blanks = [blank for blank in comm.collect(own and _blank(own)) if blank is not None]
     if not blanks:
         raise InputError("The training loader has no rows in any process.")
     if len(forms := {_form(blank) for blank in blanks}) > 1:
         raise InputError(f"The processes' rows differ: {'; '.join(sorted(forms))}. Give them all one form.")
-    return replace(own or blanks[0], team=team)
+    return replace(own or blanks[0], comm=comm)
 
 
 def _blank(rows: TrainingData) -> TrainingData:

@@ -13,12 +13,12 @@ from torch import Tensor
 from torchlin.data.arrays import TrainingData, as_tensor, for_batches
 from torchlin.data.batches import Batches, check_batch_size, global_seed
 from torchlin.data.loaders import gather
-from torchlin.data.shards import team_of
+from torchlin.data.shards import communicator_of
 from torchlin.data.splits import check_fractions, quantile_strata, split_by_time, split_groups, split_rows
 from torchlin.errors import InputError
-from torchlin.rows import ALONE
+from torchlin.rows import LOCAL
 from torchlin.rows.disk import is_mapped
-from torchlin.rows.pile import take_rows
+from torchlin.rows.spill import take_rows
 
 if TYPE_CHECKING:
     from torchlin.data.tables.preparation import Preparation
@@ -57,7 +57,7 @@ class SplitDataModule(LightningDataModule, ABC):
         self.seed: int | None = seed
         self.task = task
         self.split = "auto"
-        self.team = ALONE
+        self.comm = LOCAL
         self.allow_zero_length_dataloader_with_multiple_devices = True  # for prediction; other loaders are padded
         self.splits: dict[str, Batches] = {}
         self.rows: dict[str, np.ndarray] = {}
@@ -68,8 +68,8 @@ class SplitDataModule(LightningDataModule, ABC):
     def setup(self, stage: str | None = None) -> None:
         """Reads and splits the rows, once: a second split could move test rows into training."""
         model_task = getattr(self.trainer.lightning_module, "task", None) if self.trainer is not None else None
-        if self.trainer is not None and (team := team_of(self.trainer)).size != self.team.size:
-            self.team, self.splits = team, {}  # the seed is settled, so only the shards change
+        if self.trainer is not None and (comm := communicator_of(self.trainer)).size != self.comm.size:
+            self.comm, self.splits = comm, {}  # the seed is settled, so only the shards change
         if not self.splits:
             self.task = self.task or model_task
             if self.seed is None:
@@ -176,7 +176,7 @@ class SplitDataModule(LightningDataModule, ABC):
         count = len(target if rows is None else rows)
         if weight is not None and count and not (weight if rows is None else weight[rows]).any():
             raise InputError(f"All {name} rows have weight 0. Hold out other rows, or give some a weight.")
-        own = range(count)[self.team.shard(count)] if rows is None else rows[self.team.shard(count)]
+        own = range(count)[self.comm.shard(count)] if rows is None else rows[self.comm.shard(count)]
         self._serve_shard(
             name, *(part if part is None else _take(part, own) for part in (features, target, weight, groups))
         )
@@ -191,7 +191,7 @@ class SplitDataModule(LightningDataModule, ABC):
             shuffle=name == "train",
             seed=self.seed,
             groups=groups,
-            team=self.team,
+            comm=self.comm,
         )
 
     def _classes_of(self, target: Tensor) -> np.ndarray:

@@ -29,7 +29,7 @@ from torchlin.data.tables.stored import stored_table
 from torchlin.data.tables.table import Spelling, Table
 from torchlin.errors import InputError
 from torchlin.rows.disk import Scratch, cache_folder, memory_budget
-from torchlin.rows.pile import Pile
+from torchlin.rows.spill import SpillBuffer
 from torchlin.wording import Caution, listing
 
 # YAML reads a column named 2024 as a number, and one named "no" as a boolean, which gets a message of its own.
@@ -161,13 +161,13 @@ class TableDataModule(SplitDataModule):
             self._serve_rows(*self._prepare(*load_bundled(str(self.source))))
         elif self._format(path := find_file(self.source, BUNDLED)) == "svmlight":
             self._load_svmlight(path)
-        elif self.on_disk or (self.on_disk is None and outgrows(path, self.layout, memory_budget() // self.team.size)):
+        elif self.on_disk or (self.on_disk is None and outgrows(path, self.layout, memory_budget() // self.comm.size)):
             self._load_cached(path)
         else:
             self._serve_rows(*self._prepare_file(read_table(path, self.layout), path))
         for name, source in self.held_out.items():
             self._load_held_out(name, source)
-        if self.team.size > 1:
+        if self.comm.size > 1:
             self.examples = None
 
     def _format(self, path: Path) -> str:
@@ -252,13 +252,13 @@ class TableDataModule(SplitDataModule):
         rows = NewRows(source, self.preparation, replace(self.layout, sheet=None), self.spelling)
         if isinstance(rows.source, Path) and os.path.realpath(rows.source) == os.path.realpath(self.source_name):
             raise InputError(f"data.{name}_source is the training file. Save those rows in a file of their own.")
-        piles = {part: Pile() for part in PARTS[: 3 if self.preparation.weight_name else 2]}
+        buffers = {part: SpillBuffer() for part in PARTS[: 3 if self.preparation.weight_name else 2]}
         for chunk in rows.labelled(self.classes):
-            for part, pile in piles.items():
-                pile.add(getattr(chunk, part))
-        features, target, *weight = (pile.whole() for pile in piles.values())
+            for part, buffer in buffers.items():
+                buffer.add(getattr(chunk, part))
+        features, target, *weight = (buffer.whole() for buffer in buffers.values())
         trained = self.splits["train"].target.numpy()
-        if self.task == "classification" and not np.isin(target, self.team.unique(trained)).all():
+        if self.task == "classification" and not np.isin(target, self.comm.unique(trained)).all():
             raise InputError(f"data.{name}_source has a class that the training rows lack. Each needs a training row.")
         self._serve(name, features, target.astype(trained.dtype), *weight)
         self.notices += [type(notice)(f"In data.{name}_source: {notice}") for notice in rows.notices]

@@ -16,8 +16,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from torchlin.errors import InputError
 from torchlin.models import LinearClassifier, LinearRegressor
-from torchlin.objective.certificate import Report
 from torchlin.objective.losses import LOSSES
+from torchlin.problem.certificate import Report
 
 __all__ = ["Classifier", "Regressor"]
 

@@ -19,8 +19,8 @@ from torchlin.models.settings import choice, count, number, plain, positive
 from torchlin.models.threshold import CRITERIA, best_cut, usual_positive
 from torchlin.objective.arrays import Array
 from torchlin.objective.losses import LOSSES, Loss
-from torchlin.rows import ALONE, Team
-from torchlin.solvers.scaling import Scaling
+from torchlin.problem.scaling import Scaling
+from torchlin.rows import LOCAL, Communicator
 
 
 class LinearClassifier(LinearModel):
@@ -110,9 +110,9 @@ class LinearClassifier(LinearModel):
         """The rows' count or weight by true class (down) and predicted class (across), in the order of `classes_`."""
         return self.confusion(*self.scored_rows(X, y, sample_weight))
 
-    def confusion(self, centred: Tensor, y: Any, weight: Tensor | None, team: Team = ALONE) -> np.ndarray:
+    def confusion(self, centred: Tensor, y: Any, weight: Tensor | None, comm: Communicator = LOCAL) -> np.ndarray:
         counts = confusion_counts(centred, positions_in(self.classes_, y), weight, self.facts.cut)
-        return team.sums(counts)[0].astype(counts.dtype)
+        return comm.sums(counts)[0].astype(counts.dtype)
 
     def predict_proba(self, X: Any) -> Any:
         """The probability of each class, in the order of `classes_`. One-vs-rest probabilities are normalised."""
@@ -131,17 +131,17 @@ class LinearClassifier(LinearModel):
         return LOSSES[self.settings.loss]().for_classes(2 if facts.classes is None else len(facts.classes))
 
     def read_target(self, data: TrainingData) -> Targets:
-        classes, positions = find_classes(data.target, data.weight, data.team)
+        classes, positions = find_classes(data.target, data.weight, data.comm)
         if self.arguments["num_classes"] not in (None, len(classes)):
             raise InputError(
                 f"num_classes is {self.arguments['num_classes']}, but the training rows have {len(classes)} classes. "
                 "Each class needs a row."
             )
-        factors = class_weights(self.arguments["class_weight"], classes, positions, data.weight, data.team)
+        factors = class_weights(self.arguments["class_weight"], classes, positions, data.weight, data.comm)
         weight = data.weight
         if factors is not None:
             weight = np.take(factors, positions) * (1.0 if weight is None else weight)
-        facts = self._with_decision(Facts(classes=classes, class_weights=factors), positions, data.weight, data.team)
+        facts = self._with_decision(Facts(classes=classes, class_weights=factors), positions, data.weight, data.comm)
         target = self.make_loss(facts).encode(positions[:, None].astype(np.float64), len(classes))
         return Targets(facts, target, weight, _outputs(len(classes)), positions)
 
@@ -165,9 +165,9 @@ class LinearClassifier(LinearModel):
     def predictions(self, scores: Array) -> Any:
         return self.classes_[predicted_positions(as_tensor(scores), self.facts.cut).numpy(force=True)]
 
-    def metrics(self, centred: Tensor, y: Any, weight: Tensor | None, team: Team) -> dict[str, float]:
+    def metrics(self, centred: Tensor, y: Any, weight: Tensor | None, comm: Communicator) -> dict[str, float]:
         return classification_metrics(
-            centred, positions_in(self.classes_, y), weight, self.facts.positive, self.facts.cut, team
+            centred, positions_in(self.classes_, y), weight, self.facts.positive, self.facts.cut, comm
         )
 
     def check_validation(self, has_rows: bool) -> None:
@@ -177,18 +177,18 @@ class LinearClassifier(LinearModel):
                 "or leave the argument out and call tune_threshold(X, y) after fitting."
             )
 
-    def learn_from_validation(self, centred: Tensor, y: Any, weight: Tensor | None, team: Team) -> None:
+    def learn_from_validation(self, centred: Tensor, y: Any, weight: Tensor | None, comm: Communicator) -> None:
         if isinstance(criterion := self.arguments["threshold"], str):
-            self.choose_cut(centred, y, weight, team, criterion)
+            self.choose_cut(centred, y, weight, comm, criterion)
 
-    def choose_cut(self, centred: Tensor, y: Any, weight: Tensor | None, team: Team, criterion: str) -> None:
-        cut = best_cut(centred, positions_in(self.classes_, y), weight, self.facts.positive, criterion, team)
+    def choose_cut(self, centred: Tensor, y: Any, weight: Tensor | None, comm: Communicator, criterion: str) -> None:
+        cut = best_cut(centred, positions_in(self.classes_, y), weight, self.facts.positive, criterion, comm)
         if cut is None:
             raise InputError("A threshold is chosen on rows of both classes, but these hold one. Hold out more rows.")
         self.facts = replace(self.facts, cut=cut)
 
     def _with_decision(
-        self, facts: Facts, positions: np.ndarray, weight: np.ndarray | None, team: Team = ALONE
+        self, facts: Facts, positions: np.ndarray, weight: np.ndarray | None, comm: Communicator = LOCAL
     ) -> Facts:
         threshold, label, classes = self.arguments["threshold"], self.arguments["positive_class"], facts.classes
         assert classes is not None
@@ -197,7 +197,7 @@ class LinearClassifier(LinearModel):
                 raise InputError(f"threshold and positive_class are for two classes, but there are {len(classes)}.")
             return facts
         position = (
-            usual_positive(positions, weight, team) if label is None else position_of(label, classes, "positive_class")
+            usual_positive(positions, weight, comm) if label is None else position_of(label, classes, "positive_class")
         )
         if threshold is None or isinstance(threshold, str):
             return replace(facts, positive=position)

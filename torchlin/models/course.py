@@ -10,10 +10,10 @@ from torch import Tensor
 
 from torchlin.data.batch_forms import Batch
 from torchlin.models.head import LinearHead
-from torchlin.objective.certificate import Report
+from torchlin.problem.certificate import Report
+from torchlin.problem.reporting import ROUNDED, report_on
 from torchlin.rows import serial_blas
 from torchlin.solvers import Problem, make_solver
-from torchlin.solvers.reporting import ROUNDED, report_on
 
 
 class Course(ABC):

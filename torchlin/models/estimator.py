@@ -26,19 +26,19 @@ from torchlin.models.inference import standard_errors
 from torchlin.models.posing import Posing, Targets
 from torchlin.models.summary import Summary
 from torchlin.objective.arrays import Array, namespace
-from torchlin.objective.certificate import Report
 from torchlin.objective.losses import SquaredHinge
-from torchlin.rows import ALONE, Rows, Team, serial_blas
+from torchlin.problem.certificate import Report
+from torchlin.problem.reporting import warn_if_short
+from torchlin.problem.scaling import NotFinite, Scaling, Standardisation
+from torchlin.rows import LOCAL, Communicator, Rows, serial_blas
 from torchlin.rows.rows import Coordinates
 from torchlin.solvers import SOLVERS, Problem
-from torchlin.solvers.reporting import warn_if_short
-from torchlin.solvers.scaling import Framing, NotFinite, Scaling
 
 if TYPE_CHECKING:
     from torchlin.data import Preparation
 
 
-Scored = tuple[Tensor, np.ndarray, Tensor | None, Team]
+Scored = tuple[Tensor, np.ndarray, Tensor | None, Communicator]
 """The centred scores, the target and the weights of some rows, and the processes that have the others."""
 
 
@@ -51,7 +51,7 @@ class Estimator(LinearHead):
         """What `predict` returns for these float64 scores."""
 
     @abstractmethod
-    def metrics(self, centred: Tensor, y: Any, weight: Tensor | None, team: Team) -> dict[str, float]:
+    def metrics(self, centred: Tensor, y: Any, weight: Tensor | None, comm: Communicator) -> dict[str, float]:
         """The task's metrics, from float64 scores that lack `target_shift`."""
 
     @abstractmethod
@@ -61,7 +61,7 @@ class Estimator(LinearHead):
     def check_validation(self, has_rows: bool) -> None:
         """Raises if the model needs validation rows, and there are none."""
 
-    def learn_from_validation(self, centred: Tensor, y: Any, weight: Tensor | None, team: Team) -> None:
+    def learn_from_validation(self, centred: Tensor, y: Any, weight: Tensor | None, comm: Communicator) -> None:
         """Called with each epoch's validation rows. What is chosen here must leave J as it is."""
 
     # Fitting
@@ -82,16 +82,16 @@ class Estimator(LinearHead):
     def fit_to(self, data: TrainingData, warm: bool = False, dtype: torch.dtype | None = None) -> Self:
         """`fit`, for rows that have been checked. `warm` starts from the present weights."""
         with serial_blas():
-            posed, facts = Posing(self, data, self.read_target(data)).settle()
+            scaled, facts = Posing(self, data, self.read_target(data)).settle()
         before = (self.scaling, self.facts, self.linear.weight.dtype, self.solver_weights()) if self.has_layer else None
         try:
             if warm:
-                warm = self.rescale(posed.scaling, facts, dtype or data.dtype)
+                warm = self.rescale(scaled.scaling, facts, dtype or data.dtype)
             else:
-                self.build(posed.scaling, facts, dtype or data.dtype)
+                self.build(scaled.scaling, facts, dtype or data.dtype)
             if isinstance(data.features, Tensor):
                 self.to(data.features.device)
-            self.record(self.make_course(posed.problem, data, warm).run(), posed.problem)
+            self.record(self.make_course(scaled.problem, data, warm).run(), scaled.problem)
         except BaseException:
             if before is not None:
                 self.build(*before[:3])
@@ -153,9 +153,13 @@ class Estimator(LinearHead):
         if len(old.gain) != width:
             raise InputError(f"The model takes {len(old.gain)} features, but the rows have {width}.")
         # The scales do not depend on the loss, so any will do that asks for no Gram matrix.
-        framing = Framing(SquaredHinge(), 1, self.settings.standardize, old.intercept, self.settings.tol)
+        standardisation = Standardisation(
+            SquaredHinge(), 1, self.settings.standardize, old.intercept, self.settings.tol
+        )
         try:
-            new = framing.pose(Rows.of(data.features, data.target[:, None]), np.zeros(1), np.ones(1)).scaling
+            new = standardisation.problem_of(
+                Rows.of(data.features, data.target[:, None]), np.zeros(1), np.ones(1)
+            ).scaling
         except NotFinite:
             check_finite(data.features, "X")
             raise
@@ -187,11 +191,11 @@ class Estimator(LinearHead):
     def scored(self, data: TrainingData) -> Scored:
         is_empty = len(data.target) == 0
         centred = np.empty((0, self.linear.out_features)) if is_empty else self.scores(data.features, centred=True)
-        return as_tensor(centred), data.target, None if data.weight is None else as_tensor(data.weight), data.team
+        return as_tensor(centred), data.target, None if data.weight is None else as_tensor(data.weight), data.comm
 
-    def measure(self, centred: Tensor, y: Any, weight: Tensor | None, team: Team = ALONE) -> dict[str, float]:
-        losses, mass = team.sums(*map(float, self.summed_loss(centred, y, weight)))
-        return {"loss": float(losses / max(mass, 1e-300))} | self.metrics(centred, y, weight, team)
+    def measure(self, centred: Tensor, y: Any, weight: Tensor | None, comm: Communicator = LOCAL) -> dict[str, float]:
+        losses, mass = comm.sums(*map(float, self.summed_loss(centred, y, weight)))
+        return {"loss": float(losses / max(mass, 1e-300))} | self.metrics(centred, y, weight, comm)
 
     def scores(self, X: Any, centred: bool = False) -> Array:
         """The scores of any kind of matrix, in float64 and a chunk at a time. `centred` leaves out `target_shift`."""

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from torchlin.errors import InputError
-from torchlin.objective.certificate import Report
+from torchlin.problem.certificate import Report
 
 # Raise this only when stored fields change their meaning, and keep reading the older versions.
 FORMAT_VERSION = 1

@@ -16,7 +16,7 @@ from torchlin.errors import InputError, NotFittedError
 from torchlin.models.facts import Facts
 from torchlin.models.settings import Settings
 from torchlin.objective.losses import Loss
-from torchlin.solvers.scaling import Scaling
+from torchlin.problem.scaling import Scaling
 
 SCALES = tuple(field.name for field in fields(Scaling) if field.name != "intercept")
 

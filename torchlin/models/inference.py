@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from torchlin.models.head import LinearHead
-from torchlin.objective.certificate import Report
+from torchlin.problem.certificate import Report
 from torchlin.solvers import Problem
 
 MOST_WEIGHTS = 1000

@@ -7,15 +7,15 @@ import torch
 from torch import Tensor
 
 from torchlin.errors import InputError
-from torchlin.rows import ALONE, Team
+from torchlin.rows import LOCAL, Communicator
 
 
-def find_classes(target: np.ndarray, weight: np.ndarray | None, team: Team) -> tuple[np.ndarray, np.ndarray]:
+def find_classes(target: np.ndarray, weight: np.ndarray | None, comm: Communicator) -> tuple[np.ndarray, np.ndarray]:
     """The sorted labels of the rows that count, and each row's position among them."""
     labels = _one_column(target)
     counted = labels if weight is None else labels[weight > 0]
     try:
-        classes = team.unique(_unique(counted))
+        classes = comm.unique(_unique(counted))
     except TypeError as error:
         raise InputError(f"The labels cannot be sorted ({error}). Convert them to text.") from error
     if len(classes) < 2:
@@ -45,12 +45,12 @@ def class_weights(
     classes: np.ndarray,
     positions: np.ndarray,
     weight: np.ndarray | None,
-    team: Team = ALONE,
+    comm: Communicator = LOCAL,
 ) -> list[float] | None:
     if given is None:
         return None
     if not isinstance(given, dict):
-        (totals,) = team.sums(np.bincount(positions, weight, minlength=len(classes)))
+        (totals,) = comm.sums(np.bincount(positions, weight, minlength=len(classes)))
         return (totals.mean() / totals).tolist()
     factors = [1.0] * len(classes)
     for label, factor in given.items():

@@ -14,14 +14,14 @@ import torch
 from torch import Tensor
 from torchmetrics.functional import mean_absolute_error, mean_squared_error
 
-from torchlin.rows import ALONE, Team
+from torchlin.rows import LOCAL, Communicator
 
 LEVELS, FEWEST_LEVELS = 2**15, 1024
 """How many scores of each side a team sends to rank its rows. Classes share the first number, down to the second."""
 
 
 def regression_metrics(
-    predictions: Tensor, target: Tensor, weight: Tensor | None = None, team: Team = ALONE
+    predictions: Tensor, target: Tensor, weight: Tensor | None = None, comm: Communicator = LOCAL
 ) -> dict[str, float]:
     """mse, rmse, mae, sse and r2 of `predictions` against `target`, both of shape (n, k).
 
@@ -30,22 +30,22 @@ def regression_metrics(
     if predictions.shape != target.shape:
         raise ValueError(f"predictions have shape {tuple(predictions.shape)}, but the target has {tuple(target.shape)}")
     predictions, target, weight = _weighted_rows(predictions, target.cpu().double(), weight)
-    if not (total := team.sum(weight.sum())):
+    if not (total := comm.sum(weight.sum())):
         return {}
 
     def mean(values: Tensor) -> np.ndarray:
-        return team.sums((weight @ values).numpy())[0] / total
+        return comm.sums((weight @ values).numpy())[0] / total
 
     def error(metric: Callable[..., Tensor], factor: Tensor) -> np.ndarray:
         residual = (predictions - target).mul_(factor[:, None]).contiguous()
         own = metric(residual, residual.new_zeros(1).expand_as(residual), num_outputs=target.shape[1]).reshape(-1)
-        return team.sums(own.numpy() * len(weight) if len(weight) else np.zeros(len(own)))[0] / total
+        return comm.sums(own.numpy() * len(weight) if len(weight) else np.zeros(len(own)))[0] / total
 
     mae, mse_by_output = error(mean_absolute_error, weight), error(mean_squared_error, weight.sqrt())
     mse = float(mse_by_output.mean())
     metrics = {"mse": mse, "rmse": math.sqrt(mse), "mae": float(mae.mean()), "sse": mse * total * target.shape[1]}
     # A constant output becomes exactly 0, and a large mean does not cancel.
-    shifted = target - torch.tensor(team.joined(target[:1].numpy())[0])
+    shifted = target - torch.tensor(comm.joined(target[:1].numpy())[0])
     variance = mean(shifted.sub_(torch.from_numpy(mean(shifted))).square_())
     if (variance > 0).all():
         metrics["r2"] = float((1 - mse_by_output / variance).mean())
@@ -58,7 +58,7 @@ def classification_metrics(
     weight: Tensor | None = None,
     positive: int = 1,
     cut: float = 0.0,
-    team: Team = ALONE,
+    comm: Communicator = LOCAL,
 ) -> dict[str, float]:
     """The metrics of raw `scores` against the class `positions`, of shape (n,).
 
@@ -69,11 +69,11 @@ def classification_metrics(
     if scores.ndim != 2 or positions.shape != scores.shape[:1]:
         raise ValueError(f"scores have shape {tuple(scores.shape)}, but the labels have {tuple(positions.shape)}")
     scores, positions, weight = _weighted_rows(scores, positions.cpu(), weight)
-    if not team.sum(weight.sum()):
+    if not comm.sum(weight.sum()):
         return {}
     binary, count = scores.shape[1] == 1, max(2, scores.shape[1])
     counts = _class_weights(positions.numpy(), predicted_positions(scores, cut).numpy(), weight.numpy(), count)
-    hits, actual, claimed = (torch.tensor(part, dtype=torch.float64) for part in team.sums(*counts))
+    hits, actual, claimed = (torch.tensor(part, dtype=torch.float64) for part in comm.sums(*counts))
     total = float(actual.sum())
     metrics = {"accuracy": float(hits.sum()) / total, "zero_one": float((actual - hits).sum()) / total}
     metrics["balanced_accuracy"] = float((hits / actual).nanmean())
@@ -87,11 +87,11 @@ def classification_metrics(
         if not bool(values[classes].isnan().all()):
             metrics[name] = float(values[classes].nanmean())
     present = actual > 0
-    if int(present.sum()) > 1 and not team.sum(not scores.isfinite().all()):
+    if int(present.sum()) > 1 and not comm.sum(not scores.isfinite().all()):
         odds = log_odds(scores) if not binary else scores if positive else -scores
         levels = max(LEVELS // len(classes), FEWEST_LEVELS)
         curves = (
-            Ranking.of(odds[:, j], positions == k, weight, team, levels) for j, k in enumerate(classes) if present[k]
+            Ranking.of(odds[:, j], positions == k, weight, comm, levels) for j, k in enumerate(classes) if present[k]
         )
         areas = zip(*((curve.auroc(), curve.average_precision()) for curve in curves), strict=True)
         metrics["auroc"], metrics["average_precision"] = map(statistics.fmean, areas)
@@ -124,10 +124,15 @@ class Ranking(NamedTuple):
 
     @classmethod
     def of(
-        cls, scores: Tensor, is_positive: Tensor, weight: Tensor, team: Team = ALONE, most: int = LEVELS
+        cls,
+        scores: Tensor,
+        is_positive: Tensor,
+        weight: Tensor,
+        comm: Communicator = LOCAL,
+        most: int = LEVELS,
     ) -> "Ranking":
-        if team.size > 1:
-            return cls._of_shards(scores.numpy(), is_positive.numpy(), weight.numpy(), team, most)
+        if comm.size > 1:
+            return cls._of_shards(scores.numpy(), is_positive.numpy(), weight.numpy(), comm, most)
         order = np.argsort(-scores.numpy())  # several times as fast as torch's sort
         levels = scores.numpy()[order]
         ends = np.append(levels[1:] != levels[:-1], True)[: len(levels)]
@@ -140,7 +145,7 @@ class Ranking(NamedTuple):
 
     @classmethod
     def _of_shards(
-        cls, scores: np.ndarray, is_positive: np.ndarray, weight: np.ndarray, team: Team, most: int
+        cls, scores: np.ndarray, is_positive: np.ndarray, weight: np.ndarray, comm: Communicator, most: int
     ) -> "Ranking":
         """Sorting all rows would send them all. The curve is exact at and just above a limited number of levels.
 
@@ -150,11 +155,11 @@ class Ranking(NamedTuple):
         for side in (is_positive, ~is_positive):
             order = np.argsort(-scores[side])
             sides.append((falling := -scores[side][order], np.append(0.0, np.cumsum(weight[side][order]))))
-            places = np.linspace(0, len(order) - 1, min(len(order), max(most // team.size, 2)))
+            places = np.linspace(0, len(order) - 1, min(len(order), max(most // comm.size, 2)))
             proposed.append(falling[places.round().astype(int)])
-        levels = team.unique(np.concatenate(proposed))
+        levels = comm.unique(np.concatenate(proposed))
         levels = np.column_stack([np.nextafter(levels, -np.inf), levels]).ravel()
-        found, mistaken = team.sums(*(above[np.searchsorted(own, levels, "right")] for own, above in sides))
+        found, mistaken = comm.sums(*(above[np.searchsorted(own, levels, "right")] for own, above in sides))
         has_rows = np.diff(found + mistaken, prepend=0) > 0
         return cls(-levels[has_rows], found[has_rows], mistaken[has_rows])
 

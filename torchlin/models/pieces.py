@@ -8,8 +8,8 @@ import scipy.sparse
 
 from torchlin.data.arrays import TrainingData, is_frame, on_host
 from torchlin.errors import InputError
-from torchlin.objective.certificate import Report
-from torchlin.rows.pile import Pile
+from torchlin.problem.certificate import Report
+from torchlin.rows.spill import SpillBuffer
 
 WIDEST_SUMMARY = 2000
 """Beyond this many columns, a matrix with one entry per pair of them is slower than the rows."""
@@ -23,7 +23,7 @@ class Pieces:
         """Those of the first piece, if it was a DataFrame."""
         self.names, self.preparation, self.dtype = first.feature_names, first.preparation, first.dtype
         self.shapes = _shapes(first)
-        self.piles = Pile(), Pile(), Pile()
+        self.buffers = SpillBuffer(), SpillBuffer(), SpillBuffer()
         self.report: Report | None = None
         """That of the latest fit to these rows."""
         self.labels = np.unique(first.target).tolist() if first.target.dtype.kind == "U" else []
@@ -52,19 +52,19 @@ class Pieces:
         self._add(on_host(piece.features), piece.target, weight)
 
     def _add(self, *parts: Any) -> None:
-        for pile, part in zip(self.piles, parts, strict=True):
-            pile.add(part.astype(str) if part.dtype == object else part)
+        for buffer, part in zip(self.buffers, parts, strict=True):
+            buffer.add(part.astype(str) if part.dtype == object else part)
 
     def mark(self) -> Any:
         """What `cut_back` needs to undo the next `add`."""
-        return [pile.mark() for pile in self.piles]
+        return [buffer.mark() for buffer in self.buffers]
 
     def cut_back(self, mark: Any) -> None:
-        for pile, length in zip(self.piles, mark, strict=True):
-            pile.cut_back(length)
+        for buffer, length in zip(self.buffers, mark, strict=True):
+            buffer.cut_back(length)
 
     def rows(self) -> TrainingData:
-        features, target, weight = (pile.whole() for pile in self.piles)
+        features, target, weight = (buffer.whole() for buffer in self.buffers)
         return TrainingData(features, target, weight, None, self.names, self.preparation)
 
 

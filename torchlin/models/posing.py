@@ -13,12 +13,12 @@ from torchlin.lazy import lazy
 from torchlin.models.facts import Facts
 from torchlin.models.head import LinearHead
 from torchlin.objective.losses import Huber
+from torchlin.problem.scaling import NotFinite, ScaledProblem, Standardisation
 from torchlin.rows import Rows
 from torchlin.selection.defaults import capped_spread, default_penalty, huber_delta
 from torchlin.selection.folds import make_folds
 from torchlin.selection.validation import cross_validate
 from torchlin.solvers import SOLVERS, solver_class
-from torchlin.solvers.scaling import Framing, NotFinite, Posed
 
 
 @dataclass(frozen=True)
@@ -43,25 +43,27 @@ class Posing:
             raise InputError(f"in_features is {settings.in_features}, but the rows have {width} features.")
         self.facts = replace(targets.facts, feature_names=data.feature_names, preparation=data.preparation)
         loss = head.make_loss(self.facts)
-        self.framing = Framing(loss, targets.outputs, settings.standardize, settings.fit_intercept, settings.tol)
+        self.standardisation = Standardisation(
+            loss, targets.outputs, settings.standardize, settings.fit_intercept, settings.tol
+        )
         with self._naming_bad_values():
-            self.given = Rows.of(data.features, targets.target, targets.weight, team=data.team)
-            self.rows, self.target_shift, self.spread = self.framing.centre_target(self.given)
+            self.given = Rows.of(data.features, targets.target, targets.weight, comm=data.comm)
+            self.rows, self.target_shift, self.spread = self.standardisation.centre_target(self.given)
         if isinstance(loss, Huber) and self.facts.delta is None:
             self.facts = replace(self.facts, delta=huber_delta(self._pose().problem).tolist())
-            self.framing = replace(self.framing, loss=head.make_loss(self.facts))
+            self.standardisation = replace(self.standardisation, loss=head.make_loss(self.facts))
 
     @lazy
-    def unpenalised(self) -> Posed:
+    def unpenalised(self) -> ScaledProblem:
         return self._pose()
 
-    def settle(self) -> tuple[Posed, Facts]:
+    def settle(self) -> tuple[ScaledProblem, Facts]:
         settings, cv_results = self.settings, None
         alpha, l1_ratio = settings.alpha, settings.l1_ratios[0]
         if settings.penalty == "none":
             alpha = 0.0
         elif alpha is None:
-            loss, spread = self.framing.loss, self.spread
+            loss, spread = self.standardisation.loss, self.spread
             if isinstance(loss, Huber) and l1_ratio:
                 spread = capped_spread(self.unpenalised.problem.rows, spread)
             alpha, l1_ratio = default_penalty(l1_ratio, loss.degree, spread)
@@ -69,29 +71,29 @@ class Posing:
             alpha, l1_ratio, cv_results = self._cross_validate()
         problem, scaling = self._pose(raw=True) if self._follows_textbook() else self.unpenalised
         facts = replace(self.facts, alpha=alpha, l1_ratio=l1_ratio, cv_results=cv_results)
-        return Posed(problem.changed(alpha=alpha, l1_ratio=l1_ratio), scaling), facts
+        return ScaledProblem(problem.changed(alpha=alpha, l1_ratio=l1_ratio), scaling), facts
 
     def _cross_validate(self) -> tuple[float, float, dict[str, Any]]:
         settings, labels = self.settings, (self.targets.strata, self.data.groups)
-        strata, groups = (None if values is None else self.data.team.joined(values) for values in labels)
+        strata, groups = (None if values is None else self.data.comm.joined(values) for values in labels)
         folds = make_folds(settings.cv, settings.cv_split, len(self.rows), strata, groups)
         with self._naming_bad_values():
-            curve = cross_validate(self.framing, self.rows, folds, settings.alphas, settings.l1_ratios)
+            curve = cross_validate(self.standardisation, self.rows, folds, settings.alphas, settings.l1_ratios)
         return *curve.choose(settings.cv_rule), curve.as_table()
 
     def _follows_textbook(self) -> bool:
         settings = self.settings
         if settings.standardize or settings.solver not in SOLVERS:
             return False
-        kind = solver_class(settings.solver, self.framing.loss, settings.has_l1)
+        kind = solver_class(settings.solver, self.standardisation.loss, settings.has_l1)
         return kind.follows_textbook(settings.lr, kind.parse_options(settings.solver_options or {}))
 
-    def _pose(self, raw: bool = False) -> Posed:
+    def _pose(self, raw: bool = False) -> ScaledProblem:
         with self._naming_bad_values():
             if not raw:
-                return self.framing.pose(self.rows, self.target_shift, self.spread)
-            framing = replace(self.framing, raw=True)
-            return framing.pose(*framing.centre_target(self.given))
+                return self.standardisation.problem_of(self.rows, self.target_shift, self.spread)
+            standardisation = replace(self.standardisation, raw=True)
+            return standardisation.problem_of(*standardisation.centre_target(self.given))
 
     @contextmanager
     def _naming_bad_values(self) -> Iterator[None]:
@@ -100,6 +102,6 @@ class Posing:
             with np.errstate(all="ignore"):
                 yield
         except NotFinite:
-            with self.data.team.together():
+            with self.data.comm.together():
                 check_finite(self.data.features, "X")
             raise

@@ -16,9 +16,9 @@ from torchlin.models.posing import Targets
 from torchlin.models.settings import count, number, plain, positive
 from torchlin.objective.arrays import Array
 from torchlin.objective.losses import LOSSES, Huber, Loss, Quantile
-from torchlin.rows import Team
+from torchlin.problem.scaling import Scaling
+from torchlin.rows import Communicator
 from torchlin.selection.defaults import HUBER_EFFICIENT
-from torchlin.solvers.scaling import Scaling
 
 
 class LinearRegressor(LinearModel):
@@ -94,8 +94,8 @@ class LinearRegressor(LinearModel):
     def predictions(self, scores: Array) -> Any:
         return scores[:, 0] if self.facts.flat else scores
 
-    def metrics(self, centred: Tensor, y: Any, weight: Tensor | None, team: Team) -> dict[str, float]:
-        return regression_metrics(centred, *self.encode(y, weight), team)
+    def metrics(self, centred: Tensor, y: Any, weight: Tensor | None, comm: Communicator) -> dict[str, float]:
+        return regression_metrics(centred, *self.encode(y, weight), comm)
 
     def _deltas(self, outputs: int, default: float | None = None) -> list[float] | None:
         delta = self.arguments["delta"] or default

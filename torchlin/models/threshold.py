@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torchlin.models.metrics import Ranking
-from torchlin.rows import ALONE, Team
+from torchlin.rows import LOCAL, Communicator
 
 # Below this share of the rows a class is rare: accuracy then says little, and a probability of 0.5 finds few of it.
 RARE_SHARE = 0.2
@@ -17,20 +17,25 @@ CRITERIA: dict[str, Callable[[Ranking], np.ndarray]] = {
 }
 
 
-def usual_positive(positions: np.ndarray, weight: np.ndarray | None, team: Team) -> int:
+def usual_positive(positions: np.ndarray, weight: np.ndarray | None, comm: Communicator) -> int:
     """The second class, as in 0 and 1 or "no" and "yes", unless the first is rare, as in "fraud" and "ok"."""
-    (totals,) = team.sums(np.bincount(positions, weight, minlength=2))
+    (totals,) = comm.sums(np.bincount(positions, weight, minlength=2))
     return int(totals[1] / totals.sum() <= 1 - RARE_SHARE)
 
 
 def best_cut(
-    scores: Tensor, positions: Tensor, weight: Tensor | None, positive: int, criterion: str, team: Team = ALONE
+    scores: Tensor,
+    positions: Tensor,
+    weight: Tensor | None,
+    positive: int,
+    criterion: str,
+    comm: Communicator = LOCAL,
 ) -> float | None:
     """The score, midway between two rows', that does best on these rows. None if they lack one of the classes."""
     sign, weight = 2 * positive - 1, torch.ones(len(scores)) if weight is None else weight.cpu()
     counts = weight > 0
     ranking = Ranking.of(
-        sign * scores.cpu()[counts, 0], positions.cpu()[counts] == positive, weight[counts].double(), team
+        sign * scores.cpu()[counts, 0], positions.cpu()[counts] == positive, weight[counts].double(), comm
     )
     if not (len(ranking.levels) and ranking.found[-1] and ranking.mistaken[-1]):
         return None

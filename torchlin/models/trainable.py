@@ -12,7 +12,7 @@ from torchlin.data.arrays import TrainingData, as_target, as_tensor
 from torchlin.data.batch_forms import Batch, features_of
 from torchlin.data.batches import BATCH_SIZE, global_seed
 from torchlin.data.loaders import batch_size_of, batches_of, gather, is_sharded
-from torchlin.data.shards import gather_shard, team_of
+from torchlin.data.shards import communicator_of, gather_shard
 from torchlin.data.split_module import SplitDataModule
 from torchlin.errors import InputError
 from torchlin.models.course import Course
@@ -22,9 +22,9 @@ from torchlin.models.fit_loop import given_loader, training_loader
 from torchlin.models.incremental import Incremental
 from torchlin.models.posing import Posing
 from torchlin.models.trainer_checks import check_agreement, check_columns, check_trainer
+from torchlin.problem.reporting import warn_if_short
+from torchlin.problem.scaling import ScaledProblem
 from torchlin.rows import serial_blas
-from torchlin.solvers.reporting import warn_if_short
-from torchlin.solvers.scaling import Posed
 
 
 @dataclass
@@ -32,7 +32,7 @@ class Run:
     """What one call of `Trainer.fit` needs. It holds the rows, so it is dropped at the end, and never pickled."""
 
     data: TrainingData
-    posed: Posed
+    scaled: ScaledProblem
     facts: Facts
     batch_size: int | None
     course: Course | None = None
@@ -65,29 +65,29 @@ class Trainable(Incremental):
         module = self.trainer.datamodule  # type: ignore[attr-defined]
         ours = isinstance(module, SplitDataModule)
         self._labels = np.array(module.classes) if ours and module.classes else None
-        self._evaluation = Evaluation(team := team_of(self.trainer))
+        self._evaluation = Evaluation(comm := communicator_of(self.trainer))
         if stage != "fit":
             if ours:
                 check_columns(module, self.facts)
             return
         whole_epochs = not self.automatic_optimization
-        if team.size == 1:
+        if comm.size == 1:
             data = gather(loader := training_loader(self.trainer, whole_epochs), self._keys)
         else:
             loader, is_common = given_loader(self.trainer)
-            data = gather_shard(loader, self._keys, team, is_common)
+            data = gather_shard(loader, self._keys, comm, is_common)
         data = replace(data, target=self._labelled(data.target))
         with serial_blas():
-            posed, facts = Posing(self, data, self.read_target(data)).settle()
+            scaled, facts = Posing(self, data, self.read_target(data)).settle()
         if ours:
             preparation = module.preparation and module.preparation.to_dict()
             facts = replace(facts, preparation=preparation, feature_names=module.feature_names)
-        if team.size > 1:
+        if comm.size > 1:
             if not is_sharded(loader):  # their loader would repeat rows, or give the processes unequal numbers of steps
-                size, seed = team.first((batch_size_of(loader) or BATCH_SIZE, global_seed()))
-                loader = batches_of(data, facts.classes, size * team.size, seed)
+                size, seed = comm.first((batch_size_of(loader) or BATCH_SIZE, global_seed()))
+                loader = batches_of(data, facts.classes, size * comm.size, seed)
             training_loader(self.trainer, whole_epochs, instead=loader)
-        self._run = Run(data, posed, facts, batch_size_of(loader))
+        self._run = Run(data, scaled, facts, batch_size_of(loader))
         self._calibrate_for(self._run)
 
     @property
@@ -98,7 +98,7 @@ class Trainable(Incremental):
             raise InputError("This hook needs Trainer.fit. Inside another module, train on objective(x, y).")
         if run.course is None:
             run.course = self.make_course(
-                run.posed.problem, run.data, bool(self.solver_weights().any()), run.batch_size
+                run.scaled.problem, run.data, bool(self.solver_weights().any()), run.batch_size
             )
             if run.stored is not None:
                 run.course.load_state_dict(_convert(run.stored, Tensor, lambda value: value.numpy(force=True)))
@@ -117,7 +117,7 @@ class Trainable(Incremental):
 
     def training_step(self, batch: Any, batch_idx: int = 0) -> Tensor:
         """With `autograd`, the batch's loss plus the penalty. Any other solver takes one step on all rows."""
-        is_ours = self._current.data.team.size > 1
+        is_ours = self._current.data.comm.size > 1
         objective = self.course.training_step(Batch(*batch) if is_ours else self._read(batch))
         self._current.is_open = True
         return objective
@@ -150,12 +150,12 @@ class Trainable(Incremental):
         run = self._current
         if not run.is_open:
             return
-        run.is_open, problem = False, run.posed.problem
+        run.is_open, problem = False, run.scaled.problem
         report = self.course.end_epoch()
-        check_agreement(self.solver_weights(), run.data.team)
+        check_agreement(self.solver_weights(), run.data.comm)
         self.record(report, problem)
         centred, weight = as_tensor(problem.rows.scores(self.solver_weights())), run.data.weight
-        metrics = self.measure(centred, run.data.target, None if weight is None else as_tensor(weight), run.data.team)
+        metrics = self.measure(centred, run.data.target, None if weight is None else as_tensor(weight), run.data.comm)
         others = {"objective/value": report.objective, "objective/gap": report.gap, "lr": self.course.lr}
         run.logs = {f"{name}/train": value for name, value in metrics.items()}
         run.logs |= {name: value for name, value in others.items() if value is not None}
@@ -228,7 +228,7 @@ class Trainable(Incremental):
                 f"{tuple(self.linear.weight.shape)}. Resume it with the data that it was trained on."
             )
         self.load_state_dict(state)
-        same_scales, old = self.scaling.equals(run.posed.scaling), self.facts
+        same_scales, old = self.scaling.equals(run.scaled.scaling), self.facts
         self._calibrate_for(run)
         if same_scales and (old.alpha, old.l1_ratio) == (run.facts.alpha, run.facts.l1_ratio):
             run.stored = stored["course"]
@@ -250,7 +250,7 @@ class Trainable(Incremental):
         return self._run
 
     def _calibrate_for(self, run: Run) -> None:
-        self.rescale(run.posed.scaling, run.facts, run.data.dtype)
+        self.rescale(run.scaled.scaling, run.facts, run.data.dtype)
 
     @property
     def _keys(self) -> list[str | int] | None:

@@ -9,7 +9,7 @@ from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy
 from torchlin.data.split_module import SplitDataModule
 from torchlin.errors import InputError, TorchlinError
 from torchlin.models.facts import Facts
-from torchlin.rows import Team
+from torchlin.rows import Communicator
 from torchlin.solvers import SOLVERS
 
 
@@ -43,10 +43,10 @@ def check_processes(trainer: Trainer, solver: str) -> None:
         )
 
 
-def check_agreement(weights: np.ndarray, team: Team) -> None:
+def check_agreement(weights: np.ndarray, comm: Communicator) -> None:
     """Each process solves for the weights itself. If they drifted apart, their sums would describe no one model."""
-    if team.size > 1:
-        prints = team.each([np.linalg.norm(weights), weights.ravel() @ np.cos(np.arange(weights.size))])
+    if comm.size > 1:
+        prints = comm.each([np.linalg.norm(weights), weights.ravel() @ np.cos(np.arange(weights.size))])
         if not np.ptp(prints, axis=0).max() <= 1e-9 * prints[:, 0].max():
             raise TorchlinError(
                 "The processes have reached different weights. Give all of them the same config, the same versions of "

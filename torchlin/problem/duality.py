@@ -7,9 +7,9 @@ weight imposes: mean(u) = 0 for an intercept, and mean(u·z) = 0 for every colum
 import numpy as np
 
 from torchlin.objective.arrays import Array, like, namespace
-from torchlin.objective.certificate import DualPoint, lower_bound
-from torchlin.solvers.hessian import hessian
-from torchlin.solvers.problem import EPS, Point, Problem
+from torchlin.problem.certificate import DualPoint, lower_bound
+from torchlin.problem.hessian import hessian
+from torchlin.problem.problem import EPS, Point, Problem
 
 
 def bound_at(problem: Problem, point: Point, thorough: bool = False) -> float:

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from torchlin.objective.certificate import ROUNDING, DualPoint
 from torchlin.objective.losses import Loss
+from torchlin.problem.certificate import ROUNDING, DualPoint
 from torchlin.rows import Rows
 
 

@@ -7,9 +7,9 @@ import numpy as np
 from scipy.linalg import lapack
 
 from torchlin.objective.arrays import Array, to_numpy
+from torchlin.problem.problem import Point, Problem
+from torchlin.problem.quadratic import minimise_quadratic
 from torchlin.rows import Rows
-from torchlin.solvers.problem import Point, Problem
-from torchlin.solvers.quadratic import minimise_quadratic
 
 ALWAYS_EXPLICIT = 1000
 """Up to this many weights a Hessian is formed. Beyond, some dozens of products usually cost less."""

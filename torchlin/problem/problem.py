@@ -7,12 +7,12 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from torchlin.lazy import lazy
-from torchlin.objective.certificate import ROUNDING
 from torchlin.objective.losses import Loss
 from torchlin.objective.penalty import Penalty
+from torchlin.problem.certificate import ROUNDING
+from torchlin.problem.gram import GramForm, suits_gram
+from torchlin.problem.whitening import Whitening, column_noise, whiten
 from torchlin.rows import Rows
-from torchlin.solvers.gram import GramForm, suits_gram
-from torchlin.solvers.whitening import Whitening, column_noise, whiten
 
 Fact = TypeVar("Fact")
 EPS = float(np.finfo(np.float64).eps)
@@ -41,26 +41,26 @@ class Problem:
     alpha: float
     l1_ratio: float
     tol: float
-    tilt: np.ndarray | None = None
+    linear_term: np.ndarray | None = None
     """The gradient of a linear term that stands for rows left out. A tilted problem has no certificate."""
-    _facts: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
+    _cache: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
     def changed(self, **fields: Any) -> "Problem":
         """A related problem. What was learnt about the rows is shared as long as they and the loss are the same."""
         other = replace(self, **fields)
         if other.rows is self.rows and other.loss is self.loss:
-            object.__setattr__(other, "_facts", self._facts)
+            object.__setattr__(other, "_cache", self._cache)
         return other
 
     def inherit(self, other: "Problem") -> None:
         """Take the scale and the whitening of a problem with the same columns, which this one stands in for."""
-        self._facts.update(baseline=other.baseline, unit=other.unit, source=other)
+        self._cache.update(baseline=other.baseline, unit=other.unit, source=other)
 
     def columns(self, index: np.ndarray) -> "Problem":
         """The problem in which all other weights are zero."""
-        tilt = None if self.tilt is None else self.tilt[:, index]
-        other = self.changed(rows=self.rows.columns(index), factors=self.factors[index], tilt=tilt)
-        other._facts.update(baseline=self.baseline, unit=self.unit, constant=self._constant_loss)
+        linear_term = None if self.linear_term is None else self.linear_term[:, index]
+        other = self.changed(rows=self.rows.columns(index), factors=self.factors[index], linear_term=linear_term)
+        other._cache.update(baseline=self.baseline, unit=self.unit, constant=self._constant_loss)
         return other
 
     def output(self, j: int) -> "Problem":
@@ -81,11 +81,11 @@ class Problem:
             if error <= min(self.tol, 1e-6) / 100 * (value + penalty):
                 return Point(weights, value + penalty, gradient, None)
         # Along a path each fit starts where the last one ended, and the loss there does not depend on α.
-        if "latest" not in self._facts or not np.array_equal(self._facts["latest"][0], weights):
-            self._facts["latest"] = weights.copy(), *self.rows.evaluate(self.loss, weights)
-        _, value, gradient, mass = self._facts["latest"]
-        if self.tilt is not None:
-            value, gradient = value + float(np.vdot(self.tilt, weights)), gradient + self.tilt
+        if "latest" not in self._cache or not np.array_equal(self._cache["latest"][0], weights):
+            self._cache["latest"] = weights.copy(), *self.rows.evaluate(self.loss, weights)
+        _, value, gradient, mass = self._cache["latest"]
+        if self.linear_term is not None:
+            value, gradient = value + float(np.vdot(self.linear_term, weights)), gradient + self.linear_term
         return Point(weights, value + penalty, gradient, mass)
 
     def gap(self, objective: float, bound: float) -> float:
@@ -110,14 +110,14 @@ class Problem:
                 return self.form.target_square
             return self._loss_at(np.zeros(self.outputs))
 
-        return self._fact("baseline", measure)
+        return self._cached("baseline", measure)
 
     @property
     def _constant_loss(self) -> float:
         """What J must be small beside to count as zero. A loss with no `degree` has a target that is not centred."""
-        if self.loss.degree or self.loss.task == "classification" or "source" in self._facts:
+        if self.loss.degree or self.loss.task == "classification" or "source" in self._cache:
             return self.baseline
-        return self._fact(
+        return self._cached(
             "constant", lambda: float(np.fmin(self.baseline, self._loss_at(self.rows.mean(self.rows.target))))
         )
 
@@ -136,12 +136,12 @@ class Problem:
     def unit(self) -> float:
         """The size of a score."""
         degree = self.loss.degree
-        return self._fact("unit", lambda: (self.baseline ** (1 / degree) if degree else 1.0) or 1.0)
+        return self._cached("unit", lambda: (self.baseline ** (1 / degree) if degree else 1.0) or 1.0)
 
     @property
     def noise(self) -> np.ndarray:
         """Per column, the rounding error of its correlation with numbers of size 1."""
-        return self._fact("noise", lambda: ROUNDING + 2 * column_noise(self.rows, EPS))
+        return self._cached("noise", lambda: ROUNDING + 2 * column_noise(self.rows, EPS))
 
     @property
     def is_small(self) -> bool:
@@ -151,23 +151,23 @@ class Problem:
     @property
     def form(self) -> GramForm | None:
         """The loss as a function of the Gram matrix, where that is exact and cheaper than the rows."""
-        return self._fact("form", lambda: GramForm.of(self.rows) if suits_gram(self.loss, self.rows) else None)
+        return self._cached("form", lambda: GramForm.of(self.rows) if suits_gram(self.loss, self.rows) else None)
 
     @property
     def row_kernel(self) -> np.ndarray:
         """Z·Zᵀ over the penalised columns, each divided by its factor."""
-        if "source" in self._facts and self._facts["source"].rows.matrix is self.rows.matrix:
-            return self._facts["source"].row_kernel
+        if "source" in self._cache and self._cache["source"].rows.matrix is self.rows.matrix:
+            return self._cache["source"].row_kernel
         metric = np.divide(1, self.factors**2, out=np.zeros_like(self.factors), where=self.factors > 0)
-        return self._fact("row kernel", lambda: self.rows.row_products(metric))
+        return self._cached("row kernel", lambda: self.rows.row_products(metric))
 
     def whitening(self, precision: float) -> Whitening:
         """The directions that the columns span beyond a relative rounding of `precision`."""
-        if "source" in self._facts:
-            return self._facts["source"].whitening(precision)
-        return self._fact(f"whitening {precision}", lambda: whiten(self.rows, self.factors, precision))
+        if "source" in self._cache:
+            return self._cache["source"].whitening(precision)
+        return self._cached(f"whitening {precision}", lambda: whiten(self.rows, self.factors, precision))
 
-    def _fact(self, name: str, find: Callable[[], Fact]) -> Fact:
-        if name not in self._facts:
-            self._facts[name] = find()
-        return self._facts[name]
+    def _cached(self, name: str, find: Callable[[], Fact]) -> Fact:
+        if name not in self._cache:
+            self._cache[name] = find()
+        return self._cache[name]

@@ -5,9 +5,9 @@ import warnings
 import numpy as np
 
 from torchlin.errors import ConvergenceWarning
-from torchlin.objective.certificate import Report
-from torchlin.solvers.problem import EPS, Point, Problem
-from torchlin.solvers.separation import (
+from torchlin.problem.certificate import Report
+from torchlin.problem.problem import EPS, Point, Problem
+from torchlin.problem.separation import (
     PARTLY_SEPARABLE,
     SEPARABLE,
     at_risk,

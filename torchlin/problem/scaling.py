@@ -8,9 +8,9 @@ import numpy as np
 from torchlin.errors import InputError
 from torchlin.objective.arrays import Array, to_numpy
 from torchlin.objective.losses import Loss
+from torchlin.problem.gram import suits_gram
+from torchlin.problem.problem import Problem
 from torchlin.rows.rows import Coordinates, Rows
-from torchlin.solvers.gram import suits_gram
-from torchlin.solvers.problem import Problem
 
 
 class NotFinite(InputError):
@@ -52,7 +52,7 @@ class Scaling:
         return np.column_stack([weights, intercepts + coefficients @ self.shift - self.target_shift])
 
 
-class Posed(NamedTuple):
+class ScaledProblem(NamedTuple):
     """A problem, and the way back from its weights to the user's units."""
 
     problem: Problem
@@ -60,7 +60,7 @@ class Posed(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Framing:
+class Standardisation:
     """How a model's settings turn any set of rows, such as a fold, into a problem."""
 
     loss: Loss
@@ -89,7 +89,7 @@ class Framing:
         shift = np.where(spread > 0, np.round(shift / grain) * grain, shift)
         return rows.replace(target=rows.target - rows.matrix.array(shift)), shift, spread
 
-    def pose(self, rows: Rows, target_shift: np.ndarray, spread: np.ndarray) -> Posed:
+    def problem_of(self, rows: Rows, target_shift: np.ndarray, spread: np.ndarray) -> ScaledProblem:
         """The problem with no penalty yet, on rows from `centre_target`, standardised by their own moments."""
         rows = rows.replace(coordinates=rows.coordinates)
         with np.errstate(all="ignore"):
@@ -108,13 +108,13 @@ class Framing:
         rows = rows.replace(coordinates=Coordinates(shift, gain, self.intercept))
         all_factors = np.append(factors, 0.0) if self.intercept else factors
         problem = Problem(rows, self.loss, self.outputs, all_factors, 0.0, 0.0, self.tol)
-        return Posed(problem, Scaling(shift, gain, factors, target_shift, power_of_two(spread), self.intercept))
+        return ScaledProblem(problem, Scaling(shift, gain, factors, target_shift, power_of_two(spread), self.intercept))
 
 
 def _heaviest_target(rows: Rows) -> Array:
     """The target of a row that counts. Subtracting it first leaves a constant target exactly zero."""
     own = [(float(rows.share.max()), to_numpy(rows.target[int(rows.share.argmax())]))] if len(rows.share) else []
-    heaviest = max((row for shard in rows.team.collect(own) for row in shard), key=lambda row: row[0])
+    heaviest = max((row for shard in rows.comm.collect(own) for row in shard), key=lambda row: row[0])
     return rows.matrix.array(heaviest[1])
 
 

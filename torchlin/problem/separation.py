@@ -3,8 +3,8 @@
 import numpy as np
 
 from torchlin.objective.arrays import Array, namespace, to_numpy
-from torchlin.solvers.hessian import hessian, is_explicit
-from torchlin.solvers.problem import EPS, Point, Problem
+from torchlin.problem.hessian import hessian, is_explicit
+from torchlin.problem.problem import EPS, Point, Problem
 
 SEPARABLE = "the classes are separable, so with no penalty the weights grow without end and J has no minimiser"
 PARTLY_SEPARABLE = (
@@ -36,7 +36,7 @@ def separates_partly(problem: Problem, weights: np.ndarray) -> bool:
     _, slope, curvature = problem.loss.derivatives(rows.scores(weights), rows.target)
     change = -log_odds * rows.scores(hessian(problem, rows, curvature, EPS).solve(rows.correlate(slope)))
     counted = rows.share > 0
-    widened, narrowed = (rows.team.most(to_numpy(part[counted])) for part in (abs(change), -_margins(problem, change)))
+    widened, narrowed = (rows.comm.most(to_numpy(part[counted])) for part in (abs(change), -_margins(problem, change)))
     return widened > 0.3 and narrowed < 0.01
 
 

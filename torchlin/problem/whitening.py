@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.linalg
 
-from torchlin.objective.certificate import ROUNDING
+from torchlin.problem.certificate import ROUNDING
 from torchlin.rows import Rows
 
 WELL_CONDITIONED = 1e8

@@ -18,10 +18,10 @@ from torchlin.errors import TorchlinError
 
 Value = TypeVar("Value")
 PROPOSALS = 256
-"""Per process and round of `Team.quantile`. Each round divides the candidates by this much."""
+"""Per process and round of `Communicator.quantile`. Each round divides the candidates by this much."""
 
 
-class Team:
+class Communicator:
     """A process by itself. A subclass replaces `_add` and `collect`, and the rest follows from those two."""
 
     rank, size = 0, 1
@@ -112,7 +112,7 @@ class Team:
                 raise failure[0](f"In the process of rank {rank}: {failure[1]}")
 
 
-class Processes(Team):
+class ProcessGroup(Communicator):
     """The default group of `torch.distributed`. Sums travel from `device`, as NCCL demands."""
 
     def __init__(self, device: torch.device) -> None:
@@ -152,4 +152,4 @@ def naming_a_lost_process() -> Iterator[None]:
         ) from error
 
 
-ALONE = Team()
+LOCAL = Communicator()

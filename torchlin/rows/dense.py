@@ -8,7 +8,7 @@ from torchlin.objective.arrays import Array
 from torchlin.objective.compiled import call_loss, kernel, prefetch
 from torchlin.objective.losses import Loss
 from torchlin.rows.matrix import DenseAlgebra, Matrix
-from torchlin.rows.pile import take_columns, take_rows
+from torchlin.rows.spill import take_columns, take_rows
 
 
 class DenseMatrix(DenseAlgebra):

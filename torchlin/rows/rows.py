@@ -11,12 +11,12 @@ import torch
 
 from torchlin.objective.arrays import Array, namespace, to_numpy
 from torchlin.objective.losses import Loss
+from torchlin.rows.communicator import LOCAL, Communicator
 from torchlin.rows.dense import DenseMatrix
 from torchlin.rows.device import TorchMatrix
 from torchlin.rows.matrix import Matrix
 from torchlin.rows.parallel import summed
 from torchlin.rows.sparse import SparseMatrix
-from torchlin.rows.team import ALONE, Team
 
 
 @dataclass(frozen=True)
@@ -34,15 +34,15 @@ class Rows:
     Every mean is weighted by the shares. Weights have shape (outputs, width), with the intercept last, and are NumPy
     arrays, as are all results that do not grow with the rows. X is read in chunks and never changed.
 
-    In a `team` of several processes, whatever has one entry per row covers this process's shard, which may be empty.
+    In a `comm` of several processes, whatever has one entry per row covers this process's shard, which may be empty.
     All other results, and the length, are those of all shards.
     """
 
-    def __init__(self, matrix: Matrix, target: Array, weight: Array | None = None, team: Team = ALONE) -> None:
-        self.matrix, self.team = matrix, team
+    def __init__(self, matrix: Matrix, target: Array, weight: Array | None = None, comm: Communicator = LOCAL) -> None:
+        self.matrix, self.comm = matrix, comm
         self.target = matrix.array(target)
         weight = matrix.array(np.ones(len(target)) if weight is None else weight)
-        self.total_weight = team.sum(weight.sum())
+        self.total_weight = comm.sum(weight.sum())
         self.share = weight / self.total_weight
         self.coordinates = Coordinates(matrix.origin, np.ones(len(matrix.origin)), intercept=True)
         self._products: np.ndarray | None = None
@@ -51,25 +51,25 @@ class Rows:
     @classmethod
     def of(
         cls, features: Any, target: Array, weight: Array | None = None, origin: np.ndarray | None = None,
-        team: Team = ALONE,
+        comm: Communicator = LOCAL,
     ) -> "Rows":  # fmt: skip
         """Rows over a NumPy array or a CSR matrix, on the tuned back end, or over a tensor, in plain torch."""
         n, d = features.shape
         if sp.issparse(features):
-            return cls(SparseMatrix(features, np.zeros(d)), target, weight, team)
+            return cls(SparseMatrix(features, np.zeros(d)), target, weight, comm)
         if origin is None:
             # The median of a few rows is near the mean, and exactly the value of a constant column.
             counted = range(n) if weight is None else np.flatnonzero(to_numpy(weight))
             few = features[list(counted[:: max(len(counted) // 9, 1)])]
             few = to_numpy(few.double()) if isinstance(few, torch.Tensor) else few.astype(np.float64)
-            few = team.joined(few)
+            few = comm.joined(few)
             origin = np.sort(few, axis=0)[len(few) // 2]
         kind = TorchMatrix if isinstance(features, torch.Tensor) else DenseMatrix
-        return cls(kind(features, origin), target, weight, team)
+        return cls(kind(features, origin), target, weight, comm)
 
     def _count(self) -> None:
-        counts, sizes = zip(*self.team.each((len(self.share), self.matrix.size)).tolist(), strict=True)
-        self._length, first = int(sum(counts)), int(sum(counts[: self.team.rank]))
+        counts, sizes = zip(*self.comm.each((len(self.share), self.matrix.size)).tolist(), strict=True)
+        self._length, first = int(sum(counts)), int(sum(counts[: self.comm.rank]))
         self.shard = slice(first, first + len(self.share))
         """The positions of this process's rows among all."""
         self.size = int(sum(sizes))
@@ -80,7 +80,7 @@ class Rows:
 
     @property
     def sharded(self) -> bool:
-        return self.team.size > 1
+        return self.comm.size > 1
 
     @property
     def least_side(self) -> int:
@@ -107,13 +107,13 @@ class Rows:
     def reweighted(self, factor: Array) -> "Rows":
         """The same rows with their weights multiplied by `factor`. Dense loops skip a row whose weight is zero."""
         weight = self.share * self.matrix.array(factor)
-        total = self.team.sum(weight.sum())
+        total = self.comm.sum(weight.sum())
         return self.replace(share=weight / total, total_weight=self.total_weight * total)
 
     def take(self, index: slice | np.ndarray) -> "Rows":
         """Some of each shard's rows: a view for a slice, a copy for positions."""
         share = self.share[index]
-        total = self.team.sum(share.sum())
+        total = self.comm.sum(share.sum())
         return self.replace(
             matrix=self.matrix.rows(index),
             target=self.target[index],
@@ -141,13 +141,13 @@ class Rows:
 
     def mean(self, values: Array) -> np.ndarray:
         """The mean over the rows of each column of `values`."""
-        return self.team.sums(to_numpy(self.share @ values))[0]
+        return self.comm.sums(to_numpy(self.share @ values))[0]
 
     def median(self, values: np.ndarray) -> np.ndarray:
         """The same for the median."""
         half, share = 0.5 + 1e-10, to_numpy(self.share)  # so that rounding cannot decide between the two middle rows
         if self.sharded:
-            return np.array([self.team.quantile(column, share, half) for column in values.T])
+            return np.array([self.comm.quantile(column, share, half) for column in values.T])
         return np.quantile(values, half, axis=0, weights=share, method="inverted_cdf")
 
     def scores(self, weights: np.ndarray) -> Array:
@@ -246,7 +246,7 @@ class Rows:
         Z = (self.matrix.raw().astype(np.longdouble) - self.coordinates.shift) * self.coordinates.gain
         Z = np.column_stack([Z, np.ones(len(Z))]) if self.coordinates.intercept else Z
         residual = Z @ weights.T - to_numpy(self.target)
-        return np.sum(self.team.collect((to_numpy(self.share)[:, None] * residual).T @ Z), axis=0).astype(np.float64)
+        return np.sum(self.comm.collect((to_numpy(self.share)[:, None] * residual).T @ Z), axis=0).astype(np.float64)
 
     def moments(self, with_gram: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """The mean and variance of each column of X. A constant column's variance is exactly zero.
@@ -277,7 +277,7 @@ class Rows:
         """Sum `function` over the chunks of all shards. Every pass over the features goes through here."""
         n, length = len(self.share), self.matrix.chunk_length(outputs, copied)
         if n <= length:
-            return self.team.sums(*map(to_numpy, function(self.matrix, slice(None))))
+            return self.comm.sums(*map(to_numpy, function(self.matrix, slice(None))))
         count = -(-n // length)
         count += count % 2  # an even number shares out better
         spans = [slice(n * i // count, n * (i + 1) // count) for i in range(count)]
@@ -286,7 +286,7 @@ class Rows:
             spans,
             self.matrix.tasks(4 if copied or outputs > 1 else 1),
         )
-        return self.team.sums(*map(to_numpy, sums))
+        return self.comm.sums(*map(to_numpy, sums))
 
     def _all_products(self) -> np.ndarray:
         if self._products is None:

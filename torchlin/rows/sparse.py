@@ -7,7 +7,7 @@ from torchlin.objective.arrays import Array
 from torchlin.objective.compiled import kernel
 from torchlin.objective.losses import Loss
 from torchlin.rows.matrix import Matrix
-from torchlin.rows.pile import take_rows
+from torchlin.rows.spill import take_rows
 
 Csr = tuple[np.ndarray, np.ndarray, np.ndarray]
 

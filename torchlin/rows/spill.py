@@ -14,7 +14,7 @@ BLOCK_VALUES = 2**21
 """How many values are copied at a time."""
 
 
-class Pile:
+class SpillBuffer:
     """Dense or sparse rows of one width. With a `path`, they go straight to files whose names begin with it."""
 
     def __init__(self, path: Path | None = None) -> None:
@@ -61,7 +61,7 @@ class Pile:
         return {"row": self._form[1], "parts": parts}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Pile, (), self._form and {"rows": self.whole()}  # an open file cannot be pickled
+        return SpillBuffer, (), self._form and {"rows": self.whole()}  # an open file cannot be pickled
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.add(state["rows"])
@@ -75,12 +75,12 @@ def reopen(path: Path, description: dict[str, Any]) -> Any:
     return _assembled(parts, description["row"])
 
 
-def piled(read: Callable[[slice], Any], count: int, row_values: int, path: Path | None = None) -> Pile:
+def buffered(read: Callable[[slice], Any], count: int, row_values: int, path: Path | None = None) -> SpillBuffer:
     """The `count` rows that `read` gives for runs of positions."""
-    pile = Pile(path)
+    buffer = SpillBuffer(path)
     for span in _spans(count, row_values):
-        pile.add(read(span))
-    return pile
+        buffer.add(read(span))
+    return buffer
 
 
 def stack(parts: Sequence[Any]) -> Any:
@@ -89,11 +89,11 @@ def stack(parts: Sequence[Any]) -> Any:
         return parts[0]
     if not any(map(is_mapped, parts)):
         return sp.vstack(parts, format="csr") if sp.issparse(parts[0]) else np.concatenate(parts)
-    pile = Pile()
+    buffer = SpillBuffer()
     for part in parts:
         for span in _spans(part.shape[0], row_values(part)):
-            pile.add(part[span])
-    return pile.whole()
+            buffer.add(part[span])
+    return buffer.whole()
 
 
 def row_values(values: Any) -> int:
@@ -107,13 +107,13 @@ def take_rows(values: Any, rows: np.ndarray) -> Any:
     width = row_values(values)
     if (hasattr(values, "dtype") and not is_mapped(values)) or 8 * width * len(rows) <= memory_budget():
         return values[rows]
-    return piled(lambda span: values[rows[span]], len(rows), width).whole()
+    return buffered(lambda span: values[rows[span]], len(rows), width).whole()
 
 
 def take_columns(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
     if not is_mapped(values):
         return np.take(values, columns, axis=1)
-    return piled(lambda span: np.take(values[span], columns, axis=1), len(values), values.shape[1]).whole()
+    return buffered(lambda span: np.take(values[span], columns, axis=1), len(values), values.shape[1]).whole()
 
 
 def _spans(count: int, width: int) -> Iterator[slice]:

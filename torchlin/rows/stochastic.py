@@ -1,4 +1,4 @@
-"""`Walk`: the rows one at a time, for the stochastic solvers, whichever way they are stored."""
+"""`RowPass`: the rows one at a time, for the stochastic solvers, whichever way they are stored."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -19,7 +19,7 @@ BLOCK = 250_000
 """How many values are gathered at a time from rows that the loops cannot read in place."""
 
 
-class Walk:
+class RowPass:
     """Runs epochs of compiled steps. Weights go in and come out in the coordinates of `rows`.
 
     The steps themselves are taken on the columns (z + offset)·scale, a change of variables that leaves J alone. The

@@ -41,7 +41,7 @@ def huber_delta(problem: Problem) -> np.ndarray:
     rows = problem.rows
     delta = HUBER_EFFICIENT * _target_scale(rows)
     delta[delta == 0] = 1.0
-    if 2 * rows.width > rows.team.sum((rows.share > 0).sum()):
+    if 2 * rows.width > rows.comm.sum((rows.share > 0).sum()):
         return delta
     pilot = problem.changed(factors=np.sign(problem.factors), alpha=DEFAULT_ALPHA / 100, l1_ratio=0.0, tol=1e-6)
     least, weights = 1e-4 * delta, None

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from torchlin.problem.duality import bound_at
+from torchlin.problem.problem import Point
+from torchlin.problem.reporting import report_on
 from torchlin.selection.squares import gram_path, wide_path
 from torchlin.solvers import Problem, make_solver
-from torchlin.solvers.duality import bound_at
-from torchlin.solvers.problem import Point
-from torchlin.solvers.reporting import report_on
 
 
 class PathPoint(NamedTuple):

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from torchlin.problem.gram import GramForm
+from torchlin.problem.problem import Point
+from torchlin.problem.quadratic import lasso_path
 from torchlin.solvers import Problem
-from torchlin.solvers.gram import GramForm
-from torchlin.solvers.problem import Point
-from torchlin.solvers.quadratic import lasso_path
 
 BLOCK = 8
 """The number of α that share one pass over all columns. With more, the working set misses too many columns."""

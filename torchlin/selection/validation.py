@@ -10,14 +10,14 @@ import numpy as np
 
 from torchlin.errors import ConvergenceWarning, InputError
 from torchlin.objective.arrays import to_numpy
+from torchlin.problem.gram import GramForm, suits_gram
+from torchlin.problem.scaling import Standardisation
 from torchlin.rows import Rows
 from torchlin.rows.parallel import mapped
 from torchlin.selection.folds import Fold
 from torchlin.selection.path import alpha_grid, solve_path
 from torchlin.selection.squares import gram_path
 from torchlin.solvers import Problem
-from torchlin.solvers.gram import GramForm, suits_gram
-from torchlin.solvers.scaling import Framing
 
 RULES = ("best", "1se")
 MOST_POOLED_VALUES = 2**24
@@ -53,7 +53,7 @@ class Curve:
 
 
 def cross_validate(
-    framing: Framing, rows: Rows, folds: list[Fold], alphas: int | list[float], l1_ratios: list[float]
+    standardisation: Standardisation, rows: Rows, folds: list[Fold], alphas: int | list[float], l1_ratios: list[float]
 ) -> Curve:
     """A path in each fold, which is standardised on its own training rows. A fold is a reweighting, never a copy.
 
@@ -61,12 +61,14 @@ def cross_validate(
     """
 
     def pose(part: Rows) -> Problem:
-        return framing.pose(part, np.zeros(framing.outputs), np.ones(framing.outputs)).problem
+        return standardisation.problem_of(
+            part, np.zeros(standardisation.outputs), np.ones(standardisation.outputs)
+        ).problem
 
     for number, fold in enumerate(folds, 1):
         if not all(_counts(rows, side) for side in fold):
             raise InputError(f"In fold {number}, all training or all validation rows have weight 0. Use other folds.")
-    view = _pooled_views(rows, folds) if suits_gram(framing.loss, rows) else partial(_view, rows)
+    view = _pooled_views(rows, folds) if suits_gram(standardisation.loss, rows) else partial(_view, rows)
     whole = pose(rows)
     if whole.form is not None and whole.rows.matrix is not rows.matrix:  # the sums cancelled, and the origin has moved
         view = _pooled_views(rows.replace(matrix=whole.rows.matrix), folds)
@@ -129,7 +131,7 @@ def _view(rows: Rows, counts: np.ndarray) -> Rows:
 
 def _counts(rows: Rows, counts: np.ndarray) -> bool:
     """Whether any of these rows has a weight."""
-    return rows.team.sum(to_numpy(rows.share) @ counts[rows.shard]) > 0
+    return rows.comm.sum(to_numpy(rows.share) @ counts[rows.shard]) > 0
 
 
 def _pooled_views(rows: Rows, folds: list[Fold]) -> Callable[[np.ndarray], Rows]:

@@ -8,14 +8,14 @@ import numpy as np
 
 from torchlin.errors import InputError
 from torchlin.objective.losses import Loss
-from torchlin.solvers.duality import bound_at
-from torchlin.solvers.problem import Problem
+from torchlin.problem.duality import bound_at
+from torchlin.problem.problem import Problem
 
 
 class Solver(ABC):
     """Minimises a `Problem`, one step at a time. Under a Trainer one step is one epoch.
 
-    A subclass defines `_step`, which leaves new weights in `point`, and says in `refusal` what it cannot take.
+    A subclass defines `_step`, which leaves new weights in `point`, and says in `unsupported` what it cannot take.
     """
 
     name: ClassVar[str]
@@ -51,7 +51,7 @@ class Solver(ABC):
         self.point = problem.evaluate(self._start() if start is None else start)
 
     @classmethod
-    def refusal(cls, loss: Loss, has_l1: bool) -> str | None:
+    def unsupported(cls, loss: Loss, has_l1: bool) -> str | None:
         """What rules this solver out, in words that follow "cannot take", or None."""
         return None
 
@@ -90,7 +90,7 @@ class Solver(ABC):
         """Take one step. A certificate costs a pass, so unless asked for it is drawn up only when it may succeed."""
         self._step()
         self.iterations += 1
-        if certify or self.stopped or self._promising():
+        if certify or self.stopped or self._may_converge():
             self.certify()
 
     def run(self, max_iter: int | None = None) -> "Solver":
@@ -122,7 +122,7 @@ class Solver(ABC):
     def _start(self) -> np.ndarray:
         return self.problem.zeros()
 
-    def _promising(self) -> bool:
+    def _may_converge(self) -> bool:
         return True
 
     @abstractmethod

@@ -7,23 +7,23 @@ import numpy as np
 
 from torchlin.errors import InputError
 from torchlin.objective.losses import Loss
+from torchlin.problem.problem import Problem
 from torchlin.solvers.base import Solver
-from torchlin.solvers.cd import WorkingSets
-from torchlin.solvers.closed_form import ClosedForm, fits_closed_form
-from torchlin.solvers.covariance import LARGEST_COVARIANCE
-from torchlin.solvers.dual_ascent import DualAscent, suits_dual
-from torchlin.solvers.gd import GradientDescent
-from torchlin.solvers.kinks import KinkedNewton
-from torchlin.solvers.lbfgs import Lbfgs
-from torchlin.solvers.newton import Newton
+from torchlin.solvers.linalg.covariance import LARGEST_COVARIANCE
+from torchlin.solvers.nonsmooth.dual_ascent import DualAscent, suits_dual
+from torchlin.solvers.nonsmooth.newton import NonsmoothNewton
 from torchlin.solvers.outputs import PerOutput
-from torchlin.solvers.problem import Problem
-from torchlin.solvers.sag import Sag, Saga
-from torchlin.solvers.sgd import StochasticGradient
+from torchlin.solvers.smooth.cd import WorkingSets
+from torchlin.solvers.smooth.closed_form import ClosedForm, fits_closed_form
+from torchlin.solvers.smooth.lbfgs import Lbfgs
+from torchlin.solvers.smooth.newton import Newton
+from torchlin.solvers.textbook.gd import GradientDescent
+from torchlin.solvers.textbook.sag import Sag, Saga
+from torchlin.solvers.textbook.sgd import StochasticGradient
 
 SOLVERS: dict[str, tuple[type[Solver], ...]] = {
     "closed_form": (ClosedForm,),
-    "newton": (Newton, KinkedNewton),
+    "newton": (Newton, NonsmoothNewton),
     "lbfgs": (Lbfgs,),
     "cd": (WorkingSets,),
     "gd": (GradientDescent,),
@@ -37,9 +37,9 @@ SOLVERS: dict[str, tuple[type[Solver], ...]] = {
 def solver_class(name: str, loss: Loss, has_l1: bool) -> type[Solver]:
     """The class behind a name. If it cannot take this loss and penalty, the error says which solvers can."""
     for kind in SOLVERS[name]:
-        if kind.refusal(loss, has_l1) is None:
+        if kind.unsupported(loss, has_l1) is None:
             return kind
-    able = [other for other, kinds in SOLVERS.items() if any(kind.refusal(loss, has_l1) is None for kind in kinds)]
+    able = [other for other, kinds in SOLVERS.items() if any(kind.unsupported(loss, has_l1) is None for kind in kinds)]
     raise InputError(
         f"The solver {name!r} cannot take {SOLVERS[name][-1].refusal(loss, has_l1)}. "
         f"For this loss and penalty, choose from {', '.join([*able, 'autograd'])}."

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from torchlin.problem.problem import Point, Problem
 from torchlin.solvers.base import Solver
-from torchlin.solvers.problem import Point, Problem
 
 
 class PerOutput(Solver):

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from torchlin.errors import InputError
-from torchlin.solvers.problem import Problem
+from torchlin.problem.problem import Problem
 
 SMALL = 300_000
 """Up to this many stored values, times outputs, an exact fit is over too soon to be noticed."""
@@ -34,7 +34,7 @@ def reference_bound(problem: Problem, epochs: int = 0) -> float:
 
 def _is_cheap(problem: Problem, epochs: int) -> bool:
     rows = problem.rows
-    if problem.tilt is not None:
+    if problem.linear_term is not None:
         return False
     if problem.form is not None and rows.width**3 <= 30 * rows.size * max(epochs, 1):
         return True  # the Gram matrix is there already, and factorising it costs less than the epochs

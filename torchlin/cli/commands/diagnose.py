@@ -9,10 +9,10 @@ from torchlin.analysis.diagnosis import Diagnosis
 from torchlin.analysis.page import REMEDY_TITLES, SCORE_TITLES, as_page, evidence_line, remedy_rows, score_rows
 from torchlin.analysis.style import as_png
 from torchlin.atomic import write_atomically
+from torchlin.cli.commands.train import Finished, training
 from torchlin.cli.config import read_config
 from torchlin.cli.output import progress, say, shell_path, show_table
 from torchlin.cli.run_folder import DIAGNOSIS, PAGE
-from torchlin.cli.train import Finished, training
 
 # Around a learning rate that the config sets, and short enough to cost about as much as the run.
 RATE_FACTORS, RATE_EPOCHS = (0.01, 0.1, 1, 10, 100), 10

@@ -22,7 +22,7 @@ def run(arguments: Sequence[str]) -> int:
     from torchlin.cli.metrics_text import show_classes, show_metrics
     from torchlin.cli.summary import MAX_CONFUSED_CLASSES, decision_of
     from torchlin.models import LinearClassifier
-    from torchlin.rows.pile import stack
+    from torchlin.rows.spill import stack
 
     model, _ = open_model(options)
     rows, classes = open_rows(model, options), model.facts.classes

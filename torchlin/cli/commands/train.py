@@ -76,7 +76,7 @@ def training(config: Config, alone: bool = False) -> Iterator[Finished]:
             if alone and layout.world_size > 1:
                 raise InputError("This command runs in one process. Set trainer.devices and num_nodes to 1.")
             check_processes(layout, model.settings.solver)
-            data.team = stack.enter_context(started(layout))
+            data.comm = stack.enter_context(started(layout))
             done = _train_in_folder(config, model, data)
         yield done
 
@@ -88,11 +88,11 @@ def _train_in_folder(config: Config, model: LinearRegressor | LinearClassifier, 
     show_data(data, config.notices + unused_settings(config.settings.get("model", {}), model))
 
     continued = folder_to_continue(config, _root(config))
-    folder = data.team.led(lambda: continued or create_run_folder(_root(config), config.name))
+    folder = data.comm.led(lambda: continued or create_run_folder(_root(config), config.name))
     try:
         return _train(config, model, data, folder)
     except InputError:
-        if data.team.rank == 0 and not continued and not (folder / CHECKPOINTS / BEST).exists():
+        if data.comm.rank == 0 and not continued and not (folder / CHECKPOINTS / BEST).exists():
             shutil.rmtree(folder)  # a refused run leaves nothing for TensorBoard to list
         raise
     except OSError as error:
@@ -110,7 +110,7 @@ def _train(config: Config, model: LinearRegressor | LinearClassifier, data: Spli
 
     def claim_folder(*_: Any) -> None:
         """Not before the Trainer has accepted the run, so that a refused resume leaves its folder as it was."""
-        if data.team.rank:
+        if data.comm.rank:
             return
         write_atomically(folder / CONFIG, yaml.safe_dump(config.settings, sort_keys=False, allow_unicode=True).encode())
         for name in (SUMMARY, DIAGNOSIS, PAGE):  # those of a resumed run no longer describe best.ckpt
@@ -124,23 +124,23 @@ def _train(config: Config, model: LinearRegressor | LinearClassifier, data: Spli
     except MisconfigurationException as error:
         raise InputError(f"The trainer section cannot be used: {error}") from error
     except SystemExit as stop:  # Lightning exits with 0 on SIGTERM, and with 1 on Ctrl-C
-        if data.team.rank == 0 and os.path.exists(checkpoints.last_model_path):
+        if data.comm.rank == 0 and os.path.exists(checkpoints.last_model_path):
             print(f"Interrupted. Resume with: torchlin train --ckpt_path {shell_path(folder)}", file=sys.stderr)
         raise Interrupted(
             signal.SIGTERM if trainer.received_sigterm or isinstance(stop, SIGTERMException) else signal.SIGINT
         ) from None
-    if not data.team.first(os.path.exists(checkpoints.best_model_path)):
+    if not data.comm.first(os.path.exists(checkpoints.best_model_path)):
         raise InputError("No epoch ran, so there is no model. Raise trainer.max_epochs.")
     claim_folder()  # a resumed run may have had no epoch left
 
-    best, last = data.team.led(lambda: (load(checkpoints.best_model_path), load(checkpoints.last_model_path)))
+    best, last = data.comm.led(lambda: (load(checkpoints.best_model_path), load(checkpoints.last_model_path)))
     summary: dict[str, Any] = summarise(best, data) | {
         "epochs": trainer.current_epoch,
         "best_epoch": checkpoints.best_epoch,
         "ended": why_training_ended(trainer, last, stopping),
     }
     deviations = feature_deviations(data)
-    if data.team.rank == 0:
+    if data.comm.rank == 0:
         write_atomically(folder / SUMMARY, json.dumps(summary, indent=2, ensure_ascii=False).encode())
         _log_results(logger, summary, data, deviations)
     return Finished(config, best, data, folder, logger, summary, deviations)

@@ -16,7 +16,7 @@ from torchlin.models.autograd.options import Options, Recipe
 from torchlin.models.autograd.plan import Plan
 from torchlin.models.autograd.threshold import EFFECTIVE_STEPS, CumulativeThreshold
 from torchlin.models.head import LinearHead
-from torchlin.solvers.problem import Point, Problem
+from torchlin.problem.problem import Point, Problem
 
 RATES = dict.fromkeys([optim.Adam, optim.AdamW, optim.Adamax, optim.NAdam, optim.RAdam], 0.05) | {
     optim.RMSprop: 0.02,

@@ -21,12 +21,12 @@ from torchlin.models.autograd.plan import USUAL_EPOCHS, Plan
 from torchlin.models.autograd.tuned import Tuned
 from torchlin.models.course import Course
 from torchlin.models.head import LinearHead
-from torchlin.objective.certificate import Report
+from torchlin.problem.certificate import Report
+from torchlin.problem.duality import bound_at
+from torchlin.problem.problem import Point, Problem
+from torchlin.problem.reporting import report_on
 from torchlin.rows import serial_blas
-from torchlin.solvers.duality import bound_at
-from torchlin.solvers.problem import Point, Problem
 from torchlin.solvers.reference import reference_bound
-from torchlin.solvers.reporting import report_on
 
 
 class AutogradCourse(Course):
@@ -47,11 +47,11 @@ class AutogradCourse(Course):
         self.method.before_batch()
         scores = self.head.centred_scores(batch.x)
         total, mass = self.head.summed_loss(scores, batch.y, batch.weight, self.method.loss)
-        rows, team = len(scores), self.problem.rows.team
-        if team.size > 1:
+        rows, comm = len(scores), self.problem.rows.comm
+        if comm.size > 1:
             # DDP averages the gradients, which makes this one the sum's. A line search needs the value to be so too.
-            everyone, rows = team.sums(total.item(), rows)
-            total, rows = team.size * (total - total.detach()) + float(everyone), int(rows)
+            everyone, rows = comm.sums(total.item(), rows)
+            total, rows = comm.size * (total - total.detach()) + float(everyone), int(rows)
         # Dividing by the mean weight of all rows makes batches of any size average to the same J.
         objective = total / (rows * (self.mean_weight if isinstance(mass, Tensor) else 1)) + self._penalty()
         if objective.requires_grad:

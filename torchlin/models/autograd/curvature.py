@@ -2,8 +2,8 @@
 
 from torchlin.objective.arrays import Array, namespace
 from torchlin.objective.losses import Loss
-from torchlin.solvers.problem import Problem
-from torchlin.solvers.textbook import gram_times, largest_eigenvalue, typical_curvature
+from torchlin.problem.problem import Problem
+from torchlin.solvers.textbook.base import gram_times, largest_eigenvalue, typical_curvature
 
 
 def stable_rate(problem: Problem, step_rows: int) -> float:

@@ -11,7 +11,7 @@ from torch.optim import Optimizer
 from torchlin.models.autograd.options import Options
 from torchlin.models.autograd.plan import Plan
 from torchlin.models.head import LinearHead
-from torchlin.solvers.problem import Point, Problem
+from torchlin.problem.problem import Point, Problem
 
 
 class Method(ABC):

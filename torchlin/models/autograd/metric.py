@@ -6,9 +6,9 @@ from itertools import combinations
 import numpy as np
 
 from torchlin.objective.arrays import Array
+from torchlin.problem.problem import Problem
+from torchlin.problem.quadratic import minimise_quadratic
 from torchlin.rows import Rows
-from torchlin.solvers.problem import Problem
-from torchlin.solvers.quadratic import minimise_quadratic
 
 LARGEST_MATRIX = 1100
 """A matrix of this side takes 10 MB, and forming it costs about as much as the steps of an epoch."""

@@ -42,7 +42,7 @@ class PreconditionedSGD(Optimizer):
     """
 
     metric: Metric
-    pace: np.ndarray
+    step_multiplier: np.ndarray
     """Per output, a factor of at most 1 on the rate."""
     budget: np.ndarray
     """Per term of J, the most that the epoch's squared step lengths may add up to, in the metric."""
@@ -81,13 +81,13 @@ class PreconditionedSGD(Optimizer):
         # A row that has crossed a bend since H was formed would throw the weights far, so long steps are cut short.
         squared_length = (gradient * change).reshape(len(self.budget), -1).sum(axis=1, keepdims=True)
         allowed = self.budget * share
-        size = lr * self.pace
+        size = lr * self.step_multiplier
         size = size * np.sqrt(allowed / np.maximum(size**2 * squared_length, allowed))
 
         self.steps += 1
         if self.l1 is not None:
             epoch.time += lr
-            epoch.pull += size * gradient - lr * self.pace * self.l1_slope
+            epoch.pull += size * gradient - lr * self.step_multiplier * self.l1_slope
             if (self.steps - epoch.first_step - 1) % max(self.plan.epoch_steps // THRESHOLDS, 1) == 0:
                 self.threshold()
                 return
@@ -98,7 +98,7 @@ class PreconditionedSGD(Optimizer):
         epoch = self.epoch
         if self.l1 is None or epoch is None or not epoch.time:
             return
-        time = np.broadcast_to(epoch.time * self.pace, epoch.start.shape)
+        time = np.broadcast_to(epoch.time * self.step_multiplier, epoch.start.shape)
         weights = self.metric.threshold(epoch.start, epoch.pull, time * self.l1)
         self.l1_slope = (-(epoch.pull + self.metric.times(weights - epoch.start)) / time).clip(-self.l1, self.l1)
         self.head.store_weights(weights)

@@ -21,9 +21,9 @@ from torchlin.models.autograd.rounding import Rounded, WithRoundedSlope
 from torchlin.models.head import LinearHead
 from torchlin.objective.arrays import Array
 from torchlin.objective.losses import Loss
-from torchlin.objective.losses.kinked import Kinked
+from torchlin.objective.losses.piecewise_linear import PiecewiseLinear
+from torchlin.problem.problem import Point, Problem
 from torchlin.rows import serial_blas
-from torchlin.solvers.problem import Point, Problem
 
 FINAL_ROUNDING = 0.01
 """The width of a kink at the end, relative to J. The optimum shifts by less; a narrower one is harder to follow."""
@@ -47,7 +47,7 @@ class Tuned(Method):
         self.proximal = options.proximal and problem.penalty.has_l1
         self.optimizer = PreconditionedSGD(head, plan, problem.penalty.l1 if self.proximal else None)
         self.terms = 1 if problem.loss.coupled else problem.outputs
-        self.optimizer.pace = np.ones((self.terms, 1))
+        self.optimizer.step_multiplier = np.ones((self.terms, 1))
         self.moves: list[np.ndarray] = []
         self.followed = problem.loss
         """The loss whose slope the steps follow."""
@@ -56,7 +56,7 @@ class Tuned(Method):
 
     @property
     def lr(self) -> float:
-        return float(self.optimizer.rate * self.optimizer.pace.mean())
+        return float(self.optimizer.rate * self.optimizer.step_multiplier.mean())
 
     def before_batch(self) -> None:
         if self.optimizer.epoch is None:
@@ -93,7 +93,7 @@ class Tuned(Method):
             scores = rows.scores(epoch.start)
             size = self._terms_of_j(problem.loss, epoch.start, scores)
             size = np.maximum(size, 1e-15 * problem.baseline or 1e-100)
-            if isinstance(problem.loss, Kinked):
+            if isinstance(problem.loss, PiecewiseLinear):
                 rounded = Rounded(problem.loss, size[:, 0] * self._rounding(epoch.first_step))
                 self.followed, self.loss = rounded, WithRoundedSlope(rounded)
             curvature = curvature_within(self.followed, scores, rows.target, self._reach())
@@ -153,7 +153,7 @@ class Tuned(Method):
             weights = np.where(self._terms_of_j(self.followed, sparse, rows.scores(sparse)) <= before, sparse, weights)
         self.head.store_weights(weights)
         self.moves = [move * np.maximum(kept, 0.25), *self.moves][:REMEMBERED]
-        optimizer.pace = (optimizer.pace * np.where(kept == 1, FASTER, SLOWER)).clip(SLOWEST, 1)
+        optimizer.step_multiplier = (optimizer.step_multiplier * np.where(kept == 1, FASTER, SLOWER)).clip(SLOWEST, 1)
 
     def _terms_of_j(self, loss: Loss, weights: np.ndarray, scores: Array) -> np.ndarray:
         rows, penalty = self.problem.rows, self.problem.penalty
@@ -167,11 +167,11 @@ class Tuned(Method):
 
     def state_dict(self) -> dict[str, Any]:
         optimizer = self.optimizer
-        state = {name: getattr(optimizer, name) for name in ("steps", "pace", "l1_slope")}
+        state = {name: getattr(optimizer, name) for name in ("steps", "step_multiplier", "l1_slope")}
         return state | {"moves": self.moves, "epoch": optimizer.epoch and vars(optimizer.epoch)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        for name in ("steps", "pace", "l1_slope"):
+        for name in ("steps", "step_multiplier", "l1_slope"):
             setattr(self.optimizer, name, state[name])
         self.moves = state["moves"]
         if state["epoch"] is not None:

@@ -1,11 +1,22 @@
 """The losses. Defining a subclass of `Loss` with a `name` enters it in `LOSSES`."""
 
 from torchlin.objective.losses.base import LOSSES, Loss
-from torchlin.objective.losses.kinked import Absolute, Hinge, Kinked, Quantile, Smoothed
 from torchlin.objective.losses.likelihoods import CrossEntropy, Logistic, Softmax
+from torchlin.objective.losses.piecewise_linear import Absolute, Hinge, PiecewiseLinear, Quantile, Smoothed
 from torchlin.objective.losses.squares import Huber, SquaredError, SquaredHinge
 
 __all__ = [
-    "LOSSES", "Absolute", "CrossEntropy", "Hinge", "Huber", "Kinked", "Logistic", "Loss", "Quantile", "Smoothed",
-    "Softmax", "SquaredError", "SquaredHinge",
+    "LOSSES",
+    "Absolute",
+    "CrossEntropy",
+    "Hinge",
+    "Huber",
+    "Logistic",
+    "Loss",
+    "PiecewiseLinear",
+    "Quantile",
+    "Smoothed",
+    "Softmax",
+    "SquaredError",
+    "SquaredHinge",
 ]  # fmt: skip

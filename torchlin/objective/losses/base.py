@@ -11,6 +11,8 @@ from torchlin.objective.arrays import Array, like, namespace
 from torchlin.objective.compiled import map_loss, row_loss
 
 LOSSES: dict[str, type["Loss"]] = {}
+HAS_CLASSES = {"regression": False, "classification": True}
+"""For each name that a `task` may have, whether the target holds class labels."""
 
 
 class Loss:
@@ -127,6 +129,10 @@ class Loss:
         """The target of rows whose classes have these `positions` (a float column): ±1 for each output."""
         outputs = like(np.arange(count) if count > 2 else [1], positions)
         return 2 * like(positions == outputs, positions) - 1
+
+    @property
+    def has_classes(self) -> bool:
+        return HAS_CLASSES[self.task]
 
     @property
     def address(self) -> int:

@@ -8,7 +8,7 @@ from torchlin.objective.arrays import Array, like, namespace
 from torchlin.objective.losses.base import Loss
 
 
-class Kinked(Loss):
+class PiecewiseLinear(Loss):
     """max(low·r, high·r) for r = f − y, where `domain` gives the two slopes."""
 
     smooth = False
@@ -21,7 +21,7 @@ class Kinked(Loss):
         return dual * target
 
 
-class Absolute(Kinked):
+class Absolute(PiecewiseLinear):
     """|r|, which fits the median."""
 
     name = "absolute"
@@ -40,7 +40,7 @@ class Absolute(Kinked):
         return total
 
 
-class Quantile(Kinked):
+class Quantile(PiecewiseLinear):
     """max(−τr, (1 − τ)r), which fits the quantile τ. The parameter is τ."""
 
     name = "quantile"
@@ -60,7 +60,7 @@ class Quantile(Kinked):
         return total
 
 
-class Hinge(Kinked):
+class Hinge(PiecewiseLinear):
     """max(0, 1 − m) for the margin m = y·f. As y² = 1, that is max(0, −y·r)."""
 
     name = "hinge"

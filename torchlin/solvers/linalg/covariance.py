@@ -4,8 +4,8 @@ import numpy as np
 import scipy.linalg
 
 from torchlin.objective.arrays import Array
-from torchlin.solvers.hessian import basis_for, cholesky
-from torchlin.solvers.problem import Problem
+from torchlin.problem.hessian import basis_for, cholesky
+from torchlin.problem.problem import Problem
 
 LARGEST_COVARIANCE = 2100
 """Beyond this many columns only the diagonal is used."""

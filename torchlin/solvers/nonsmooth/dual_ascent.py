@@ -6,19 +6,19 @@ import numpy as np
 import scipy
 
 from torchlin.objective.arrays import to_numpy
-from torchlin.objective.losses import Huber, Kinked, SquaredHinge
+from torchlin.objective.losses import Huber, PiecewiseLinear, SquaredHinge
+from torchlin.problem.duality import bound_from
+from torchlin.problem.hessian import FEW_ROWS
+from torchlin.problem.problem import Problem
 from torchlin.solvers.base import Solver
-from torchlin.solvers.duality import bound_from
-from torchlin.solvers.hessian import FEW_ROWS
-from torchlin.solvers.kinks import LARGEST_MATRIX
-from torchlin.solvers.problem import Problem
+from torchlin.solvers.nonsmooth.newton import LARGEST_MATRIX
 
 UPDATES_PER_STEP = 30
 
 
 def suits_dual(problem: Problem) -> bool:
     """Whether J has the form below, and so many rows, and yet more columns, that a matrix of either is slow."""
-    cornered = isinstance(problem.loss, Kinked | Huber | SquaredHinge)
+    cornered = isinstance(problem.loss, PiecewiseLinear | Huber | SquaredHinge)
     fewest = FEW_ROWS if problem.loss.smooth else LARGEST_MATRIX
     return cornered and problem.alpha * (1 - problem.l1_ratio) > 0 and fewest < len(problem.rows) < problem.rows.width
 
@@ -40,7 +40,7 @@ class DualAscent(Solver):
     def __init__(self, problem: Problem, start: np.ndarray | None = None, **settings: Any) -> None:
         super().__init__(problem, start, **settings)
         rows, l2 = problem.rows, problem.penalty.l2
-        self.team = rows.team
+        self.comm = rows.comm
         self.share, self.target = to_numpy(rows.share), to_numpy(rows.target)[:, 0]
         self.low, self.high = (np.ravel(limit) for limit in problem.loss.domain(self.target[:, None]))
         self.bend = 1 / problem.loss.max_curvature if problem.loss.max_curvature else 0.0
@@ -48,7 +48,7 @@ class DualAscent(Solver):
         # D's curvature in each multiplier is the row's squared length, which the scores of random signs estimate.
         probes = np.random.default_rng(0).choice([-1.0, 1.0], (24, rows.width)) * np.sqrt(self.inverse)
         self.metric = self.share * (to_numpy(rows.scores(probes)) ** 2).mean(axis=1) + self.bend
-        self.metric += 0.01 * self.team.sum(self.metric.sum()) / len(rows) or 1.0
+        self.metric += 0.01 * self.comm.sum(self.metric.sum()) / len(rows) or 1.0
         self.dual = self.ahead = np.zeros(len(self.share))
         self.momentum, self.stiffness, self.intercept = 1.0, 1.0, 0.0
 
@@ -57,7 +57,7 @@ class DualAscent(Solver):
         self.bound = max(self.bound, bound_from(self.problem, self.weights, dual))
 
     def _step(self) -> None:
-        rows, team = self.problem.rows, self.team
+        rows, comm = self.problem.rows, self.comm
         pull, pull_ahead = self._correlate(self.dual), self._correlate(self.ahead)
         self.stiffness /= 2
         for _ in range(UPDATES_PER_STEP):
@@ -65,12 +65,12 @@ class DualAscent(Solver):
             for _ in range(60):
                 dual = self._project(slope)
                 moved, new_pull = dual - self.ahead, self._correlate(dual)
-                plain, scaled = team.sums(self.share @ moved**2, (self.share * self.metric) @ moved**2)
+                plain, scaled = comm.sums(self.share @ moved**2, (self.share * self.metric) @ moved**2)
                 bent = np.vdot(self.inverse, (new_pull - pull_ahead) ** 2) + self.bend * plain
-                if bent <= self.stiffness * scaled or team.most(abs(moved)) <= 1e-14 * team.most(abs(dual)):
+                if bent <= self.stiffness * scaled or comm.most(abs(moved)) <= 1e-14 * comm.most(abs(dual)):
                     break
                 self.stiffness *= 1.5
-            if team.sum((self.share * self.metric * moved) @ (dual - self.dual)) < 0:  # the momentum points downhill
+            if comm.sum((self.share * self.metric * moved) @ (dual - self.dual)) < 0:  # the momentum points downhill
                 self.momentum = 1.0
             previous, self.momentum = self.momentum, 0.5 + np.sqrt(0.25 + self.momentum**2)
             carry = (previous - 1) / self.momentum
@@ -87,9 +87,9 @@ class DualAscent(Solver):
             return (self.ahead + (slope + intercept) / (self.stiffness * self.metric)).clip(self.low, self.high)
 
         if self.problem.rows.coordinates.intercept:
-            reach = self.team.most(abs(slope + self.stiffness * self.metric * self.ahead)) * 2 + 1e-300
+            reach = self.comm.most(abs(slope + self.stiffness * self.metric * self.ahead)) * 2 + 1e-300
             self.intercept = scipy.optimize.brentq(
-                lambda b: self.team.sum(self.share @ stepped(b)), -reach, reach, xtol=1e-16 * reach, disp=False
+                lambda b: self.comm.sum(self.share @ stepped(b)), -reach, reach, xtol=1e-16 * reach, disp=False
             )
         return stepped(self.intercept)
 

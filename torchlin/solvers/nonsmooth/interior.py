@@ -7,11 +7,11 @@ import numpy as np
 from scipy.linalg import lapack
 
 from torchlin.objective.arrays import Array, to_numpy
+from torchlin.problem.duality import bound_from
+from torchlin.problem.hessian import basis_for, cholesky
+from torchlin.problem.problem import Problem
 from torchlin.solvers.base import Solver
-from torchlin.solvers.duality import bound_from
-from torchlin.solvers.hessian import basis_for, cholesky
-from torchlin.solvers.line_search import NO_PROGRESS
-from torchlin.solvers.problem import Problem
+from torchlin.solvers.smooth.line_search import NO_PROGRESS
 
 Solve = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
@@ -41,8 +41,8 @@ class InteriorPoint(Solver):
         self.room = np.tile(np.append((high - low) / 2, l1[self.kinked]), (2, 1))
         """From each multiplier to its upper limit, and to its lower."""
         r = self._residual(self.iterate)
-        self.all_rows = int(rows.team.sum(self.count))
-        typical = problem.unit * rows.team.sum((high - low).sum()) / self.all_rows
+        self.all_rows = int(rows.comm.sum(self.count))
+        typical = problem.unit * rows.comm.sum((high - low).sum()) / self.all_rows
         self.parts = np.stack([r, -r]).clip(0) + typical / self.room
         self.idle = 0
         """For how many steps neither J nor the bound has improved."""
@@ -64,7 +64,7 @@ class InteriorPoint(Solver):
         self.idle = 0 if bound > self.bound else self.idle
         self.bound = max(self.bound, bound)
 
-    def _promising(self) -> bool:
+    def _may_converge(self) -> bool:
         return self._slack <= 10 * self.problem.allowed_gap(self.objective)
 
     @property
@@ -73,7 +73,7 @@ class InteriorPoint(Solver):
 
     def _total(self, values: np.ndarray) -> float:
         """The sum over all kinks. Each process has those of its own rows, and those of all weights."""
-        return self.problem.rows.team.sum(values[:, : self.count].sum()) + float(values[:, self.count :].sum())
+        return self.problem.rows.comm.sum(values[:, : self.count].sum()) + float(values[:, self.count :].sum())
 
     def _step(self) -> None:
         parts, room, slack = self.parts, self.room, self._slack
@@ -87,7 +87,7 @@ class InteriorPoint(Solver):
             weights, multiplier = solve(imbalance, residual - wanted[0] + wanted[1])
             new_room = np.stack([-multiplier, multiplier])
             new_parts = wanted - parts - parts * new_room / room
-            overshoot = self.problem.rows.team.most(np.maximum(-new_room / room, -new_parts / parts))
+            overshoot = self.problem.rows.comm.most(np.maximum(-new_room / room, -new_parts / parts))
             return max(overshoot, 0.995), weights, new_room, new_parts
 
         overshoot, _, new_room, new_parts = towards(np.zeros_like(room))
@@ -110,7 +110,7 @@ class InteriorPoint(Solver):
         clearance = self.room[:, self.count :].min(axis=0) / problem.penalty.l1[self.kinked]
         weights[0, self.kinked[abs(weights[0, self.kinked]) < clearance * 1e-3 * abs(weights).max()]] = 0
         point = problem.evaluate(weights)
-        self.idle = self.idle + 1 if self._promising() and point.objective >= self.objective else 0
+        self.idle = self.idle + 1 if self._may_converge() and point.objective >= self.objective else 0
         if point.objective <= self.objective:
             self.point = point
 

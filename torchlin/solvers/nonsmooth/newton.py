@@ -4,20 +4,20 @@ from typing import Any
 
 import numpy as np
 
-from torchlin.objective.losses import Kinked, Loss
+from torchlin.objective.losses import Loss, PiecewiseLinear
+from torchlin.problem.duality import bound_from
+from torchlin.problem.problem import Problem
 from torchlin.solvers.base import Solver
-from torchlin.solvers.duality import bound_from
-from torchlin.solvers.interior import InteriorPoint
-from torchlin.solvers.line_search import NO_PROGRESS
-from torchlin.solvers.problem import Problem
-from torchlin.solvers.smoothing import SmoothedNewton
+from torchlin.solvers.nonsmooth.interior import InteriorPoint
+from torchlin.solvers.nonsmooth.smoothing import SmoothedNewton
+from torchlin.solvers.smooth.line_search import NO_PROGRESS
 
 LARGEST_MATRIX = 3000
 ROWS_PER_WEIGHT = 50
 """With fewer, too many rows lie near the kink for smoothing to save work."""
 
 
-class KinkedNewton(Solver):
+class NonsmoothNewton(Solver):
     """Smoothing where the rows far outnumber the columns, and the interior-point method elsewhere.
 
     Smoothing is several times faster on tall data, but can stall. The interior-point method then takes over, if its
@@ -42,8 +42,8 @@ class KinkedNewton(Solver):
         self._gather()
 
     @classmethod
-    def refusal(cls, loss: Loss, has_l1: bool) -> str | None:
-        return None if isinstance(loss, Kinked) else "a loss whose kink it does not know"
+    def unsupported(cls, loss: Loss, has_l1: bool) -> str | None:
+        return None if isinstance(loss, PiecewiseLinear) else "a loss whose kink it does not know"
 
     @property
     def done(self) -> bool:
@@ -99,7 +99,7 @@ class GrowingColumns(Solver):
         count = min(max(int(self.chosen.sum()) // 2, 100), 2 * int((excess > 1).sum()) + 50)
         self.chosen = self.chosen.copy()
         self.chosen[np.argsort(-excess)[:count]] = True
-        part = KinkedNewton(problem.columns(np.flatnonzero(self.chosen)), screens=False)
+        part = NonsmoothNewton(problem.columns(np.flatnonzero(self.chosen)), screens=False)
         weights = problem.zeros()
         weights[:, self.chosen] = part.run().weights
         self.point, self.pull = problem.evaluate(weights), abs(problem.rows.correlate(part.inner.dual)[0])

@@ -6,11 +6,11 @@ import numpy as np
 
 from torchlin.objective.arrays import Array, like, namespace, to_numpy
 from torchlin.objective.losses import Smoothed
+from torchlin.problem.duality import bound_from
+from torchlin.problem.problem import Point, Problem
 from torchlin.solvers.base import Solver
-from torchlin.solvers.cd import WorkingSets
-from torchlin.solvers.duality import bound_from
-from torchlin.solvers.line_search import NO_PROGRESS
-from torchlin.solvers.problem import Point, Problem
+from torchlin.solvers.smooth.cd import WorkingSets
+from torchlin.solvers.smooth.line_search import NO_PROGRESS
 
 NARROWING = 0.2
 """The width of each stage beside the last. Less means fewer stages, but more Newton steps in each."""
@@ -55,7 +55,7 @@ class SmoothedNewton(Solver):
         self.dual = rows.matrix.array(self.dual).clip(self.low, self.high)
         self.residual, self.cold = rows.scores(self.weights) - rows.target, False
 
-    def _promising(self) -> bool:
+    def _may_converge(self) -> bool:
         return self.slack <= self.problem.allowed_gap(self.objective) / 2
 
     def _step(self) -> None:
@@ -94,16 +94,16 @@ class SmoothedNewton(Solver):
             if near is not None:
                 kept = smoothed.rows.take(np.flatnonzero(near))
                 scale = rows.total_weight / kept.total_weight
-                tilt = scale * self._correlate(slope * like(~near[:, None], slope))
-                stage = smoothed.changed(rows=kept, alpha=scale * problem.alpha, tilt=tilt)
+                linear_term = scale * self._correlate(slope * like(~near[:, None], slope))
+                stage = smoothed.changed(rows=kept, alpha=scale * problem.alpha, linear_term=linear_term)
                 stage.inherit(problem)
             inner = WorkingSets(stage, start).descend(scale * precision, max_steps=25)
-            solved = bool(inner.stopped) or inner.promised <= scale * precision
+            solved = bool(inner.stopped) or inner.predicted_decrease <= scale * precision
             residual = rows.scores(inner.weights) - rows.target
             if near is None:
                 return inner.weights, residual, solved
             crossed = to_numpy(((residual + shift) / self.width).clip(self.low, self.high) != slope)[:, 0] & ~near
-            crossings, count = map(int, rows.team.sums(crossed.sum(), near.sum()))
+            crossings, count = map(int, rows.comm.sums(crossed.sum(), near.sum()))
             if not crossings:
                 return inner.weights, residual, solved
             if solved and crossings <= count / 4:
@@ -119,10 +119,10 @@ class SmoothedNewton(Solver):
 
     def _nearest(self, distance: np.ndarray, reach: float, count: int = 0) -> np.ndarray | None:
         """Which rows may reach the kink in this stage, or None if they are too many to be worth a copy."""
-        rows, team = self.problem.rows, self.problem.rows.team
-        count = max(count, 12 * rows.width, int(team.sum((distance <= reach).sum())))
+        rows, comm = self.problem.rows, self.problem.rows.comm
+        count = max(count, 12 * rows.width, int(comm.sum((distance <= reach).sum())))
         if self.cold or count > len(rows) // 6:
             return None
-        near = distance <= team.ranked(distance, count)
-        found, share = team.sums(near.sum(), to_numpy(rows.share) @ near)
+        near = distance <= comm.ranked(distance, count)
+        found, share = comm.sums(near.sum(), to_numpy(rows.share) @ near)
         return near if found <= len(rows) // 5 and share > 0 else None

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from torchlin.solvers.duality import estimated_gap
-from torchlin.solvers.hessian import is_explicit
-from torchlin.solvers.line_search import NO_PROGRESS
-from torchlin.solvers.newton import Newton
-from torchlin.solvers.problem import Problem
+from torchlin.problem.duality import estimated_gap
+from torchlin.problem.hessian import is_explicit
+from torchlin.problem.problem import Problem
+from torchlin.solvers.smooth.line_search import NO_PROGRESS
+from torchlin.solvers.smooth.newton import Newton
 
 
 class WorkingSets(Newton):
@@ -29,7 +29,7 @@ class WorkingSets(Newton):
     def _start(self) -> np.ndarray:
         """A small α on wide rows is approached from above, so that the support never outgrows the rows by much."""
         problem = self.problem
-        if not problem.penalty.has_l1 or problem.rows.width <= len(problem.rows) or problem.tilt is not None:
+        if not problem.penalty.has_l1 or problem.rows.width <= len(problem.rows) or problem.linear_term is not None:
             return super()._start()
         weights, l1 = problem.zeros(), problem.penalty.l1
         excess = float((abs(problem.evaluate(weights).gradient)[:, l1 > 0] / l1[l1 > 0]).max())
@@ -52,8 +52,8 @@ class WorkingSets(Newton):
         weights = problem.zeros()
         weights[:, chosen] = inner.weights
         self.point = problem.evaluate(weights)
-        self.promised = max(point.objective - self.objective, 0.0)
-        if complete and self.promised == 0 and self.iterations:
+        self.predicted_decrease = max(point.objective - self.objective, 0.0)
+        if complete and self.predicted_decrease == 0 and self.iterations:
             self.stopped = NO_PROGRESS
 
     def _choose(self) -> tuple[np.ndarray, bool]:
@@ -74,12 +74,12 @@ class WorkingSets(Newton):
         rows = self.problem.rows
         some = rows.matrix.rows(np.arange(0, len(rows.share), len(rows) // 100 + 1))
         part = some.columns(chosen[: len(chosen) - rows.coordinates.intercept])
-        return rows.team.sum(part.size - some.size / 2) > 0
+        return rows.comm.sum(part.size - some.size / 2) > 0
 
     def _settled(self) -> bool:
         return not self.everything or super()._settled()
 
-    def _promising(self) -> bool:
+    def _may_converge(self) -> bool:
         if self.everything:
-            return super()._promising()
+            return super()._may_converge()
         return estimated_gap(self.problem, self.point) <= self.problem.allowed_gap(self.objective)

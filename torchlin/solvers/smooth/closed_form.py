@@ -10,10 +10,10 @@ from torchlin.errors import InputError
 from torchlin.lazy import lazy
 from torchlin.objective.arrays import to_numpy
 from torchlin.objective.losses import Loss
+from torchlin.problem.hessian import EVER_EXPLICIT, NEGLIGIBLE_L2, MatrixHessian
+from torchlin.problem.problem import EPS, Problem
 from torchlin.solvers.base import Solver
-from torchlin.solvers.hessian import EVER_EXPLICIT, NEGLIGIBLE_L2, MatrixHessian
-from torchlin.solvers.line_search import NO_PROGRESS
-from torchlin.solvers.problem import EPS, Problem
+from torchlin.solvers.smooth.line_search import NO_PROGRESS
 
 TRUSTED_CONDITION = 1e5
 """Up to this condition number one solve leaves about 11 correct digits, and is not refined."""
@@ -31,7 +31,7 @@ class ClosedForm(Solver):
     max_iter = 5
 
     @classmethod
-    def refusal(cls, loss: Loss, has_l1: bool) -> str | None:
+    def unsupported(cls, loss: Loss, has_l1: bool) -> str | None:
         return "a loss other than mse" if not loss.quadratic else "an L1 penalty" if has_l1 else None
 
     def _step(self) -> None:

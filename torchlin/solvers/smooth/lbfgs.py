@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from torchlin.objective.losses import Loss
+from torchlin.problem.duality import estimated_gap
+from torchlin.problem.problem import Problem
+from torchlin.problem.separation import SEPARABLE, separates
 from torchlin.solvers.base import Solver
-from torchlin.solvers.covariance import CovarianceModel
-from torchlin.solvers.duality import estimated_gap
-from torchlin.solvers.line_search import NO_PROGRESS, line_search, promise
-from torchlin.solvers.problem import Problem
-from torchlin.solvers.separation import SEPARABLE, separates
+from torchlin.solvers.linalg.covariance import CovarianceModel
+from torchlin.solvers.smooth.line_search import NO_PROGRESS, line_search, predict_decrease
 
 MEMORY = 20
 UPDATES_PER_STEP = 10
@@ -27,21 +27,21 @@ class Lbfgs(Solver):
 
     name = "lbfgs"
     max_iter = 500
-    carried = ("updates", "scale", "promised")
+    carried = ("updates", "scale", "predicted_decrease")
 
     def __init__(self, problem: Problem, start: np.ndarray | None = None, **settings: Any) -> None:
         if start is not None and problem.loss.coupled:  # see `CovarianceModel.divide`
             start = start - start.mean(axis=0)
         super().__init__(problem, start, **settings)
         self.history: deque[tuple[np.ndarray, np.ndarray, float]] = deque(maxlen=MEMORY)
-        self.promised = np.inf
+        self.predicted_decrease = np.inf
         self.model = CovarianceModel(problem)
         self.updates = 0 if start is None else 3
         self.scale = 1.0
         """By how much the model's steps fell short along the latest update."""
 
     @classmethod
-    def refusal(cls, loss: Loss, has_l1: bool) -> str | None:
+    def unsupported(cls, loss: Loss, has_l1: bool) -> str | None:
         return "a loss with a kink" if not loss.smooth else "an L1 penalty" if has_l1 else None
 
     def state_dict(self) -> dict[str, Any]:
@@ -56,7 +56,7 @@ class Lbfgs(Solver):
     def _step(self) -> None:
         for _ in range(UPDATES_PER_STEP):
             self._update()
-            if self.stopped or self._promising():
+            if self.stopped or self._may_converge():
                 break
         if separates(self.problem, self.point):
             self.stopped = SEPARABLE
@@ -70,7 +70,7 @@ class Lbfgs(Solver):
             self.scale = 1.0
         self.updates += 1
         step = -self._divide(point.gradient + l2 * point.weights)
-        self.promised = promise(problem, point, step)
+        self.predicted_decrease = predict_decrease(problem, point, step)
         self.point, length = line_search(problem, point, step)
         if length == 0:
             self.stopped = "" if self.history else NO_PROGRESS
@@ -79,7 +79,7 @@ class Lbfgs(Solver):
         moved = self.weights - point.weights
         turned = self.point.gradient - point.gradient + l2 * moved
         bend = float(np.vdot(moved, turned))
-        if bend > 1e-6 * length * self.promised:
+        if bend > 1e-6 * length * self.predicted_decrease:
             self.history.append((moved, turned, 1 / bend))
             self.scale = bend / float(np.vdot(turned, self.model.divide(turned)))
         else:
@@ -97,12 +97,12 @@ class Lbfgs(Solver):
             result += (shares.pop() - inverse * np.vdot(turned, result)) * moved
         return result
 
-    def _promising(self) -> bool:
+    def _may_converge(self) -> bool:
         allowed = self.problem.allowed_gap(self.objective)
-        if self.promised <= 1e-6 * allowed:
+        if self.predicted_decrease <= 1e-6 * allowed:
             return True
         if self.problem.is_small:  # the gap bounds J, not the weights, and here their digits are cheap
             return False
         if self.problem.penalty.is_zero:
-            return self.promised <= allowed / 100
+            return self.predicted_decrease <= allowed / 100
         return estimated_gap(self.problem, self.point) <= allowed / 2.5

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from torchlin.objective.certificate import ROUNDING
-from torchlin.solvers.problem import Point, Problem
+from torchlin.problem.certificate import ROUNDING
+from torchlin.problem.problem import Point, Problem
 
 NO_PROGRESS = "no step lowers the objective in float64"
 
@@ -14,33 +14,33 @@ def line_search(problem: Problem, point: Point, step: np.ndarray, orthant: bool 
     Each trial costs a pass. With `orthant`, a weight under an L1 penalty stops at zero instead of changing sign.
     """
     penalty, weights, length = problem.penalty, point.weights, 1.0
-    noise = ROUNDING * (abs(point.objective) + (0 if problem.tilt is None else problem.baseline))
+    noise = ROUNDING * (abs(point.objective) + (0 if problem.linear_term is None else problem.baseline))
     for _ in range(30):
         moved = weights + length * step
         if orthant:
             moved[(moved * weights < 0) & (penalty.l1 > 0)] = 0
-        promised = promise(problem, point, moved - weights)
-        if promised <= 0:
+        predicted_decrease = predict_decrease(problem, point, moved - weights)
+        if predicted_decrease <= 0:
             if not orthant:
                 break
             length /= 2
             continue
         trial = problem.evaluate(moved)
         gained = point.objective - trial.objective
-        if promised <= 10 * noise:  # J can no longer tell the points apart, but its gradient can.
+        if predicted_decrease <= 10 * noise:  # J can no longer tell the points apart, but its gradient can.
             if gained > -10 * noise and _steepness(problem, trial) < 0.9 * _steepness(problem, point):
                 return trial, length
             if gained > -10 * noise:
                 break
-        elif gained >= 0.05 * promised:
+        elif gained >= 0.05 * predicted_decrease:
             return trial, length
         # The minimum of the parabola through both values, with the promised slope at the start.
-        share = promised / (2 * (promised - gained)) if np.isfinite(gained) else 0.0
+        share = predicted_decrease / (2 * (predicted_decrease - gained)) if np.isfinite(gained) else 0.0
         length *= min(max(share, 0.1), 0.5)
     return point, 0.0
 
 
-def promise(problem: Problem, point: Point, step: np.ndarray) -> float:
+def predict_decrease(problem: Problem, point: Point, step: np.ndarray) -> float:
     """By how much `step` would lower J if the smooth part of J were linear."""
     penalty, weights = problem.penalty, point.weights
     slope = point.gradient + penalty.l2 * weights

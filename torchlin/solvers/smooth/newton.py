@@ -5,14 +5,14 @@ from typing import Any, ClassVar
 import numpy as np
 
 from torchlin.objective.losses import Loss
+from torchlin.problem.duality import estimated_gap
+from torchlin.problem.hessian import Hessian, MatrixHessian, ProductHessian, basis_for, hessian, is_explicit
+from torchlin.problem.problem import Problem
+from torchlin.problem.separation import SEPARABLE, separates
 from torchlin.rows import Rows
 from torchlin.solvers.base import Solver
-from torchlin.solvers.duality import estimated_gap
-from torchlin.solvers.hessian import Hessian, MatrixHessian, ProductHessian, basis_for, hessian, is_explicit
-from torchlin.solvers.line_search import NO_PROGRESS, line_search, promise
-from torchlin.solvers.problem import Problem
-from torchlin.solvers.separation import SEPARABLE, separates
-from torchlin.solvers.subsample import Minorant, draw, misses_columns
+from torchlin.solvers.smooth.line_search import NO_PROGRESS, line_search, predict_decrease
+from torchlin.solvers.smooth.subsample import Minorant, draw, misses_columns
 
 ROWS_PER_WEIGHT = 150
 """The size of the Hessian's row sample. A step then divides J − J* by about 50, and costs about two passes."""
@@ -30,7 +30,14 @@ class Newton(Solver):
 
     name = "newton"
     joint = False
-    carried: ClassVar[tuple[str, ...]] = ("stale", "damping", "promised", "contraction", "products", "cut_short")
+    carried: ClassVar[tuple[str, ...]] = (
+        "stale",
+        "damping",
+        "predicted_decrease",
+        "contraction",
+        "products",
+        "cut_short",
+    )
 
     def __init__(self, problem: Problem, start: np.ndarray | None = None, **settings: Any) -> None:
         self.problem = problem
@@ -42,17 +49,17 @@ class Newton(Solver):
         """Whether the next step needs a new `model`."""
         self.damping = 1e-3
         """Limits a step to about 1/damping typical scores, which matters where the loss has no curvature."""
-        self.promised = np.inf
+        self.predicted_decrease = np.inf
         """The decrease that the latest step aimed at: about twice J − J* before it."""
         self.contraction = 1.0
         self.products = 0
         self.cut_short = False
         super().__init__(problem, start, **settings)
-        while self.sample is not problem.rows and problem.tilt is None and misses_columns(self.sample):
+        while self.sample is not problem.rows and problem.linear_term is None and misses_columns(self.sample):
             self._grow_sample()
 
     @classmethod
-    def refusal(cls, loss: Loss, has_l1: bool) -> str | None:
+    def unsupported(cls, loss: Loss, has_l1: bool) -> str | None:
         return None if loss.smooth else "a loss with a kink"
 
     @property
@@ -80,7 +87,7 @@ class Newton(Solver):
 
     def descend(self, precision: float, max_steps: int) -> "Newton":
         """Step, without a certificate, until a step aims at less than `precision`."""
-        while self.iterations < max_steps and not self.stopped and self.promised > precision:
+        while self.iterations < max_steps and not self.stopped and self.predicted_decrease > precision:
             self._step()
             self.iterations += 1
         return self
@@ -88,7 +95,7 @@ class Newton(Solver):
     def _start(self) -> np.ndarray:
         """The far-off first steps are taken on the sample alone."""
         problem = self.problem
-        if self.sample is problem.rows or problem.tilt is not None:
+        if self.sample is problem.rows or problem.linear_term is not None:
             return problem.zeros()
         pilot = Newton(problem.changed(rows=self.sample), problem.zeros())
         fewer = draw(self.sample, PILOT_ROWS_PER_WEIGHT * problem.rows.width, largest=len(self.sample) // 2)
@@ -103,19 +110,24 @@ class Newton(Solver):
         slope = float(np.linalg.norm(problem.penalty.steepest(point.weights, point.gradient)))
         orthant = isinstance(model, ProductHessian) and problem.penalty.has_l1
         damping = 0.0 if problem.loss.quadratic and not orthant else self.damping * slope / problem.unit
-        accuracy = min(max((self.promised / (abs(point.objective) or 1.0)) ** 0.25, 0.02), 0.3)
+        accuracy = min(max((self.predicted_decrease / (abs(point.objective) or 1.0)) ** 0.25, 0.02), 0.3)
         if isinstance(model, ProductHessian):
             model.rounds = 5 if self.cut_short else 0
         step = model.step(point, damping, accuracy)
-        promised = abs(promise(problem, point, step))  # an orthant step may overshoot zero, where the search stops it
+        predicted_decrease = abs(
+            predict_decrease(problem, point, step)
+        )  # an orthant step may overshoot zero, where the search stops it
         self.point, length = line_search(problem, point, step, orthant)
-        self.contraction, self.promised = promised / self.promised if self.promised > 0 else 1.0, promised
+        self.contraction, self.predicted_decrease = (
+            predicted_decrease / self.predicted_decrease if self.predicted_decrease > 0 else 1.0,
+            predicted_decrease,
+        )
         self.products += model.products
         self.cut_short |= length < 1
 
         self.damping = self.damping / 4 if length == 1 else min(max(self.damping, 1e-4) * 4 / (length or 0.01), 1e3)
         sampled = self.sample is not problem.rows
-        quick = length == 1 and self.contraction < 0.05 and promised < 0.02 * abs(point.objective)
+        quick = length == 1 and self.contraction < 0.05 and predicted_decrease < 0.02 * abs(point.objective)
         constant = problem.loss.quadratic and not sampled and (model.products == 0 or not self._products_are_slow())
         self.stale = not (constant or (quick and not problem.is_small))
         if sampled and fresh and (length < 1 or self.contraction > 0.25):
@@ -124,7 +136,7 @@ class Newton(Solver):
             length == 0
             and not sampled
             and (fresh or constant)
-            and (damping == 0 or self.damping >= 1e3 or promised <= 1e-12 * point.objective)
+            and (damping == 0 or self.damping >= 1e3 or predicted_decrease <= 1e-12 * point.objective)
         ):
             self.stopped = NO_PROGRESS
         if separates(problem, self.point):
@@ -152,7 +164,7 @@ class Newton(Solver):
         problem, model = self.problem, self.model
         if self.sample is problem.rows or model is None or problem.penalty.is_zero:
             return False
-        error = promise(problem, self.point, model.step(self.point, 0.0, 0.0)) / 2
+        error = predict_decrease(problem, self.point, model.step(self.point, 0.0, 0.0)) / 2
         part = self.sample.total_weight / problem.rows.total_weight
         return error <= 0.4 * part * problem.allowed_gap(self.objective)
 
@@ -180,15 +192,15 @@ class Newton(Solver):
         return (
             not self.problem.is_small
             or self.problem.loss.quadratic
-            or self.promised <= self.problem.allowed_gap(self.objective)
+            or self.predicted_decrease <= self.problem.allowed_gap(self.objective)
         )
 
-    def _promising(self) -> bool:
+    def _may_converge(self) -> bool:
         allowed = self.problem.allowed_gap(self.objective)
-        if self.problem.form is not None or self.promised <= 1e-6 * allowed or self._sample_may_prove():
+        if self.problem.form is not None or self.predicted_decrease <= 1e-6 * allowed or self._sample_may_prove():
             return True
         if self.problem.penalty.is_zero:
-            return self.promised * min(self.contraction, 1) <= allowed / 10 and self._settled()
+            return self.predicted_decrease * min(self.contraction, 1) <= allowed / 10 and self._settled()
         return self._settled() and estimated_gap(self.problem, self.point) <= allowed / 2
 
 

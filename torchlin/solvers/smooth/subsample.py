@@ -3,10 +3,10 @@
 import numpy as np
 
 from torchlin.objective.arrays import like
-from torchlin.objective.certificate import DualPoint, lower_bound
+from torchlin.problem.certificate import DualPoint, lower_bound
+from torchlin.problem.duality import correlation_rounding
+from torchlin.problem.problem import Point, Problem
 from torchlin.rows import Rows
-from torchlin.solvers.duality import correlation_rounding
-from torchlin.solvers.problem import Point, Problem
 
 
 def draw(rows: Rows, count: int, largest: int) -> Rows:
@@ -17,7 +17,7 @@ def draw(rows: Rows, count: int, largest: int) -> Rows:
     edges = np.arange(count + 1) * len(rows) // count
     positions = np.random.default_rng(0).integers(edges[:-1], edges[1:])
     own = positions[slice(*np.searchsorted(positions, [rows.shard.start, rows.shard.stop]))] - rows.shard.start
-    return rows.take(own) if rows.team.sum(rows.share[own].sum()) > 0.2 * count / len(rows) else rows
+    return rows.take(own) if rows.comm.sum(rows.share[own].sum()) > 0.2 * count / len(rows) else rows
 
 
 def misses_columns(sample: Rows) -> bool:
@@ -39,9 +39,9 @@ class Minorant:
         plain = problem.changed(rows=sample, alpha=problem.alpha / self.part)
         plain.inherit(problem)
         own = plain.evaluate(point.weights)
-        self.tilt = point.gradient / self.part - own.gradient
-        self.offset = point.objective / self.part - own.objective - float(np.vdot(self.tilt, point.weights))
-        self.problem = plain.changed(tilt=self.tilt)
+        self.linear_term = point.gradient / self.part - own.gradient
+        self.offset = point.objective / self.part - own.objective - float(np.vdot(self.linear_term, point.weights))
+        self.problem = plain.changed(linear_term=self.linear_term)
         """Its J, plus `offset`, is the minorant divided by `part`."""
 
     def bound(self, weights: np.ndarray) -> float:
@@ -50,7 +50,7 @@ class Minorant:
         _, dual, curvature = loss.derivatives(rows.scores(weights), rows.target)
         if rows.coordinates.intercept:  # Newton's step in the intercepts balances the slopes exactly
             bends = [rows.mean(loss.curvature_times(curvature, like(unit, dual))) for unit in np.eye(len(weights))]
-            step = np.linalg.lstsq(np.array(bends), rows.mean(dual) + self.tilt[:, -1], rcond=1e-12)[0]
+            step = np.linalg.lstsq(np.array(bends), rows.mean(dual) + self.linear_term[:, -1], rcond=1e-12)[0]
             dual = loss.confine(dual - loss.curvature_times(curvature, like(step, dual)), rows.target)
         rounding = correlation_rounding(self.problem, rows.mean(dual * dual)) / self.part
         offset = self.offset - float(np.vdot(rounding, abs(weights)))
@@ -58,5 +58,5 @@ class Minorant:
         def conjugate(shrink: float) -> float:
             return float(rows.mean(loss.conjugate(shrink * dual, rows.target)).sum()) - shrink * offset
 
-        point = DualPoint(rows.correlate(dual) + self.tilt, rounding, conjugate)
+        point = DualPoint(rows.correlate(dual) + self.linear_term, rounding, conjugate)
         return self.part * lower_bound(point, self.problem.penalty, weights)

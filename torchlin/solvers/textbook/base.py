@@ -10,9 +10,9 @@ import numpy as np
 
 from torchlin.errors import DivergenceError, InputError
 from torchlin.lazy import lazy
+from torchlin.problem.duality import estimated_gap
+from torchlin.problem.problem import Point, Problem
 from torchlin.solvers.base import Solver
-from torchlin.solvers.duality import estimated_gap
-from torchlin.solvers.problem import Point, Problem
 from torchlin.solvers.reference import reference_bound
 
 BLOWN_UP = 1e6
@@ -25,19 +25,19 @@ class Textbook(Solver):
     """One step is one epoch, at a rate that the user has fixed or that comes from the data.
 
     A subclass defines `_epoch` and `safe_rate`. A fixed rate is used as it is, and raises `DivergenceError` if J runs
-    away. An automatic rate is multiplied by `pace`, and an epoch that it spoils is undone.
+    away. An automatic rate is multiplied by `step_multiplier`, and an epoch that it spoils is undone.
     """
 
     exact = False
     options: Any
-    carried: ClassVar[tuple[str, ...]] = ("pace", "rises", "ceiling")
+    carried: ClassVar[tuple[str, ...]] = ("step_multiplier", "rises", "ceiling")
 
     def __init__(self, problem: Problem, start: np.ndarray | None = None, **settings: Any) -> None:
         super().__init__(problem, start, **settings)
         self.given = self.lr
         """The user's constant rate, if any."""
         self.fixed = self.follows_textbook(self.lr, self.options)
-        self.pace, self.rises = 1.0, 0
+        self.step_multiplier, self.rises = 1.0, 0
         self.ceiling = max(self.objective, problem.baseline)
         self.change = math.inf
         """By how much the latest epoch moved J."""
@@ -54,11 +54,11 @@ class Textbook(Solver):
         reference = reference_bound(self.problem, self.iterations)
         self.bound = max(self.bound, reference)
         # With no penalty, a dual point costs as much as a step of Newton's method, and fails far from the optimum.
-        if not reference and (self.stopped or self._promising() or not self.problem.penalty.is_zero):
+        if not reference and (self.stopped or self._may_converge() or not self.problem.penalty.is_zero):
             with np.errstate(all="ignore"):
                 super().certify()
 
-    def _promising(self) -> bool:
+    def _may_converge(self) -> bool:
         problem = self.problem
         allowed = problem.allowed_gap(self.objective)
         if self.change > allowed:
@@ -108,7 +108,7 @@ class Textbook(Solver):
 
     @abstractmethod
     def _adapt(self, point: Point) -> bool:
-        """Set `pace` from where an epoch at the automatic rate has led, and say whether to keep that epoch."""
+        """Set `step_multiplier` from the result of an epoch at the automatic rate. Returns whether to keep it."""
 
 
 def gram_times(problem: Problem, direction: np.ndarray) -> np.ndarray:

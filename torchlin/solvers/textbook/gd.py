@@ -7,8 +7,8 @@ import numpy as np
 
 from torchlin.lazy import lazy
 from torchlin.objective.losses import Loss
-from torchlin.solvers.problem import Point
-from torchlin.solvers.textbook import Textbook, check_positive, gram_times, largest_eigenvalue
+from torchlin.problem.problem import Point
+from torchlin.solvers.textbook.base import Textbook, check_positive, gram_times, largest_eigenvalue
 
 SMALL_GRADIENT = "the gradient's norm fell below gradient_tol"
 
@@ -33,7 +33,7 @@ class GradientDescent(Textbook):
             check_positive("gradient_tol", self.gradient_tol)
 
     @classmethod
-    def refusal(cls, loss: Loss, has_l1: bool) -> str | None:
+    def unsupported(cls, loss: Loss, has_l1: bool) -> str | None:
         return None if loss.smooth else "a loss with a kink"
 
     def safe_rate(self) -> float:
@@ -52,7 +52,7 @@ class GradientDescent(Textbook):
 
     def _epoch(self) -> np.ndarray:
         penalty, weights, gradient = self.problem.penalty, self.weights, self.point.gradient
-        self.lr = rate = self.given or self.pace / self._smoothness
+        self.lr = rate = self.given or self.step_multiplier / self._smoothness
         if not self.fixed:
             return penalty.prox(weights - rate * gradient, rate)
         moved = weights - rate * (gradient + penalty.l2 * weights)
@@ -61,5 +61,5 @@ class GradientDescent(Textbook):
     def _adapt(self, point: Point) -> bool:
         """J rises only if L was too low, as it can be for a loss that does not state its largest curvature."""
         fell = point.objective <= self.objective + self.problem.allowed_gap(self.objective) / 100
-        self.pace *= 1.0 if fell else 0.5
+        self.step_multiplier *= 1.0 if fell else 0.5
         return fell

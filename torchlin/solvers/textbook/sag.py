@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from torchlin.objective.losses import Loss
-from torchlin.solvers.problem import Point, Problem
-from torchlin.solvers.sampling import Stochastic, check_sampling
-from torchlin.solvers.textbook import check_whole
+from torchlin.problem.problem import Point, Problem
+from torchlin.solvers.textbook.base import check_whole
+from torchlin.solvers.textbook.sampling import Stochastic, check_sampling
 
 
 class Sag(Stochastic):
@@ -22,7 +22,7 @@ class Sag(Stochastic):
     name = "sag"
     max_iter = 1000
     carried = (*Stochastic.carried, "memory", "mean")
-    boldness: ClassVar[float] = 1.0
+    rate_factor: ClassVar[float] = 1.0
     """The automatic rate, times L."""
     memory: np.ndarray
     """Each row's latest slopes."""
@@ -41,13 +41,13 @@ class Sag(Stochastic):
         self._forget()
 
     @classmethod
-    def refusal(cls, loss: Loss, has_l1: bool) -> str | None:
+    def unsupported(cls, loss: Loss, has_l1: bool) -> str | None:
         if not loss.smooth:
             return "a loss with a kink"
-        return "an L1 penalty" if has_l1 else super().refusal(loss, has_l1)
+        return "an L1 penalty" if has_l1 else super().unsupported(loss, has_l1)
 
     def safe_rate(self) -> float:
-        return self.boldness / (self.row_smoothness + float(self.walk.l2.max()))
+        return self.rate_factor / (self.row_smoothness + float(self.row_pass.l2.max()))
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """The mean must be that of the memory on these rows. If they have changed, it would lead to another optimum."""
@@ -56,25 +56,27 @@ class Sag(Stochastic):
         if self.memory.shape != (len(rows), self.problem.outputs):
             self._forget()
             return
-        mean = self.walk.gradient_to_steps(rows.correlate(rows.matrix.array(self.memory)))
+        mean = self.row_pass.gradient_to_steps(rows.correlate(rows.matrix.array(self.memory)))
         if abs(mean - self.mean).max() > 1e-10 * abs(self.memory).max():
             self.mean = mean
 
     def _draw(self) -> tuple[np.ndarray, np.ndarray]:
         """The coming epoch's rows, and how much of the change in a row's gradient enters its own step."""
-        return self.order("replacement"), self.walk.share
+        return self.order("replacement"), self.row_pass.share
 
     def _epoch(self) -> np.ndarray:
-        self.lr = float(self.given or self.pace * self.safe_rate())
+        self.lr = float(self.given or self.step_multiplier * self.safe_rate())
         order, factor = self._draw()
-        weights, self.memory, self.mean = self.walk.sag(self.weights, order, factor, self.lr, self.memory, self.mean)
+        weights, self.memory, self.mean = self.row_pass.sag(
+            self.weights, order, factor, self.lr, self.memory, self.mean
+        )
         return weights
 
     def _adapt(self, point: Point) -> bool:
         """J need not fall in every epoch, but it stays near or below its first value unless L was too low."""
         if point.objective <= 10 * self.ceiling:
             return True
-        self.pace /= 2
+        self.step_multiplier /= 2
         self._forget()
         return False
 
@@ -91,7 +93,7 @@ class Saga(Sag):
     """
 
     name = "saga"
-    boldness = 0.5
+    rate_factor = 0.5
 
     @dataclass(frozen=True)
     class Options(Sag.Options):
@@ -102,8 +104,8 @@ class Saga(Sag):
             check_sampling(self.sampling)
 
     @classmethod
-    def refusal(cls, loss: Loss, has_l1: bool) -> str | None:
-        return super().refusal(loss, has_l1=False)
+    def unsupported(cls, loss: Loss, has_l1: bool) -> str | None:
+        return super().unsupported(loss, has_l1=False)
 
     def _draw(self) -> tuple[np.ndarray, np.ndarray]:
         return self.order(self.options.sampling), self.pool.factor

@@ -7,8 +7,8 @@ import numpy as np
 from torchlin.errors import InputError
 from torchlin.lazy import lazy
 from torchlin.objective.losses import Loss
-from torchlin.rows.stochastic import Walk
-from torchlin.solvers.textbook import Textbook
+from torchlin.rows.stochastic import RowPass
+from torchlin.solvers.textbook.base import Textbook
 
 SAMPLINGS = ("shuffle", "replacement")
 HEAVY = 2.0
@@ -35,7 +35,7 @@ class Stochastic(Textbook):
     serial = True
 
     @classmethod
-    def refusal(cls, loss: Loss, has_l1: bool) -> str | None:
+    def unsupported(cls, loss: Loss, has_l1: bool) -> str | None:
         return "a loss that has no compiled kernel" if loss.kernel is None else None
 
     @property
@@ -47,14 +47,14 @@ class Stochastic(Textbook):
         return self.given or 0.0
 
     @lazy
-    def walk(self) -> Walk:
+    def row_pass(self) -> RowPass:
         problem = self.problem
         scale = np.ones(problem.rows.width) if self.fixed else (1 + problem.penalty.l2 / self.curvature) ** -0.5
-        return Walk(problem.rows, problem.loss, problem.penalty, scale, self.largest_fixed_rate)
+        return RowPass(problem.rows, problem.loss, problem.penalty, scale, self.largest_fixed_rate)
 
     @lazy
     def pool(self) -> Pool:
-        share = self.walk.share
+        share = self.row_pass.share
         visits = (share > 0).astype(np.intp)
         if not self.fixed and self._loads.any():
             limit = HEAVY * self.batch_size * self._loads.sum() / visits.sum()
@@ -70,15 +70,15 @@ class Stochastic(Textbook):
     def order(self, sampling: str) -> np.ndarray:
         """The rows that the coming epoch visits."""
         generator = np.random.default_rng([self.options.seed, self.iterations])
-        return self.walk.order(generator, self.pool.rows, replace=sampling == "replacement")
+        return self.row_pass.order(generator, self.pool.rows, replace=sampling == "replacement")
 
     @lazy
     def _norms(self) -> np.ndarray:
-        return np.where(self.walk.share > 0, self.walk.square_norms(), 0.0)
+        return np.where(self.row_pass.share > 0, self.row_pass.square_norms(), 0.0)
 
     @lazy
     def _loads(self) -> np.ndarray:
-        return self.walk.share * self._norms
+        return self.row_pass.share * self._norms
 
 
 def check_sampling(value: Any) -> None:

@@ -8,9 +8,9 @@ import numpy as np
 
 from torchlin.errors import InputError
 from torchlin.lazy import lazy
-from torchlin.solvers.problem import EPS, Point
-from torchlin.solvers.sampling import Stochastic, check_sampling
-from torchlin.solvers.textbook import check_positive, check_whole, gram_times, largest_eigenvalue
+from torchlin.problem.problem import EPS, Point
+from torchlin.solvers.textbook.base import check_positive, check_whole, gram_times, largest_eigenvalue
+from torchlin.solvers.textbook.sampling import Stochastic, check_sampling
 
 FASTER, SLOWER = 1.1, 0.7
 """What the automatic rate is multiplied by after an epoch that lowers J, and after one that does not.
@@ -58,7 +58,7 @@ class StochasticGradient(Stochastic):
 
     @property
     def batch_size(self) -> int:
-        return min(int(self.options.batch_size), int(np.count_nonzero(self.walk.share)))
+        return min(int(self.options.batch_size), int(np.count_nonzero(self.row_pass.share)))
 
     @property
     def largest_fixed_rate(self) -> float:
@@ -81,14 +81,14 @@ class StochasticGradient(Stochastic):
         if self.options.sampling == "shuffle" and visits > 1:
             alone *= (visits - batch_size) / (visits - 1)
         together = (1 - alone) * self._mean_smoothness if alone < 1 else 0.0
-        return alone * self.row_smoothness + together + float(self.walk.l2.max())
+        return alone * self.row_smoothness + together + float(self.row_pass.l2.max())
 
     @lazy
     def _mean_smoothness(self) -> float:
-        walk = self.walk
+        row_pass = self.row_pass
 
         def times(direction: np.ndarray) -> np.ndarray:
-            return walk.gradient_to_steps(gram_times(self.problem, walk.from_steps(direction)))
+            return row_pass.gradient_to_steps(gram_times(self.problem, row_pass.from_steps(direction)))
 
         return self.curvature * (largest_eigenvalue(times, self.problem.rows.width, rounds=10) or 1.0)
 
@@ -104,14 +104,16 @@ class StochasticGradient(Stochastic):
         self.lr = float(rates[-1])
         if not self.fixed:  # the rows of a short last batch should count no more than the others
             rates[-1] *= (len(order) - (steps - 1) * size) / size
-        return self.walk.sgd(self.weights, order, self.pool.factor, size, rates)
+        return self.row_pass.sgd(self.weights, order, self.pool.factor, size, rates)
 
     def _automatic_rates(self, steps: int) -> np.ndarray:
-        peak = self.pace / self._smoothness(self.batch_size)
+        peak = self.step_multiplier / self._smoothness(self.batch_size)
         end = min(peak, END / (self.curvature * steps))
         exponents = np.linspace(math.log(peak), math.log(end), steps, endpoint=False)
         return np.exp(exponents, out=exponents)
 
     def _adapt(self, point: Point) -> bool:
-        self.pace = min(max(self.pace * (FASTER if point.objective < self.objective else SLOWER), EPS), 1.0)
+        self.step_multiplier = min(
+            max(self.step_multiplier * (FASTER if point.objective < self.objective else SLOWER), EPS), 1.0
+        )
         return point.objective <= self.ceiling

@@ -1,0 +1,1 @@
+"""Rows, a loss and a penalty in the coordinates of a solver, and the certificate."""

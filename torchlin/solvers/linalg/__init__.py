@@ -1,0 +1,1 @@
+"""The linear algebra that several solvers share."""

@@ -1,0 +1,1 @@
+"""The exact solvers for losses with a continuous slope."""

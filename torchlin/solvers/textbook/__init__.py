@@ -1,0 +1,1 @@
+"""Gradient descent, SGD, SAG and SAGA, for study and comparison."""
