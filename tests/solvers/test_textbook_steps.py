@@ -6,6 +6,7 @@ import scipy.sparse as sp
 import torch
 
 from torchlin.objective.losses import Softmax, SquaredError
+from torchlin.objective.penalties import ElasticNetPenalty
 from torchlin.problem.scaling import Standardisation
 from torchlin.rows import Rows, stochastic
 from torchlin.solvers import make_solver
@@ -32,7 +33,9 @@ def solve(name, features, alpha=0.0, l1_ratio=0.0, lr=None, loss=None, target=Y,
         loss or SquaredError(), outputs, standardize=False, intercept=True, tol=1e-12, raw=True
     )
     problem = standardisation.problem_of(*standardisation.centre_target(Rows.of(features, target))).problem
-    solver = make_solver(name, problem.changed(alpha=alpha, l1_ratio=l1_ratio), start, lr=lr, options=options)
+    solver = make_solver(
+        name, problem.changed(alpha=alpha, regulariser=ElasticNetPenalty(l1_ratio)), start, lr=lr, options=options
+    )
     return solver.run(EPOCHS).weights
 
 

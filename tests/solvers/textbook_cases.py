@@ -3,6 +3,7 @@
 import numpy as np
 
 from torchlin.objective import losses
+from torchlin.objective.penalties import ElasticNetPenalty
 from torchlin.problem.scaling import Standardisation
 from torchlin.rows import Rows
 from torchlin.solvers import make_solver
@@ -36,7 +37,7 @@ def pose(features, loss, target, outputs=1, alpha=0.05, l1_ratio=0.0, weight=Non
     )
     rows = Rows.of(features, np.reshape(target, (len(target), -1)), weight)
     return standardisation.problem_of(*standardisation.centre_target(rows)).problem.changed(
-        alpha=alpha, l1_ratio=l1_ratio
+        alpha=alpha, regulariser=ElasticNetPenalty(l1_ratio)
     )
 
 

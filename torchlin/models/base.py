@@ -10,6 +10,7 @@ from torchlin.models.facts import Facts
 from torchlin.models.settings import Settings, check_loss, plain
 from torchlin.models.trainable import Trainable
 from torchlin.objective.losses import LOSSES
+from torchlin.objective.penalties import ElasticNetPenalty
 from torchlin.selection.defaults import DEFAULT_ALPHA
 from torchlin.solvers import SOLVERS, solver_class
 
@@ -95,6 +96,8 @@ class LinearModel(Trainable):
 
             parse_options(options)
         elif settings.solver in SOLVERS:
-            solver_class(settings.solver, LOSSES[settings.loss](), settings.has_l1).parse_options(options)
+            solver_class(
+                settings.solver, LOSSES[settings.loss](), ElasticNetPenalty(float(settings.has_l1))
+            ).parse_options(options)
         elif options:
             raise InputError(f'solver="auto" has no option {next(iter(options))!r}. Name the solver that takes it.')

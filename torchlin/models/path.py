@@ -11,6 +11,7 @@ from torchlin.errors import ConvergenceWarning, InputError
 from torchlin.models.estimator import Estimator
 from torchlin.models.posing import Posing
 from torchlin.models.settings import check_alphas, plain
+from torchlin.objective.penalties import ElasticNetPenalty
 from torchlin.rows import serial_blas
 from torchlin.selection.path import alpha_grid, solve_path
 
@@ -41,7 +42,7 @@ def regularization_path(model: Estimator, X: Any, y: Any, sample_weight: Any = N
     with serial_blas():
         posing = Posing(model, data, model.read_target(data))
         problem, scaling = posing.unpenalised
-        problem = problem.changed(l1_ratio=settings.l1_ratios[0])
+        problem = problem.changed(regulariser=ElasticNetPenalty(settings.l1_ratios[0]))
         grid = alpha_grid(problem, check_alphas(plain(alphas)))
         order = np.argsort(-grid, kind="stable")
         solver, max_iter = (settings.solver, settings.max_iter) if model.exact else ("auto", None)

@@ -13,9 +13,10 @@ from torchlin.lazy import lazy
 from torchlin.models.facts import Facts
 from torchlin.models.head import LinearHead
 from torchlin.objective.losses import Huber
+from torchlin.objective.penalties import ElasticNetPenalty, make_penalty
 from torchlin.problem.scaling import NotFinite, ScaledProblem, Standardisation
 from torchlin.rows import Rows
-from torchlin.selection.defaults import capped_spread, default_penalty, huber_delta
+from torchlin.selection.defaults import adapted_loss, default_penalty
 from torchlin.selection.folds import make_folds
 from torchlin.selection.validation import cross_validate
 from torchlin.solvers import SOLVERS, solver_class
@@ -50,7 +51,12 @@ class Posing:
             self.given = Rows.of(data.features, targets.target, targets.weight, comm=data.comm)
             self.rows, self.target_shift, self.spread = self.standardisation.centre_target(self.given)
         if isinstance(loss, Huber) and self.facts.delta is None:
-            self.facts = replace(self.facts, delta=huber_delta(self._pose().problem).tolist())
+            self.facts = replace(
+                self.facts,
+                delta=adapted_loss(
+                    self._pose().problem.changed(loss=Huber.build(None, targets.outputs))
+                ).parameters.tolist(),
+            )
             self.standardisation = replace(self.standardisation, loss=head.make_loss(self.facts))
 
     @lazy
@@ -63,29 +69,31 @@ class Posing:
         if settings.penalty == "none":
             alpha = 0.0
         elif alpha is None:
-            loss, spread = self.standardisation.loss, self.spread
-            if isinstance(loss, Huber) and l1_ratio:
-                spread = capped_spread(self.unpenalised.problem.rows, spread)
-            alpha, l1_ratio = default_penalty(l1_ratio, loss.degree, spread)
+            alpha, penalty = default_penalty(
+                self.unpenalised.problem.changed(regulariser=make_penalty(settings.penalty, l1_ratio)), self.spread
+            )
+            l1_ratio = penalty.l1_ratio
         elif settings.cross_validates:
             alpha, l1_ratio, cv_results = self._cross_validate()
         problem, scaling = self._pose(raw=True) if self._follows_textbook() else self.unpenalised
         facts = replace(self.facts, alpha=alpha, l1_ratio=l1_ratio, cv_results=cv_results)
-        return ScaledProblem(problem.changed(alpha=alpha, l1_ratio=l1_ratio), scaling), facts
+        return ScaledProblem(problem.changed(alpha=alpha, regulariser=ElasticNetPenalty(l1_ratio)), scaling), facts
 
     def _cross_validate(self) -> tuple[float, float, dict[str, Any]]:
         settings, labels = self.settings, (self.targets.strata, self.data.groups)
         strata, groups = (None if values is None else self.data.comm.joined(values) for values in labels)
         folds = make_folds(settings.cv, settings.cv_split, len(self.rows), strata, groups)
         with self._naming_bad_values():
-            curve = cross_validate(self.standardisation, self.rows, folds, settings.alphas, settings.l1_ratios)
+            curve = cross_validate(
+                self.standardisation, self.rows, folds, settings.alphas, [*map(ElasticNetPenalty, settings.l1_ratios)]
+            )
         return *curve.choose(settings.cv_rule), curve.as_table()
 
     def _follows_textbook(self) -> bool:
         settings = self.settings
         if settings.standardize or settings.solver not in SOLVERS:
             return False
-        kind = solver_class(settings.solver, self.standardisation.loss, settings.has_l1)
+        kind = solver_class(settings.solver, self.standardisation.loss, ElasticNetPenalty(float(settings.has_l1)))
         return kind.follows_textbook(settings.lr, kind.parse_options(settings.solver_options or {}))
 
     def _pose(self, raw: bool = False) -> ScaledProblem:

@@ -18,7 +18,7 @@ from torchlin.objective.arrays import Array
 from torchlin.objective.losses import LOSSES, Huber, Loss, Quantile
 from torchlin.problem.scaling import Scaling
 from torchlin.rows import Communicator
-from torchlin.selection.defaults import HUBER_EFFICIENT
+from torchlin.objective.losses.squares import HUBER_EFFICIENT
 
 
 class LinearRegressor(LinearModel):

@@ -14,7 +14,7 @@ from torch import Tensor
 from torchlin.data.batch_forms import check_keys
 from torchlin.errors import InputError
 from torchlin.objective.losses import LOSSES, Loss
-from torchlin.objective.penalty import L1_RATIOS
+from torchlin.objective.penalties import L1_RATIOS
 from torchlin.selection.folds import SPLITS
 from torchlin.selection.validation import RULES
 from torchlin.solvers import SOLVERS

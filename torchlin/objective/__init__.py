@@ -1,1 +1,1 @@
-"""Losses, penalties and the certificate: the mathematics of J, with no knowledge of where the rows are."""
+"""Losses and penalties: the mathematics of J, with no knowledge of where the rows are."""

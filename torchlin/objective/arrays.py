@@ -8,6 +8,7 @@ import torch
 
 Array: TypeAlias = Any
 """Values with one row per training row: NumPy on the tuned path, torch on the reference path."""
+EPS = float(np.finfo(np.float64).eps)
 
 
 def namespace(array: Array) -> ModuleType:
@@ -24,3 +25,8 @@ def like(values: Any, reference: Array) -> Array:
     if isinstance(reference, torch.Tensor):
         return torch.as_tensor(values, dtype=reference.dtype, device=reference.device)
     return np.asarray(to_numpy(values), dtype=reference.dtype)
+
+
+def divide_or_zero(numerator: Any, denominator: np.ndarray) -> np.ndarray:
+    """The quotient, in the shape of `denominator`, and 0 wherever that is not positive."""
+    return np.divide(numerator, denominator, out=np.zeros_like(denominator), where=denominator > 0)

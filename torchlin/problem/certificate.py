@@ -13,9 +13,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from torchlin.objective.penalty import Penalty
+from torchlin.objective.arrays import EPS
+from torchlin.objective.penalties import ScaledPenalty
 
-ROUNDING = 64 * float(np.finfo(np.float64).eps)
+ROUNDING = 64 * EPS
 """The relative error allowed for in a float64 sum over all rows."""
 
 
@@ -31,29 +32,14 @@ class DualPoint:
     """θ ↦ an upper bound on mean loss*(θ·u), for θ in (0, 1]."""
 
 
-def lower_bound(dual: DualPoint, penalty: Penalty, weights: np.ndarray) -> float:
+def lower_bound(dual: DualPoint, penalty: ScaledPenalty, weights: np.ndarray) -> float:
     """A number that J never goes below. It is 0, which holds for every problem, if `dual` proves no more.
 
-    R* is infinite as soon as a correlation passes a column's L1 strength, unless the column has an L2 term. So u is
-    also tried shrunk, by just enough that none does. A column with no penalty needs a correlation of exactly zero,
-    which floating point cannot give: an excess at rounding level is let through, and charged at twice the weight.
+    R* may be infinite at g, as when a correlation exceeds a column's L1 strength. So u is also tried shrunk.
     """
-    size = abs(dual.correlation)
-    forgiven = np.minimum((size - penalty.l1).clip(0), dual.rounding)
-    charge = 2 * forgiven * abs(weights)
-
-    def bound(shrink: float, cost: np.ndarray) -> float:
-        total = float(cost.sum())
-        value = -dual.conjugate(shrink) - total if np.isfinite(total) else 0.0
-        return value if value > 0 else 0.0  # NaN proves nothing either
-
-    beyond = np.where(size - penalty.l1 > dual.rounding, size - forgiven, 0.0)
-    best = bound(1.0, np.minimum(penalty.conjugate(size), penalty.conjugate(beyond) + charge))
-    if penalty.has_l1 and beyond.any():
-        shrink = float(np.min(np.broadcast_to(penalty.l1, size.shape)[beyond > 0] / beyond[beyond > 0]))
-        if shrink > 0:
-            best = max(best, bound(shrink, np.where(shrink * size > penalty.l1, charge, 0.0)))
-    return best
+    costs = penalty.dual_costs(dual.correlation, dual.rounding, weights)
+    bounds = [-dual.conjugate(shrink) - cost for shrink, cost in costs if np.isfinite(cost)]
+    return max((bound for bound in bounds if bound > 0), default=0.0)  # NaN proves nothing either
 
 
 @dataclass(frozen=True)

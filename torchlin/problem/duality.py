@@ -14,6 +14,8 @@ from torchlin.problem.problem import EPS, Point, Problem
 
 def bound_at(problem: Problem, point: Point, thorough: bool = False) -> float:
     """A lower bound on J from the slopes at `point`. `thorough` also tries what helps when α is tiny."""
+    if not problem.penalty.has_conjugate:
+        return 0.0
     form, weights = problem.form, point.weights
     unpenalised = problem.penalty.is_zero
     if form is not None and point.mass is None and not (unpenalised and problem.whitening(EPS).needed):
@@ -39,20 +41,6 @@ def bound_from(problem: Problem, weights: np.ndarray, dual: Array, thorough: boo
         low, high = loss.domain(rows.target)
         bound = max(bound, _projected_bound(problem, weights, dual, like((dual > low) & (dual < high), dual)))
     return bound
-
-
-def estimated_gap(problem: Problem, point: Point) -> float:
-    """Roughly what `bound_at` would leave of a penalised problem's gap, at no cost. It proves nothing."""
-    penalty, estimate = problem.penalty, np.inf
-    columns = slice(len(problem.rows.coordinates.gain))
-    slope = abs(penalty.steepest(point.weights, point.gradient))[:, columns]
-    with np.errstate(all="ignore"):
-        if problem.l1_ratio < 1:
-            estimate = float((slope**2 / penalty.l2[columns]).sum() / 2)
-        if penalty.has_l1:
-            excess = float((slope / penalty.l1[columns]).max())
-            estimate = min(estimate, excess * penalty.value(point.weights) + excess**2 * abs(point.objective))
-    return estimate
 
 
 def _balanced_slopes(problem: Problem, point: Point, retry: bool = True) -> DualPoint:

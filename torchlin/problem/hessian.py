@@ -7,8 +7,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from torchlin.objective.arrays import Array, to_numpy
-from torchlin.problem.problem import Point, Problem
-from torchlin.problem.quadratic import minimise_quadratic
+from torchlin.problem.problem import Problem
 from torchlin.rows import Rows
 
 ALWAYS_EXPLICIT = 1000
@@ -30,16 +29,6 @@ class Hessian(ABC):
     @abstractmethod
     def solve(self, gradient: np.ndarray, damping: float = 0.0, accuracy: float = 0.0) -> np.ndarray:
         """(H + L2 + damping·I)⁻¹·gradient. An iterative method may leave a relative residual of `accuracy`."""
-
-    @abstractmethod
-    def proximal_step(self, point: Point, damping: float, accuracy: float) -> np.ndarray:
-        """A change of the weights that lowers the model plus the L1 term."""
-
-    def step(self, point: Point, damping: float, accuracy: float) -> np.ndarray:
-        penalty = self.problem.penalty
-        if penalty.has_l1:
-            return self.proximal_step(point, damping, accuracy)
-        return -self.solve(point.gradient + penalty.l2 * point.weights, damping, accuracy)
 
 
 def is_explicit(problem: Problem, insist: bool = False, width: int | None = None) -> bool:
@@ -73,7 +62,7 @@ def hessian(problem: Problem, rows: Rows, curvature: Array, precision: float, in
 
 def basis_for(problem: Problem, precision: float) -> np.ndarray | None:
     """The whitening basis, if the columns are so nearly collinear that the penalty does not make up for it."""
-    if problem.penalty.has_l1 or problem.penalty.l2.max() > NEGLIGIBLE_L2:
+    if not problem.penalty.is_smooth or problem.penalty.curvature.max() > NEGLIGIBLE_L2:
         return None
     whitening = problem.whitening(precision)
     return whitening.basis if whitening.needed else None
@@ -90,20 +79,13 @@ class MatrixHessian(Hessian):
         if not self.matrix.size:
             return np.zeros_like(gradient)
         if self._factor is None or self._factor[0] != damping:
-            self._factor = damping, cholesky(self._penalised(damping))
+            self._factor = damping, cholesky(self.penalised(damping))
         inner = gradient if self.basis is None else gradient @ self.basis.T
         solution = lapack.dpotrs(self._factor[1], inner.reshape(-1, len(self.matrix)).T)[0].T.reshape(inner.shape)
         return solution if self.basis is None else solution @ self.basis
 
-    def proximal_step(self, point: Point, damping: float, accuracy: float) -> np.ndarray:
-        penalty, weights = self.problem.penalty, point.weights
-        gradient = (point.gradient + penalty.l2 * weights).ravel()
-        moved = weights.ravel().copy()
-        minimise_quadratic(self._penalised(damping), gradient, np.tile(penalty.l1, len(weights)), moved)
-        return moved.reshape(weights.shape) - weights
-
-    def _penalised(self, damping: float) -> np.ndarray:
-        l2, matrix = self.problem.penalty.l2, self.matrix.copy()
+    def penalised(self, damping: float) -> np.ndarray:
+        l2, matrix = self.problem.penalty.curvature, self.matrix.copy()
         if self.basis is None:
             damping += np.tile(l2, len(matrix) // len(l2))
         elif l2.any():
@@ -130,9 +112,6 @@ def cholesky(matrix: np.ndarray) -> np.ndarray:
 class ProductHessian(Hessian):
     """Preconditioned conjugate gradients. Each iteration is one pass over the rows."""
 
-    rounds = 0
-    """How often an L1 step may pin the weights that it would carry past zero, and solve again for the others."""
-
     def __init__(self, problem: Problem, rows: Rows, curvature: Array) -> None:
         self.problem, self.rows, self.curvature = problem, rows, curvature
         self.own = curvature * (1 - curvature) if problem.loss.coupled else curvature
@@ -141,7 +120,7 @@ class ProductHessian(Hessian):
     def solve(
         self, gradient: np.ndarray, damping: float = 0.0, accuracy: float = 0.0, free: np.ndarray | None = None
     ) -> np.ndarray:
-        ridge = self.problem.penalty.l2 + damping
+        ridge = self.problem.penalty.curvature + damping
         precondition = self._by_rows(ridge, free) if _has_few_rows(self.problem) else self._by_diagonal(ridge, free)
         solution, residual = np.zeros_like(gradient), gradient.copy()
         search = precondition(residual)
@@ -160,25 +139,8 @@ class ProductHessian(Hessian):
             search = scaled + size / previous * search
         return solution
 
-    def proximal_step(self, point: Point, damping: float, accuracy: float) -> np.ndarray:
-        """Newton's step within one orthant, where the L1 term is linear. The line search stops weights at zero."""
-        penalty, weights = self.problem.penalty, point.weights
-        slope = penalty.steepest(weights, point.gradient)
-        free, accuracy = (weights != 0) | (slope != 0), max(accuracy, 0.03)
-        step = -self.solve(slope, damping, accuracy, free)
-        side = np.where(weights == 0, -np.sign(slope), np.sign(weights)) * (penalty.l1 > 0)
-        for _ in range(self.rounds):
-            crossing = free & ((weights + step) * side < 0)
-            if not crossing.any():
-                break
-            free &= ~crossing
-            pinned = np.where(free, 0.0, -weights)
-            bent = slope + self.rows.hessian_times(self.problem.loss, self.curvature, pinned)
-            revised = pinned - self.solve(bent, damping, accuracy, free)
-            if np.vdot(slope, revised) >= 0:
-                break
-            step = revised
-        return np.where((weights == 0) & (penalty.l1 > 0) & (step * slope > 0), 0.0, step)
+    def times(self, change: np.ndarray) -> np.ndarray:
+        return self.rows.hessian_times(self.problem.loss, self.curvature, change)
 
     def _by_diagonal(self, ridge: np.ndarray, free: np.ndarray | None) -> Callable[[np.ndarray], np.ndarray]:
         diagonal = self.diagonal + ridge
@@ -214,4 +176,8 @@ class ProductHessian(Hessian):
 
 def _has_few_rows(problem: Problem) -> bool:
     count = problem.rows.least_side
-    return count < problem.rows.width and count**3 * problem.outputs <= FEW_ROWS**3 and bool(problem.penalty.l2.any())
+    return (
+        count < problem.rows.width
+        and count**3 * problem.outputs <= FEW_ROWS**3
+        and bool(problem.penalty.curvature.any())
+    )

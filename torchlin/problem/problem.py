@@ -7,15 +7,16 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from torchlin.lazy import lazy
+from torchlin.objective.arrays import EPS, divide_or_zero
 from torchlin.objective.losses import Loss
-from torchlin.objective.penalty import Penalty
+from torchlin.objective.penalties import ElasticNetPenalty, Penalty, ScaledElasticNet, ScaledPenalty
 from torchlin.problem.certificate import ROUNDING
 from torchlin.problem.gram import GramForm, suits_gram
 from torchlin.problem.whitening import Whitening, column_noise, whiten
 from torchlin.rows import Rows
 
 Fact = TypeVar("Fact")
-EPS = float(np.finfo(np.float64).eps)
+RIDGE = ElasticNetPenalty(0.0)
 
 
 class Point(NamedTuple):
@@ -31,7 +32,7 @@ class Point(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """Minimise J(W) = mean loss(Z·Wᵀ, y) + α·(γ‖V‖₁ + (1 − γ)/2·‖V‖²) for V = factors·W, to a relative gap `tol`."""
+    """Minimise J(W) = mean loss(Z·Wᵀ, y) + α·R(factors·W), where R is `regulariser`, to a relative gap `tol`."""
 
     rows: Rows
     loss: Loss
@@ -39,7 +40,7 @@ class Problem:
     factors: np.ndarray
     """Per column, what turns a solver's weight into the weight that is penalised. It is 0 for the intercept."""
     alpha: float
-    l1_ratio: float
+    regulariser: Penalty
     tol: float
     linear_term: np.ndarray | None = None
     """The gradient of a linear term that stands for rows left out. A tilted problem has no certificate."""
@@ -68,8 +69,24 @@ class Problem:
         return self.changed(rows=self.rows.output(j), loss=self.loss.for_output(j), outputs=1)
 
     @lazy
-    def penalty(self) -> Penalty:
-        return Penalty.elastic_net(self.alpha, self.l1_ratio, self.factors)
+    def penalty(self) -> ScaledPenalty:
+        return (self.regulariser if self.alpha else RIDGE).scaled(self.alpha, self.factors)
+
+    @property
+    def elastic_net(self) -> ScaledElasticNet:
+        """`penalty`, for the methods that take no other."""
+        assert isinstance(self.penalty, ScaledElasticNet)
+        return self.penalty
+
+    @property
+    def separable(self) -> bool:
+        """Whether J is a sum of several terms, one per output."""
+        return self.outputs > 1 and not self.loss.coupled and self.penalty.separable
+
+    @lazy
+    def inverse_squares(self) -> np.ndarray:
+        """1/factors², and 0 for the intercept."""
+        return divide_or_zero(1, self.factors**2)
 
     def zeros(self) -> np.ndarray:
         return np.zeros((self.outputs, self.rows.width))
@@ -94,6 +111,17 @@ class Problem:
         rounding = ROUNDING * max(abs(objective), abs(objective) ** (1 - power) * self.baseline**power)
         return max(objective - bound, 0.0) + rounding
 
+    def estimated_gap(self, point: Point) -> float:
+        """Roughly the gap that the slopes at `point` would prove for a penalised problem. It proves nothing itself."""
+        return self.penalty.estimated_gap(point.weights, point.gradient, point.objective)
+
+    def gradient_norm(self, point: Point) -> float:
+        return float(np.linalg.norm(self.penalty.subgradient(point.weights, point.gradient)))
+
+    def predicted_decrease(self, point: Point, step: np.ndarray) -> float:
+        """By how much `step` would lower J if the smooth part of J were linear."""
+        return self.penalty.predicted_decrease(point.weights, point.gradient, step)
+
     def allowed_gap(self, objective: float, precision: float = EPS) -> float:
         """The gap that counts as converged, for weights stored to this relative `precision`."""
         floor = max(1e-13, (8 * precision) ** (self.loss.degree or (2 if self.loss.smooth else 1)))
@@ -104,7 +132,7 @@ class Problem:
         """The size of J at zero weights."""
 
         def measure() -> float:
-            if self.loss.task == "classification":
+            if self.loss.has_classes:
                 return float(1 if self.loss.coupled else self.outputs)
             if self.form is not None:
                 return self.form.target_square
@@ -115,7 +143,7 @@ class Problem:
     @property
     def _constant_loss(self) -> float:
         """What J must be small beside to count as zero. A loss with no `degree` has a target that is not centred."""
-        if self.loss.degree or self.loss.task == "classification" or "source" in self._cache:
+        if self.loss.degree or self.loss.has_classes or "source" in self._cache:
             return self.baseline
         return self._cached(
             "constant", lambda: float(np.fmin(self.baseline, self._loss_at(self.rows.mean(self.rows.target))))
@@ -158,8 +186,7 @@ class Problem:
         """Z·Zᵀ over the penalised columns, each divided by its factor."""
         if "source" in self._cache and self._cache["source"].rows.matrix is self.rows.matrix:
             return self._cache["source"].row_kernel
-        metric = np.divide(1, self.factors**2, out=np.zeros_like(self.factors), where=self.factors > 0)
-        return self._cached("row kernel", lambda: self.rows.row_products(metric))
+        return self._cached("row kernel", lambda: self.rows.row_products(self.inverse_squares))
 
     def whitening(self, precision: float) -> Whitening:
         """The directions that the columns span beyond a relative rounding of `precision`."""

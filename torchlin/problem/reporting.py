@@ -2,8 +2,6 @@
 
 import warnings
 
-import numpy as np
-
 from torchlin.errors import ConvergenceWarning
 from torchlin.problem.certificate import Report
 from torchlin.problem.problem import EPS, Point, Problem
@@ -19,6 +17,8 @@ from torchlin.problem.separation import (
 ZERO_LOSS = "the classes are separable, so with no penalty many weights are equally good"
 ROUNDED = "rounding the weights to float32 costs more than tol"
 NO_BOUND = "no dual point proves more than J ≥ 0"
+NO_CONJUGATE = "the penalty has no conjugate, so no gap can be proved"
+STATIONARY = "the solver stopped once its next step would lower J by far less than tol"
 DROWNED = "has outliers over a billion times the spread of its other values, so float64 can prove nothing"
 
 
@@ -34,6 +34,9 @@ def report_on(
 ) -> Report:
     """`bound` is a proved lower bound on J, and `precision` the relative rounding of the weights in `point`."""
     objective = float(point.objective)
+    if not problem.penalty.has_conjugate:
+        message = "; ".join(filter(None, (stopped, NO_CONJUGATE, _gradient_note(problem, point))))
+        return Report(objective, None, False, iterations, solver, message)
     gap = problem.gap(objective, bound)
     converged = bool(gap <= problem.allowed_gap(objective, precision))
     message = "" if converged else stopped
@@ -44,23 +47,33 @@ def report_on(
             return Report(objective, gap, False, iterations, solver, SEPARABLE)
         if (converged or stopped) and separates_partly(problem, point.weights):
             return Report(objective, gap, False, iterations, solver, PARTLY_SEPARABLE)
-    elif converged and problem.loss.task == "classification" and problem.penalty.is_zero and objective < 1e-12:
+    elif converged and problem.loss.has_classes and problem.penalty.is_zero and objective < 1e-12:
         message = ZERO_LOSS
     if bound <= 0 and not converged:
-        slope = np.linalg.norm(problem.penalty.steepest(point.weights, point.gradient))
-        checked = f"{NO_BOUND}; the gradient's norm is {slope:.2g} in the solver's units"
+        checked = f"{NO_BOUND}; {_gradient_note(problem, point)}"
         return Report(objective, None, False, iterations, solver, f"{message}; {checked}" if message else checked)
     return Report(objective, gap, converged, iterations, solver, message)
 
 
+def _gradient_note(problem: Problem, point: Point) -> str:
+    if not problem.penalty.has_prox:
+        return "the penalty has no prox, so stationarity was not checked"
+    return f"the gradient's norm is {problem.gradient_norm(point):.2g} in the solver's units"
+
+
+def is_finished(report: Report) -> bool:
+    """Whether the fit has proved its optimum, or is stationary where nothing can be proved."""
+    return report.converged or report.message.startswith(STATIONARY)
+
+
 def why_stuck(report: Report) -> str:
     """The part of the message that says why the solver could not go on. Empty if it only ran out of steps."""
-    return "" if report.message.startswith(NO_BOUND) else report.message.split(";")[0]
+    return "" if report.message.startswith((NO_BOUND, NO_CONJUGATE)) else report.message.split(";")[0]
 
 
 def warn_if_short(report: Report, limit: str = "max_iter") -> None:
     """Warn that an exact solver has not proved its optimum. `limit` names the setting that may have ended it."""
-    if report.converged:
+    if is_finished(report):
         return
     if report.message in (SEPARABLE, PARTLY_SEPARABLE):
         text = f'{report.message.capitalize().replace(" j ", " J ")}. Add a penalty, such as penalty="l2".'

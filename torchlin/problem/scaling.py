@@ -9,7 +9,7 @@ from torchlin.errors import InputError
 from torchlin.objective.arrays import Array, to_numpy
 from torchlin.objective.losses import Loss
 from torchlin.problem.gram import suits_gram
-from torchlin.problem.problem import Problem
+from torchlin.problem.problem import RIDGE, Problem
 from torchlin.rows.rows import Coordinates, Rows
 
 
@@ -107,7 +107,7 @@ class Standardisation:
         factors = np.where(gain > 0, factors, 1.0)
         rows = rows.replace(coordinates=Coordinates(shift, gain, self.intercept))
         all_factors = np.append(factors, 0.0) if self.intercept else factors
-        problem = Problem(rows, self.loss, self.outputs, all_factors, 0.0, 0.0, self.tol)
+        problem = Problem(rows, self.loss, self.outputs, all_factors, 0.0, RIDGE, self.tol)
         return ScaledProblem(problem, Scaling(shift, gain, factors, target_shift, power_of_two(spread), self.intercept))
 
 

@@ -46,9 +46,11 @@ def drowned_column(problem: Problem, point: Point) -> int | None:
     While such rows are classified correctly they cost nothing, so the optimum may need a weight that neither a solver
     nor the certificate can see.
     """
-    rows, penalty, gain = problem.rows, problem.penalty, problem.rows.coordinates.gain
+    if not (problem.loss.has_classes and problem.penalty.separable):
+        return None
+    rows, penalty, gain = problem.rows, problem.elastic_net, problem.rows.coordinates.gain
     free = ((penalty.l2 < 1e-18) & (penalty.l1 < 1e-11))[: len(gain)] & (gain > 0)
-    if problem.loss.task != "classification" or not free.any():
+    if not free.any():
         return None
     losses = problem.loss.derivatives(rows.scores(point.weights), rows.target)[0]
     costly = rows.matrix.array(losses > 1e-2)

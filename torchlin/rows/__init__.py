@@ -4,4 +4,6 @@ from torchlin.rows.communicator import LOCAL, Communicator
 from torchlin.rows.parallel import serial_blas
 from torchlin.rows.rows import Rows
 
-__all__ = ["LOCAL", "Communicator", "Rows", "serial_blas"]
+Team, ALONE = Communicator, LOCAL  # their names in the first release
+
+__all__ = ["ALONE", "LOCAL", "Communicator", "Rows", "Team", "serial_blas"]

@@ -7,7 +7,7 @@ import numpy as np
 
 from torchlin.objective.arrays import to_numpy
 from torchlin.objective.losses import Loss
-from torchlin.objective.penalty import Penalty
+from torchlin.objective.penalties import ScaledElasticNet
 from torchlin.rows import sag_loop, sgd_loop
 from torchlin.rows.dense import DenseMatrix
 from torchlin.rows.disk import visiting_order
@@ -27,7 +27,9 @@ class RowPass:
     the intercept makes up for that. A column whose mean exceeds its spread stays centred: it is over half full anyway.
     """
 
-    def __init__(self, rows: Rows, loss: Loss, penalty: Penalty, scale: np.ndarray, largest_rate: float = 0.0) -> None:
+    def __init__(
+        self, rows: Rows, loss: Loss, penalty: ScaledElasticNet, scale: np.ndarray, largest_rate: float = 0.0
+    ) -> None:
         self.rows, self.loss, self.scale = rows, loss, scale
         self.target, self.share = np.ascontiguousarray(to_numpy(rows.target)), to_numpy(rows.share)
         self.l1, self.l2 = penalty.l1 * scale, penalty.l2 * scale**2

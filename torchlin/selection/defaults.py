@@ -3,55 +3,56 @@
 import numpy as np
 
 from torchlin.objective.arrays import to_numpy
-from torchlin.objective.losses import Huber
+from torchlin.objective.losses import Loss
+from torchlin.objective.penalties import ElasticNetPenalty, Penalty
+from torchlin.problem.problem import RIDGE
 from torchlin.rows import Rows
 from torchlin.solvers import Problem, make_solver
 
 DEFAULT_ALPHA = 1e-4
-HUBER_EFFICIENT = 1.345
-"""δ in standard deviations. Under normal noise, Huber's fit then keeps 95% of the efficiency of least squares."""
 NORMAL_MEDIAN = 0.6745
 """The median of |z| for a standard normal z."""
 
 
-def default_penalty(l1_ratio: float, degree: int | None, spread: np.ndarray) -> tuple[float, float]:
-    """The α and γ that equal α = 1e-4 and the given γ on a target divided by its spread s.
+def default_penalty(problem: Problem, spread: np.ndarray) -> tuple[float, Penalty]:
+    """The α and R that equal α = 1e-4 and the problem's own R on a target divided by its spread s.
 
-    The loss grows as s^degree, the L1 term as s and the L2 term as s². So an elastic net's γ changes too.
+    The loss grows as s^degree, the L1 term as s and the L2 term as s². So an elastic net's γ changes too. How a
+    user's penalty grows is unknown, so it gets a plain 1e-4.
     """
+    l1_ratio, degree = problem.regulariser.l1_ratio, problem.loss.degree
+    if not problem.regulariser.is_elastic_net:
+        return DEFAULT_ALPHA, problem.regulariser
+    if problem.loss.robust and l1_ratio:
+        # The loss's slopes do not grow with an outlier, so an L1 term that did would set every weight to zero.
+        spread = np.minimum(spread, 3 * _target_scale(problem.rows))
     s = (float(np.sqrt(np.mean(spread**2))) if degree else 1.0) or 1.0
     l1, l2 = l1_ratio * s ** ((degree or 1) - 1), (1 - l1_ratio) * s ** ((degree or 2) - 2)
-    return DEFAULT_ALPHA * (l1 + l2), l1 / (l1 + l2)
+    return DEFAULT_ALPHA * (l1 + l2), ElasticNetPenalty(l1 / (l1 + l2))
 
 
-def capped_spread(rows: Rows, spread: np.ndarray) -> np.ndarray:
-    """The target's spread, but at most three robust standard deviations.
+def adapted_loss(problem: Problem) -> Loss:
+    """The problem's loss; if it `needs_scale`, for the robust standard deviation of each output's residuals.
 
-    Huber's slopes do not grow with an outlier, so an L1 term that did would set every weight to zero.
+    That comes from pilot fits, each at the scale that the one before found. They are all but unpenalised, so the
+    scale does not depend on α. With more than one column for every two rows their residuals would understate the
+    noise, and the target's own spread is used.
     """
-    return np.minimum(spread, 3 * _target_scale(rows))
-
-
-def huber_delta(problem: Problem) -> np.ndarray:
-    """1.345 robust standard deviations of each output's residuals, from Huber fits whose δ shrinks in turn.
-
-    The fits are all but unpenalised, so δ does not depend on α. With more than one column for every two rows their
-    residuals would understate the noise, and the target's own spread stands in.
-    """
-    rows = problem.rows
-    delta = HUBER_EFFICIENT * _target_scale(rows)
-    delta[delta == 0] = 1.0
+    rows, loss = problem.rows, problem.loss
+    if not loss.needs_scale:
+        return loss
+    scale = _target_scale(rows)
     if 2 * rows.width > rows.comm.sum((rows.share > 0).sum()):
-        return delta
-    pilot = problem.changed(factors=np.sign(problem.factors), alpha=DEFAULT_ALPHA / 100, l1_ratio=0.0, tol=1e-6)
-    least, weights = 1e-4 * delta, None
+        return loss.with_scale(scale)
+    pilot = problem.changed(factors=np.sign(problem.factors), alpha=DEFAULT_ALPHA / 100, regulariser=RIDGE, tol=1e-6)
+    least, weights = 1e-4 * scale, None
     for _ in range(8):
-        weights = make_solver("newton", pilot.changed(loss=Huber(delta)), weights).run(50).weights
+        weights = make_solver("newton", pilot.changed(loss=loss.with_scale(scale)), weights).run(50).weights
         residual = to_numpy(rows.scores(weights) - rows.target)
-        before, delta = delta, np.maximum(HUBER_EFFICIENT * _robust_scale(rows, residual), least)
-        if (delta > 0.9 * before).all():
+        before, scale = scale, np.maximum(_robust_scale(rows, residual), least)
+        if (scale >= 0.9 * before).all():
             break
-    return delta
+    return loss.with_scale(scale)
 
 
 def _target_scale(rows: Rows) -> np.ndarray:

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from torchlin.objective.penalties.base import TINY_STEP
 from torchlin.problem.duality import bound_at
 from torchlin.problem.problem import Point
-from torchlin.problem.reporting import report_on
+from torchlin.problem.reporting import is_finished, report_on
 from torchlin.selection.squares import gram_path, wide_path
 from torchlin.solvers import Problem, make_solver
 
@@ -23,13 +24,15 @@ def alpha_grid(problem: Problem, alphas: int | list[float]) -> np.ndarray:
     """The given values, or so many from the α that leaves next to nothing to one that changes next to nothing."""
     if isinstance(alphas, list):
         return np.array(alphas, dtype=np.float64)
-    rows, ratio = problem.rows, problem.l1_ratio
+    rows, ratio = problem.rows, problem.regulariser.l1_ratio
     penalised = problem.factors > 0
     factors, crowding = problem.factors[penalised], rows.width / len(rows)
     # An L2 term starts to matter where it equals the loss's curvature in a column.
     curvature = problem.unit ** ((problem.loss.degree or 2) - 2) / factors**2
     low_l2 = 1e-6 * curvature.min()
-    if ratio == 0:
+    if not problem.regulariser.is_elastic_net and (top := _balancing_alpha(problem)):
+        return np.geomspace(10 * top, 1e-4 * top, alphas)
+    if ratio == 0 or not problem.regulariser.is_elastic_net:
         return np.geomspace(100 * max(1.0, crowding) * curvature.max(), low_l2, alphas)
     top = float((abs(_null_gradient(problem)[:, penalised]) / factors).max()) / ratio or 1.0
     bottom = top * (1e-2 if crowding > 1 else 1e-4)
@@ -43,10 +46,11 @@ def solve_path(
 ) -> Iterator[PathPoint]:
     """A certified fit for each α."""
     guesses: Iterator[Point] = iter(())
-    if solver == "auto" and problem.form is not None:
+    by_gram = solver == "auto" and problem.loss.quadratic and problem.regulariser.is_elastic_net
+    if by_gram and problem.form is not None:
         path = zip(alphas, gram_path(problem, alphas), strict=True)
         guesses = (problem.changed(alpha=alpha).evaluate(weights) for alpha, weights in path)
-    elif solver == "auto" and problem.loss.quadratic and problem.l1_ratio > 0 and problem.outputs == 1:
+    elif by_gram and problem.regulariser.l1_ratio > 0 and problem.outputs == 1:
         guesses = wide_path(problem, alphas)
     weights = None
     for alpha in alphas:
@@ -61,7 +65,19 @@ def solve_path(
         fit = make_solver(solver, here, start).run(max_iter)
         report = report_on(here, fit.point, fit.bound, solver=fit.name, iterations=fit.iterations, stopped=fit.stopped)
         weights = fit.weights
-        yield PathPoint(weights, fit.objective, fit.objective if report.gap is None else report.gap, report.converged)
+        gap = fit.objective if report.gap is None else report.gap
+        yield PathPoint(weights, fit.objective, gap, is_finished(report))
+
+
+def _balancing_alpha(problem: Problem) -> float:
+    """The α at which a step down the null gradient costs as much penalty as it saves loss, or 0 if there is none."""
+    gradient, penalty = _null_gradient(problem), problem.changed(alpha=1.0).penalty
+    step = -gradient * problem.inverse_squares
+    step *= problem.unit / (abs(step).max() or 1.0)
+    if penalty.has_prox:
+        step = penalty.prox(step, TINY_STEP)
+    cost = penalty.value(step)
+    return abs(float(np.vdot(gradient, step))) / cost if cost > 0 else 0.0
 
 
 def _null_gradient(problem: Problem) -> np.ndarray:

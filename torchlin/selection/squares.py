@@ -6,8 +6,8 @@ import numpy as np
 
 from torchlin.problem.gram import GramForm
 from torchlin.problem.problem import Point
-from torchlin.problem.quadratic import lasso_path
 from torchlin.solvers import Problem
+from torchlin.solvers.linalg.lasso import lasso_path
 
 BLOCK = 8
 """The number of α that share one pass over all columns. With more, the working set misses too many columns."""
@@ -16,7 +16,7 @@ LARGEST_SET = 1500
 
 def gram_path(problem: Problem, alphas: np.ndarray, start: np.ndarray | None = None) -> np.ndarray:
     """The weights of least squares for every α, from the Gram matrix alone."""
-    form, factors, ratio = problem.form or GramForm.of(problem.rows), problem.factors, problem.l1_ratio
+    form, factors, ratio = problem.form or GramForm.of(problem.rows), problem.factors, problem.regulariser.l1_ratio
     if ratio > 0:
         l1, l2 = np.outer(alphas * ratio, factors), np.outer(alphas * (1 - ratio), factors**2)
         gram = np.ascontiguousarray(2 * form.gram)
@@ -57,7 +57,7 @@ def wide_path(problem: Problem, alphas: np.ndarray) -> Iterator[Point]:
         gradients, losses, masses = 2 * rows.correlate(residual), rows.mean(residual**2), 2 * rows.mean(abs(residual))
         outside = abs(gradients)
         outside[:, chosen] = 0
-        good = (outside <= np.outer(block * problem.l1_ratio, problem.factors)).all(axis=1) & (block > 0)
+        good = (outside <= np.outer(block * problem.regulariser.l1_ratio, problem.factors)).all(axis=1) & (block > 0)
         count = len(block) if good.all() else int(good.argmin())
         for step in range(count):
             weights = problem.zeros()

@@ -10,6 +10,7 @@ import numpy as np
 
 from torchlin.errors import ConvergenceWarning, InputError
 from torchlin.objective.arrays import to_numpy
+from torchlin.objective.penalties import Penalty
 from torchlin.problem.gram import GramForm, suits_gram
 from torchlin.problem.scaling import Standardisation
 from torchlin.rows import Rows
@@ -53,7 +54,7 @@ class Curve:
 
 
 def cross_validate(
-    standardisation: Standardisation, rows: Rows, folds: list[Fold], alphas: int | list[float], l1_ratios: list[float]
+    standardisation: Standardisation, rows: Rows, folds: list[Fold], alphas: int | list[float], penalties: list[Penalty]
 ) -> Curve:
     """A path in each fold, which is standardised on its own training rows. A fold is a reweighting, never a copy.
 
@@ -72,18 +73,18 @@ def cross_validate(
     whole = pose(rows)
     if whole.form is not None and whole.rows.matrix is not rows.matrix:  # the sums cancelled, and the origin has moved
         view = _pooled_views(rows.replace(matrix=whole.rows.matrix), folds)
-    grids = [-np.sort(-alpha_grid(whole.changed(l1_ratio=ratio), alphas)) for ratio in l1_ratios]
+    grids = [-np.sort(-alpha_grid(whole.changed(regulariser=penalty), alphas)) for penalty in penalties]
 
     def validate(fold: Fold) -> tuple[np.ndarray, int]:
         problem = pose(view(fold.train))
         test = view(fold.test).replace(coordinates=problem.rows.coordinates)
         if test.matrix is not problem.rows.matrix:
             test = test.replace(matrix=problem.rows.matrix)
-        paths = [_path(problem.changed(l1_ratio=ratio), grid) for ratio, grid in zip(l1_ratios, grids, strict=True)]
+        paths = [_path(problem.changed(regulariser=R), grid) for R, grid in zip(penalties, grids, strict=True)]
         return np.concatenate([_losses(problem, test, weights) for weights, _ in paths]), sum(n for _, n in paths)
 
     # Once the Gram matrices are there, a fold is compiled code that leaves the other cores idle.
-    threaded = whole.form is not None and not rows.sharded
+    threaded = whole.form is not None and not rows.sharded and penalties[0].is_elastic_net
     losses, short = zip(*(mapped if threaded else map)(validate, folds), strict=True)
     if sum(short):
         warnings.warn(
@@ -92,12 +93,13 @@ def cross_validate(
             ConvergenceWarning,
             stacklevel=6,
         )
-    return Curve(np.concatenate(grids), np.repeat(l1_ratios, len(grids[0])), np.column_stack(losses))
+    l1_ratios = np.repeat([penalty.l1_ratio for penalty in penalties], len(grids[0]))
+    return Curve(np.concatenate(grids), l1_ratios, np.column_stack(losses))
 
 
 def _path(problem: Problem, alphas: np.ndarray) -> tuple[np.ndarray, int]:
     """The weights for each α, and how many of them are not at the optimum."""
-    if problem.form is not None:
+    if problem.form is not None and problem.regulariser.is_elastic_net:
         weights = gram_path(problem, alphas)
         if _stationary(problem, problem.form, weights, alphas):
             return weights, 0
@@ -108,7 +110,8 @@ def _path(problem: Problem, alphas: np.ndarray) -> tuple[np.ndarray, int]:
 def _stationary(problem: Problem, form: GramForm, weights: np.ndarray, alphas: np.ndarray) -> bool:
     """Whether J's shortest subgradient vanishes all along a path. One product checks every α."""
     gradients = 2 * ((weights.reshape(-1, len(form.gram)) @ form.gram).reshape(weights.shape) - form.cross)
-    l1, l2 = (alphas[:, None, None] * term for term in vars(problem.changed(alpha=1.0).penalty).values())
+    unit = problem.changed(alpha=1.0).elastic_net
+    l1, l2 = alphas[:, None, None] * unit.l1, alphas[:, None, None] * unit.l2
     slope = abs(gradients + l2 * weights + l1 * np.sign(weights)) - l1 * (weights == 0)
     return bool(slope.max() <= 1e-9 * problem.unit) and alphas.min() > 0
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from torchlin.errors import InputError
 from torchlin.objective.losses import Loss
+from torchlin.objective.penalties import Penalty
 from torchlin.problem.duality import bound_at
 from torchlin.problem.problem import Problem
 
@@ -15,10 +16,12 @@ from torchlin.problem.problem import Problem
 class Solver(ABC):
     """Minimises a `Problem`, one step at a time. Under a Trainer one step is one epoch.
 
-    A subclass defines `_step`, which leaves new weights in `point`, and says in `unsupported` what it cannot take.
+    A subclass defines `_step`, which leaves new weights in `point`, and says in `takes` what it can solve.
     """
 
     name: ClassVar[str]
+    takes: ClassVar[tuple[str, ...]] = ()
+    """What it takes beyond a smooth loss with an L2 term: a loss with a "kink", "l1", or any penalty with a "prox"."""
     exact: ClassVar[bool] = True
     """Whether it runs until the gap meets `tol`, and warns otherwise. Only the others take a learning rate."""
     max_iter: ClassVar[int] = 200
@@ -51,9 +54,18 @@ class Solver(ABC):
         self.point = problem.evaluate(self._start() if start is None else start)
 
     @classmethod
-    def unsupported(cls, loss: Loss, has_l1: bool) -> str | None:
+    def unsupported(cls, loss: Loss, penalty: Penalty) -> str | None:
         """What rules this solver out, in words that follow "cannot take", or None."""
-        return None
+        if not (loss.smooth or "kink" in cls.takes):
+            return "a loss with a kink"
+        if penalty.is_elastic_net:
+            return "an L1 penalty" if penalty.l1_ratio and "l1" not in cls.takes else None
+        named = f"the penalty {getattr(penalty, 'name', type(penalty).__name__)!r}"
+        return named if "prox" not in cls.takes else None if penalty.has_prox else f"{named}, which has no prox"
+
+    @classmethod
+    def is_joint(cls, loss: Loss) -> bool:
+        return cls.joint
 
     @classmethod
     def parse_options(cls, given: dict[str, Any]) -> Any:

@@ -10,6 +10,8 @@ import numpy as np
 
 from torchlin.errors import InputError
 from torchlin.problem.problem import Problem
+from torchlin.solvers.auto import fastest
+from torchlin.solvers.outputs import start_solver
 
 SMALL = 300_000
 """Up to this many stored values, times outputs, an exact fit is over too soon to be noticed."""
@@ -44,12 +46,13 @@ def _is_cheap(problem: Problem, epochs: int) -> bool:
 
 
 def _exact_bound(problem: Problem) -> float:
-    from torchlin.solvers.choice import make_solver  # its table lists the solvers that import this file
-
+    kind = fastest(problem)
+    if kind.unsupported(problem.loss, problem.penalty.regulariser) or not problem.penalty.has_conjugate:
+        return 0.0
     try:
         with np.errstate(all="ignore"):
             # The caller's gap includes this fit's, so this one should take up little of the tolerance.
-            bound = make_solver("auto", problem.changed(tol=min(problem.tol, 1e-6) / 20)).run(MOST_STEPS).bound
-    except (InputError, np.linalg.LinAlgError):  # no exact solver takes this loss, or these columns
+            bound = start_solver(kind, problem.changed(tol=min(problem.tol, 1e-6) / 20)).run(MOST_STEPS).bound
+    except (InputError, np.linalg.LinAlgError):  # the exact solver cannot take these columns
         return 0.0
     return float(bound) if np.isfinite(bound) else 0.0

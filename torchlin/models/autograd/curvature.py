@@ -3,7 +3,7 @@
 from torchlin.objective.arrays import Array, namespace
 from torchlin.objective.losses import Loss
 from torchlin.problem.problem import Problem
-from torchlin.solvers.textbook.base import gram_times, largest_eigenvalue, typical_curvature
+from torchlin.solvers.linalg.spectrum import gram_times, largest_eigenvalue, typical_curvature
 
 
 def stable_rate(problem: Problem, step_rows: int) -> float:

@@ -7,7 +7,7 @@ import numpy as np
 
 from torchlin.objective.arrays import Array
 from torchlin.problem.problem import Problem
-from torchlin.problem.quadratic import minimise_quadratic
+from torchlin.solvers.linalg.lasso import minimise_quadratic
 from torchlin.rows import Rows
 
 LARGEST_MATRIX = 1100

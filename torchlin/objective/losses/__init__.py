@@ -5,18 +5,9 @@ from torchlin.objective.losses.likelihoods import CrossEntropy, Logistic, Softma
 from torchlin.objective.losses.piecewise_linear import Absolute, Hinge, PiecewiseLinear, Quantile, Smoothed
 from torchlin.objective.losses.squares import Huber, SquaredError, SquaredHinge
 
+Kinked = PiecewiseLinear  # its name in the first release
+
 __all__ = [
-    "LOSSES",
-    "Absolute",
-    "CrossEntropy",
-    "Hinge",
-    "Huber",
-    "Logistic",
-    "Loss",
-    "PiecewiseLinear",
-    "Quantile",
-    "Smoothed",
-    "Softmax",
-    "SquaredError",
-    "SquaredHinge",
+    "LOSSES", "Absolute", "CrossEntropy", "Hinge", "Huber", "Kinked", "Logistic", "Loss", "PiecewiseLinear", "Quantile",
+    "Smoothed", "Softmax", "SquaredError", "SquaredHinge",
 ]  # fmt: skip

@@ -46,8 +46,17 @@ class Loss:
     """For a negative log-likelihood of classes: the log-odds per unit of score."""
     kernel: ClassVar[Callable[..., float] | None] = None
     """The loss of one row, written for Numba. `sgd`, `sag` and `saga` need it; the other solvers gain speed."""
+    argument: ClassVar[str | None] = None
+    """The model's keyword that sets `parameters`. A subclass does not inherit it, since it may fix them itself."""
+    robust: ClassVar[bool] = False
+    """Whether the slope stops growing with the residual, although the loss has degree 2."""
+    quadratic_conjugate: ClassVar[bool] = False
+    """Whether loss*(u) is u·y + u²/(2·max_curvature) inside `domain`, or u·y if there is no `max_curvature`."""
+    needs_scale = False
+    """Whether `parameters` are placeholders until `with_scale` is told the size of the residuals."""
 
     def __init_subclass__(cls) -> None:
+        cls.argument = vars(cls).get("argument")
         if "name" in vars(cls):
             if cls.name in LOSSES and LOSSES[cls.name].__module__.startswith("torchlin."):
                 raise InputError(f"{cls.name!r} is the name of a built-in loss. Give {cls.__name__} another name.")
@@ -56,9 +65,40 @@ class Loss:
     def __init__(self, parameters: Any = 0.0) -> None:
         self.parameters = np.atleast_1d(np.asarray(parameters, dtype=np.float64))
 
+    @classmethod
+    def build(cls, value: Any, outputs: int) -> "Loss":
+        """The loss for this `value` of the keyword `argument`, which is None if the user gave none."""
+        return cls() if cls.argument is None or value is None else cls(value)
+
+    def with_scale(self, scale: np.ndarray) -> "Loss":
+        """The loss for residuals with this standard deviation in each output."""
+        return self
+
     def value(self, scores: Array, target: Array) -> Array:
         """The loss of each score, not summed. Receives torch tensors, and must be differentiable by autograd."""
         raise InputError(f"The loss {type(self).__name__} must define value(self, scores, target).")
+
+    def inverse_link(self, scores: torch.Tensor) -> torch.Tensor:
+        """What the scores predict: themselves, or for a loss with `log_odds` the probability of each class."""
+        if self.log_odds is None:
+            return scores
+        odds = scores * self.log_odds
+        if not self.coupled:
+            odds = torch.nn.functional.logsigmoid(torch.hstack([-odds, odds]) if odds.shape[1] == 1 else odds)
+        return odds.softmax(dim=1)
+
+    def valid_targets(self, target: np.ndarray) -> np.ndarray:
+        """For each entry of `target`, or each row, whether the loss is defined there."""
+        return np.broadcast_to(True, target.shape)
+
+    def check_target(self, target: np.ndarray) -> None:
+        valid = np.asarray(self.valid_targets(target))
+        if not valid.all():
+            row = int(np.argwhere(~valid)[0, 0])
+            raise InputError(
+                f"The loss {getattr(self, 'name', type(self).__name__)!r} is not defined for the target "
+                f"{target[row].squeeze().tolist()} in row {row}. Correct or remove such rows, or choose another loss."
+            )
 
     def derivatives(self, scores: Array, target: Array) -> tuple[Array, Array, Array]:
         """Each row's loss, of shape (rows, 1), and its slope and curvature in each score."""

@@ -12,6 +12,7 @@ class PiecewiseLinear(Loss):
     """max(low·r, high·r) for r = f − y, where `domain` gives the two slopes."""
 
     smooth = False
+    quadratic_conjugate = True
 
     def value(self, scores: Array, target: Array) -> Array:
         r, (low, high) = scores - target, self.domain(target)
@@ -44,6 +45,7 @@ class Quantile(PiecewiseLinear):
     """max(−τr, (1 − τ)r), which fits the quantile τ. The parameter is τ."""
 
     name = "quantile"
+    argument = "quantile"
     degree = 1
 
     def domain(self, target: Array) -> tuple[Any, Any]:

@@ -4,23 +4,33 @@ from typing import Any
 
 import numpy as np
 
+from torchlin.errors import InputError
 from torchlin.objective.arrays import Array, like, namespace
 from torchlin.objective.losses.base import Loss
 
+HUBER_EFFICIENT = 1.345
+"""δ in standard deviations. Under normal noise, Huber's fit then keeps 95% of the efficiency of least squares."""
 
-class SquaredError(Loss):
+
+class Squared(Loss):
+    """The square of the residual r = f − y, continued by a straight line where its slope would leave `domain`."""
+
+    max_curvature = 2.0
+    quadratic_conjugate = True
+
+    def conjugate(self, dual: Array, target: Array) -> Array:
+        return dual * (target + dual / 4)
+
+
+class SquaredError(Squared):
     """r², for the residual r = f − y."""
 
     name = "mse"
     degree = 2
-    max_curvature = 2.0
     quadratic = True
 
     def value(self, scores: Array, target: Array) -> Array:
         return (scores - target) ** 2
-
-    def conjugate(self, dual: Array, target: Array) -> Array:
-        return dual * (target + dual / 4)
 
     @staticmethod
     def kernel(f: Any, y: Any, parameters: Any, outputs: int, slope: Any, curvature: Any) -> float:
@@ -32,12 +42,26 @@ class SquaredError(Loss):
         return total
 
 
-class Huber(Loss):
+class Huber(Squared):
     """r² if |r| ≤ δ, else 2δ|r| − δ². The parameters are one δ per output."""
 
     name = "huber"
     degree = 2
-    max_curvature = 2.0
+    argument = "delta"
+    robust = True
+
+    @classmethod
+    def build(cls, value: Any, outputs: int) -> Loss:
+        if cls.argument is None:
+            return cls()
+        if isinstance(value, list) and len(value) != outputs:
+            raise InputError(f"delta has {len(value)} values, but y has {outputs} columns.")
+        loss = cls(np.full(outputs, value or HUBER_EFFICIENT))
+        loss.needs_scale = value is None
+        return loss
+
+    def with_scale(self, scale: np.ndarray) -> Loss:
+        return type(self)(np.where(scale > 0, HUBER_EFFICIENT * scale, 1.0))
 
     def value(self, scores: Array, target: Array) -> Array:
         r, delta = scores - target, like(self.parameters, scores)
@@ -51,9 +75,6 @@ class Huber(Loss):
     def for_output(self, j: int) -> Loss:
         return Huber(self.parameters[j])
 
-    def conjugate(self, dual: Array, target: Array) -> Array:
-        return dual * (target + dual / 4)
-
     @staticmethod
     def kernel(f: Any, y: Any, delta: Any, outputs: int, slope: Any, curvature: Any) -> float:
         total = 0.0
@@ -65,12 +86,11 @@ class Huber(Loss):
         return total
 
 
-class SquaredHinge(Loss):
+class SquaredHinge(Squared):
     """max(0, 1 − m)², for the margin m = y·f."""
 
     name = "squared_hinge"
     task = "classification"
-    max_curvature = 2.0
 
     def value(self, scores: Array, target: Array) -> Array:
         return (1 - target * scores).clip(0) ** 2
@@ -78,9 +98,6 @@ class SquaredHinge(Loss):
     def domain(self, target: Array) -> tuple[Any, Any]:
         xp, zero = namespace(target), namespace(target).zeros_like(target)
         return xp.where(target > 0, -np.inf, zero), xp.where(target > 0, zero, np.inf)
-
-    def conjugate(self, dual: Array, target: Array) -> Array:
-        return dual * (target + dual / 4)
 
     @staticmethod
     def kernel(f: Any, y: Any, parameters: Any, outputs: int, slope: Any, curvature: Any) -> float:

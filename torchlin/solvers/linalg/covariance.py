@@ -19,7 +19,7 @@ class CovarianceModel:
     """
 
     def __init__(self, problem: Problem) -> None:
-        self.problem, rows, l2 = problem, problem.rows, problem.penalty.l2
+        self.problem, rows, l2 = problem, problem.rows, problem.penalty.curvature
         self.reference = (problem.loss.max_curvature or 1.0) / (problem.outputs if problem.loss.coupled else 1)
         self.curvature = np.full((problem.outputs, 1), self.reference)
         self.centre = problem.zeros()

@@ -6,7 +6,6 @@ import numpy as np
 import scipy
 
 from torchlin.objective.arrays import to_numpy
-from torchlin.objective.losses import Huber, PiecewiseLinear, SquaredHinge
 from torchlin.problem.duality import bound_from
 from torchlin.problem.hessian import FEW_ROWS
 from torchlin.problem.problem import Problem
@@ -18,9 +17,9 @@ UPDATES_PER_STEP = 30
 
 def suits_dual(problem: Problem) -> bool:
     """Whether J has the form below, and so many rows, and yet more columns, that a matrix of either is slow."""
-    cornered = isinstance(problem.loss, PiecewiseLinear | Huber | SquaredHinge)
+    has_limits = problem.loss.quadratic_conjugate and not problem.loss.quadratic
     fewest = FEW_ROWS if problem.loss.smooth else LARGEST_MATRIX
-    return cornered and problem.alpha * (1 - problem.l1_ratio) > 0 and fewest < len(problem.rows) < problem.rows.width
+    return has_limits and fewest < len(problem.rows) < problem.rows.width and bool(problem.penalty.curvature.any())
 
 
 class DualAscent(Solver):
@@ -32,6 +31,7 @@ class DualAscent(Solver):
     """
 
     name = "dual"
+    takes = ("kink", "l1")
     joint = False
     max_iter = 1000
     carried = ("dual", "ahead", "momentum", "stiffness", "intercept")
@@ -39,7 +39,7 @@ class DualAscent(Solver):
 
     def __init__(self, problem: Problem, start: np.ndarray | None = None, **settings: Any) -> None:
         super().__init__(problem, start, **settings)
-        rows, l2 = problem.rows, problem.penalty.l2
+        rows, l2 = problem.rows, problem.elastic_net.l2
         self.comm = rows.comm
         self.share, self.target = to_numpy(rows.share), to_numpy(rows.target)[:, 0]
         self.low, self.high = (np.ravel(limit) for limit in problem.loss.domain(self.target[:, None]))
@@ -94,7 +94,7 @@ class DualAscent(Solver):
         return stepped(self.intercept)
 
     def _weights(self, pull: np.ndarray) -> np.ndarray:
-        return -np.sign(pull) * (abs(pull) - self.problem.penalty.l1).clip(0) * self.inverse
+        return -np.sign(pull) * (abs(pull) - self.problem.elastic_net.l1).clip(0) * self.inverse
 
     def _correlate(self, dual: np.ndarray) -> np.ndarray:
         return self.problem.rows.correlate(self.problem.rows.matrix.array(dual[:, None]))

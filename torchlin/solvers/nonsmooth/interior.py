@@ -30,7 +30,7 @@ class InteriorPoint(Solver):
 
     def __init__(self, problem: Problem, start: np.ndarray | None = None, **settings: Any) -> None:
         super().__init__(problem, start, **settings)
-        rows, l1 = problem.rows, problem.penalty.l1
+        rows, l1 = problem.rows, problem.elastic_net.l1
         share, self.target = to_numpy(rows.share), to_numpy(rows.target)
         self.live, self.kinked = np.flatnonzero(share), np.flatnonzero(l1)
         self.share, self.count = share[self.live], len(self.live)
@@ -80,7 +80,7 @@ class InteriorPoint(Solver):
         softness = (parts / room).sum(axis=0)
         solve = self._factorise(softness)
         residual = self._residual(self.iterate)
-        imbalance = self._correlate(self.multiplier) + self.problem.penalty.l2 * self.iterate
+        imbalance = self._correlate(self.multiplier) + self.problem.elastic_net.l2 * self.iterate
 
         def towards(products: np.ndarray) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
             wanted = products / room
@@ -107,7 +107,7 @@ class InteriorPoint(Solver):
     def _keep_if_better(self) -> None:
         """A weight whose multiplier stays clear of its limits is on its way to zero, and is put there."""
         problem, weights = self.problem, self.iterate.copy()
-        clearance = self.room[:, self.count :].min(axis=0) / problem.penalty.l1[self.kinked]
+        clearance = self.room[:, self.count :].min(axis=0) / problem.elastic_net.l1[self.kinked]
         weights[0, self.kinked[abs(weights[0, self.kinked]) < clearance * 1e-3 * abs(weights).max()]] = 0
         point = problem.evaluate(weights)
         self.idle = self.idle + 1 if self._may_converge() and point.objective >= self.objective else 0
@@ -117,7 +117,7 @@ class InteriorPoint(Solver):
     def _factorise(self, softness: np.ndarray) -> Solve:
         """Solves Aᵀ·Δa + L2·Δw = −imbalance and softness·Δa − A·Δw = excess, where A maps weights to kinks."""
         problem = self.problem
-        ridge = problem.penalty.l2.copy()
+        ridge = problem.elastic_net.l2.copy()
         ridge[self.kinked] += 1 / softness[self.count :]
         by_columns = self.count >= problem.rows.width or problem.penalty.is_zero or problem.rows.sharded
         return (self._by_columns if by_columns else self._by_rows)(softness, ridge)

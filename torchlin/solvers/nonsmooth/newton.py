@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from torchlin.objective.losses import Loss, PiecewiseLinear
+from torchlin.objective.penalties import Penalty
 from torchlin.problem.duality import bound_from
 from torchlin.problem.problem import Problem
 from torchlin.solvers.base import Solver
@@ -25,13 +26,16 @@ class NonsmoothNewton(Solver):
     """
 
     name = "newton"
+    takes = ("kink", "l1", "prox")
     joint = False
 
     def __init__(
         self, problem: Problem, start: np.ndarray | None = None, screens: bool = True, **settings: Any
     ) -> None:
         count, width = len(problem.rows), problem.rows.width
-        largest = LARGEST_MATRIX * (2 if problem.l1_ratio == 1 else 1)  # a linear program has no good alternative
+        largest = LARGEST_MATRIX * (
+            2 if problem.regulariser.l1_ratio == 1 else 1
+        )  # a linear program has no good alternative
         self.affordable = (width if problem.penalty.is_zero else problem.rows.least_side) <= largest
         short = problem.is_small or count < ROWS_PER_WEIGHT * width
         kind: Any = InteriorPoint if short and self.affordable else SmoothedNewton
@@ -42,8 +46,9 @@ class NonsmoothNewton(Solver):
         self._gather()
 
     @classmethod
-    def unsupported(cls, loss: Loss, has_l1: bool) -> str | None:
-        return None if isinstance(loss, PiecewiseLinear) else "a loss whose kink it does not know"
+    def unsupported(cls, loss: Loss, penalty: Penalty) -> str | None:
+        known = loss.smooth or isinstance(loss, PiecewiseLinear)
+        return super().unsupported(loss, penalty) if known else "a loss whose kink it does not know"
 
     @property
     def done(self) -> bool:
@@ -85,14 +90,14 @@ class GrowingColumns(Solver):
 
     def __init__(self, problem: Problem, start: np.ndarray | None = None) -> None:
         super().__init__(problem, start)
-        self.chosen = (self.weights[0] != 0) | (problem.penalty.l1 == 0)
+        self.chosen = (self.weights[0] != 0) | (problem.elastic_net.l1 == 0)
         self.pull = abs(self.point.gradient[0])
 
     def certify(self) -> None:
         """Each step has done so, while it had the multipliers."""
 
     def _step(self) -> None:
-        problem, l1 = self.problem, self.problem.penalty.l1
+        problem, l1 = self.problem, self.problem.elastic_net.l1
         excess = np.divide(self.pull, l1, out=np.zeros_like(l1), where=~self.chosen)
         if self.iterations and excess.max() <= 1:
             self.stopped = NO_PROGRESS

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from torchlin.problem.duality import estimated_gap
 from torchlin.problem.hessian import is_explicit
 from torchlin.problem.problem import Problem
 from torchlin.solvers.smooth.line_search import NO_PROGRESS
@@ -20,6 +19,7 @@ class WorkingSets(Newton):
     """
 
     name = "cd"
+    takes = ("l1",)
     carried = (*Newton.carried, "everything")
 
     def __init__(self, problem: Problem, start: np.ndarray | None = None, **settings: Any) -> None:
@@ -31,7 +31,7 @@ class WorkingSets(Newton):
         problem = self.problem
         if not problem.penalty.has_l1 or problem.rows.width <= len(problem.rows) or problem.linear_term is not None:
             return super()._start()
-        weights, l1 = problem.zeros(), problem.penalty.l1
+        weights, l1 = problem.zeros(), problem.elastic_net.l1
         excess = float((abs(problem.evaluate(weights).gradient)[:, l1 > 0] / l1[l1 > 0]).max())
         for factor in 3.0 ** np.arange(np.log(max(excess, 1)) // np.log(3) - 2, 0, -1):
             stage = WorkingSets(problem.changed(alpha=factor * problem.alpha), weights)
@@ -58,7 +58,7 @@ class WorkingSets(Newton):
 
     def _choose(self) -> tuple[np.ndarray, bool]:
         """The working set, and whether it holds every column whose weight should move."""
-        l1, weights = self.problem.penalty.l1, self.weights
+        l1, weights = self.problem.elastic_net.l1, self.weights
         pull = np.divide(abs(self.point.gradient).max(axis=0), l1, out=np.full(len(l1), np.inf), where=l1 > 0)
         pull[weights.any(axis=0)] = np.inf
         support, wanted = int(np.isinf(pull).sum()), int((pull > 1).sum())
@@ -82,4 +82,4 @@ class WorkingSets(Newton):
     def _may_converge(self) -> bool:
         if self.everything:
             return super()._may_converge()
-        return estimated_gap(self.problem, self.point) <= self.problem.allowed_gap(self.objective)
+        return self.problem.estimated_gap(self.point) <= self.problem.allowed_gap(self.objective)

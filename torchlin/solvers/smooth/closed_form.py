@@ -10,6 +10,7 @@ from torchlin.errors import InputError
 from torchlin.lazy import lazy
 from torchlin.objective.arrays import to_numpy
 from torchlin.objective.losses import Loss
+from torchlin.objective.penalties import Penalty
 from torchlin.problem.hessian import EVER_EXPLICIT, NEGLIGIBLE_L2, MatrixHessian
 from torchlin.problem.problem import EPS, Problem
 from torchlin.solvers.base import Solver
@@ -31,16 +32,16 @@ class ClosedForm(Solver):
     max_iter = 5
 
     @classmethod
-    def unsupported(cls, loss: Loss, has_l1: bool) -> str | None:
-        return "a loss other than mse" if not loss.quadratic else "an L1 penalty" if has_l1 else None
+    def unsupported(cls, loss: Loss, penalty: Penalty) -> str | None:
+        return super().unsupported(loss, penalty) if loss.quadratic else "a loss other than mse"
 
     def _step(self) -> None:
         weights, before = self.weights, self.objective
-        if _is_wide(self.problem):
+        if _solves_by_rows(self.problem):
             weights = self._by_rows(weights)
         else:
             solve, condition = self._factorised
-            l2 = self.problem.penalty.l2
+            l2 = self.problem.penalty.curvature
             weights = weights - solve(self.point.gradient + l2 * weights)
             for _ in range(3 if condition > TRUSTED_CONDITION else 0):
                 weights = weights - solve(2 * self.problem.rows.residual_correlation(weights) + l2 * weights)
@@ -51,7 +52,7 @@ class ClosedForm(Solver):
     def certify(self) -> None:
         super().certify()
         problem = self.problem
-        if not self.proved and problem.penalty.is_zero and problem.is_small and not _is_wide(problem):
+        if not self.proved and problem.penalty.is_zero and problem.is_small and not _solves_by_rows(problem):
             # On nearly collinear columns the weights are huge, and magnify the rounding of a float64 correlation.
             # J − J* is the part of the residual that the columns explain. Doubling it covers the basis's own error.
             explained = problem.rows.residual_correlation(self.weights) @ problem.whitening(EPS).basis.T
@@ -62,13 +63,13 @@ class ClosedForm(Solver):
         """A function that divides by J's Hessian, and the Hessian's condition number."""
         problem = self.problem
         matrix = 2 * problem.rows.gram() if problem.form is None else 2 * problem.form.gram
-        diagonal = matrix.diagonal() + problem.penalty.l2
+        diagonal = matrix.diagonal() + problem.penalty.curvature
         scale = 1 / np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
         scaled = matrix * scale * scale[:, None]
         scaled.ravel()[:: len(scaled) + 1] = 1
         factor, failed = lapack.dpotrf(scaled.T)
         condition = np.inf if failed else 1 / max(lapack.dpocon(factor, abs(scaled).sum(axis=0).max())[0], 1e-300)
-        penalised = problem.penalty.l2.max() > NEGLIGIBLE_L2
+        penalised = problem.penalty.curvature.max() > NEGLIGIBLE_L2
         if condition <= (1e11 if penalised else TRUSTED_CONDITION):
             return lambda gradient: lapack.dpotrs(factor, (gradient * scale).T)[0].T * scale, condition
         whitening = problem.whitening(problem.rows.matrix.precision)
@@ -96,14 +97,15 @@ class ClosedForm(Solver):
         return inverse_square, root, values[kept], vectors[:, kept]
 
 
-def fits_closed_form(problem: Problem, limit: int = EVER_EXPLICIT) -> bool:
-    return problem.rows.least_side <= limit
+def is_wide(columns: int, rows: int) -> bool:
+    """Whether one equation per row costs less than one per column. For few columns the latter are always cheap."""
+    return columns > max(rows, 300)
 
 
-def _is_wide(problem: Problem) -> bool:
-    if not fits_closed_form(problem, 4 * EVER_EXPLICIT):
+def _solves_by_rows(problem: Problem) -> bool:
+    if problem.rows.least_side > 4 * EVER_EXPLICIT:
         raise InputError(
             f"closed_form would factorise a matrix of {problem.rows.least_side:,} rows, past its "
             f'limit of {4 * EVER_EXPLICIT:,}. Use solver="auto", which needs no such matrix.'
         )
-    return problem.rows.width > max(problem.rows.least_side, 300)
+    return is_wide(problem.rows.width, problem.rows.least_side)

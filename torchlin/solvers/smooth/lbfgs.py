@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 
 from torchlin.objective.losses import Loss
-from torchlin.problem.duality import estimated_gap
 from torchlin.problem.problem import Problem
 from torchlin.problem.separation import SEPARABLE, separates
 from torchlin.solvers.base import Solver
 from torchlin.solvers.linalg.covariance import CovarianceModel
-from torchlin.solvers.smooth.line_search import NO_PROGRESS, line_search, predict_decrease
+from torchlin.solvers.smooth.line_search import NO_PROGRESS, line_search
 
 MEMORY = 20
 UPDATES_PER_STEP = 10
@@ -41,8 +40,8 @@ class Lbfgs(Solver):
         """By how much the model's steps fell short along the latest update."""
 
     @classmethod
-    def unsupported(cls, loss: Loss, has_l1: bool) -> str | None:
-        return "a loss with a kink" if not loss.smooth else "an L1 penalty" if has_l1 else None
+    def is_joint(cls, loss: Loss) -> bool:
+        return loss.has_classes  # quantities may have unlike scales, and each should meet `tol`
 
     def state_dict(self) -> dict[str, Any]:
         learnt = {"history": list(self.history), "curvature": self.model.curvature, "centre": self.model.centre.copy()}
@@ -62,7 +61,7 @@ class Lbfgs(Solver):
             self.stopped = SEPARABLE
 
     def _update(self) -> None:
-        problem, point, l2 = self.problem, self.point, self.problem.penalty.l2
+        problem, point, l2 = self.problem, self.point, self.problem.penalty.curvature
         # The curvature changes most in the first updates, so it is measured at updates 1, 3, 9, 27 and so on.
         if self.updates and 3**20 % self.updates == 0 and not problem.loss.quadratic:
             self.model.refresh(point.weights)
@@ -70,7 +69,7 @@ class Lbfgs(Solver):
             self.scale = 1.0
         self.updates += 1
         step = -self._divide(point.gradient + l2 * point.weights)
-        self.predicted_decrease = predict_decrease(problem, point, step)
+        self.predicted_decrease = problem.predicted_decrease(point, step)
         self.point, length = line_search(problem, point, step)
         if length == 0:
             self.stopped = "" if self.history else NO_PROGRESS
@@ -105,4 +104,4 @@ class Lbfgs(Solver):
             return False
         if self.problem.penalty.is_zero:
             return self.predicted_decrease <= allowed / 100
-        return estimated_gap(self.problem, self.point) <= allowed / 2.5
+        return self.problem.estimated_gap(self.point) <= allowed / 2.5

@@ -4,14 +4,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from torchlin.objective.losses import Loss
-from torchlin.problem.duality import estimated_gap
 from torchlin.problem.hessian import Hessian, MatrixHessian, ProductHessian, basis_for, hessian, is_explicit
 from torchlin.problem.problem import Problem
 from torchlin.problem.separation import SEPARABLE, separates
 from torchlin.rows import Rows
 from torchlin.solvers.base import Solver
-from torchlin.solvers.smooth.line_search import NO_PROGRESS, line_search, predict_decrease
+from torchlin.solvers.linalg.proximal import newton_step
+from torchlin.solvers.smooth.line_search import NO_PROGRESS, line_search
 from torchlin.solvers.smooth.subsample import Minorant, draw, misses_columns
 
 ROWS_PER_WEIGHT = 150
@@ -29,6 +28,7 @@ class Newton(Solver):
     """
 
     name = "newton"
+    takes: ClassVar[tuple[str, ...]] = ("l1", "prox")
     joint = False
     carried: ClassVar[tuple[str, ...]] = (
         "stale",
@@ -57,10 +57,6 @@ class Newton(Solver):
         super().__init__(problem, start, **settings)
         while self.sample is not problem.rows and problem.linear_term is None and misses_columns(self.sample):
             self._grow_sample()
-
-    @classmethod
-    def unsupported(cls, loss: Loss, has_l1: bool) -> str | None:
-        return None if loss.smooth else "a loss with a kink"
 
     @property
     def done(self) -> bool:
@@ -107,15 +103,13 @@ class Newton(Solver):
         problem, point = self.problem, self.point
         fresh = self.stale
         model = self.model = self._new_model() if fresh or self.model is None else self.model
-        slope = float(np.linalg.norm(problem.penalty.steepest(point.weights, point.gradient)))
+        slope = problem.gradient_norm(point)
         orthant = isinstance(model, ProductHessian) and problem.penalty.has_l1
         damping = 0.0 if problem.loss.quadratic and not orthant else self.damping * slope / problem.unit
         accuracy = min(max((self.predicted_decrease / (abs(point.objective) or 1.0)) ** 0.25, 0.02), 0.3)
-        if isinstance(model, ProductHessian):
-            model.rounds = 5 if self.cut_short else 0
-        step = model.step(point, damping, accuracy)
+        step = newton_step(model, point, damping, accuracy, rounds=5 if self.cut_short else 0)
         predicted_decrease = abs(
-            predict_decrease(problem, point, step)
+            problem.predicted_decrease(point, step)
         )  # an orthant step may overshoot zero, where the search stops it
         self.point, length = line_search(problem, point, step, orthant)
         self.contraction, self.predicted_decrease = (
@@ -164,7 +158,7 @@ class Newton(Solver):
         problem, model = self.problem, self.model
         if self.sample is problem.rows or model is None or problem.penalty.is_zero:
             return False
-        error = predict_decrease(problem, self.point, model.step(self.point, 0.0, 0.0)) / 2
+        error = problem.predicted_decrease(self.point, newton_step(model, self.point, 0.0, 0.0)) / 2
         part = self.sample.total_weight / problem.rows.total_weight
         return error <= 0.4 * part * problem.allowed_gap(self.objective)
 
@@ -178,7 +172,7 @@ class Newton(Solver):
         if self.problem.penalty.has_l1:  # shrinking the dual point costs a share of all of J, not of the penalty alone
             enough *= self.problem.penalty.value(self.weights) / (self.objective or 1.0)
         for steps in range(1, 9):
-            if estimated_gap(inner.problem, inner.descend(0.0, steps).point) <= enough:
+            if inner.problem.estimated_gap(inner.descend(0.0, steps).point) <= enough:
                 break
         return minorant.bound(inner.weights)
 
@@ -201,7 +195,7 @@ class Newton(Solver):
             return True
         if self.problem.penalty.is_zero:
             return self.predicted_decrease * min(self.contraction, 1) <= allowed / 10 and self._settled()
-        return self._settled() and estimated_gap(self.problem, self.point) <= allowed / 2
+        return self._settled() and self.problem.estimated_gap(self.point) <= allowed / 2
 
 
 def _first_sample(problem: Problem) -> Rows:

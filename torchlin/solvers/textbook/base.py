@@ -2,7 +2,6 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
@@ -10,9 +9,9 @@ import numpy as np
 
 from torchlin.errors import DivergenceError, InputError
 from torchlin.lazy import lazy
-from torchlin.problem.duality import estimated_gap
 from torchlin.problem.problem import Point, Problem
 from torchlin.solvers.base import Solver
+from torchlin.solvers.linalg.spectrum import typical_curvature
 from torchlin.solvers.reference import reference_bound
 
 BLOWN_UP = 1e6
@@ -65,7 +64,7 @@ class Textbook(Solver):
             return False
         if problem.penalty.is_zero or self.iterations % 10 == 0 or reference_bound(problem, self.iterations):
             return True
-        return estimated_gap(problem, self.point) <= allowed
+        return problem.estimated_gap(self.point) <= allowed
 
     def _step(self) -> None:
         before = self.objective
@@ -111,24 +110,6 @@ class Textbook(Solver):
         """Set `step_multiplier` from the result of an epoch at the automatic rate. Returns whether to keep it."""
 
 
-def gram_times(problem: Problem, direction: np.ndarray) -> np.ndarray:
-    """direction·mean(z·zᵀ)."""
-    if problem.form is not None:
-        return direction @ problem.form.gram
-    return problem.rows.sweep(direction, lambda scores, span: (scores,))[0]
-
-
-def largest_eigenvalue(times: Callable[[np.ndarray], np.ndarray], width: int, rounds: int) -> float:
-    """By power iteration, so from below. A rate of 1/L is stable as long as this finds more than half of L."""
-    direction, size = 1 + np.random.default_rng(0).standard_normal((1, width)), 0.0
-    for _ in range(rounds):
-        direction = times(direction / np.linalg.norm(direction))
-        size = float(np.linalg.norm(direction))
-        if size == 0:
-            break
-    return size
-
-
 def check_whole(name: str, value: Any, least: int) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise InputError(f"solver_options: {name} must be a whole number of at least {least}, but is {value!r}.")
@@ -140,12 +121,3 @@ def check_positive(name: str, value: Any) -> None:
         isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf
     ):
         raise InputError(f"solver_options: {name} must be a positive number, but is {value!r}.")
-
-
-def typical_curvature(problem: Problem) -> float:
-    """The loss's largest second derivative. If it has none, its slope over the size of a score stands in."""
-    if problem.loss.max_curvature is not None:
-        return problem.loss.max_curvature
-    rows = problem.rows
-    _, slope, curvature = problem.loss.derivatives(rows.scores(problem.zeros()), rows.target)
-    return max(float(rows.mean(curvature).max()), float(rows.mean(abs(slope)).max()) / problem.unit) or 1.0

@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 
 from torchlin.lazy import lazy
-from torchlin.objective.losses import Loss
 from torchlin.problem.problem import Point
-from torchlin.solvers.textbook.base import Textbook, check_positive, gram_times, largest_eigenvalue
+from torchlin.solvers.linalg.spectrum import gram_times, largest_eigenvalue
+from torchlin.solvers.textbook.base import Textbook, check_positive
 
 SMALL_GRADIENT = "the gradient's norm fell below gradient_tol"
 
@@ -22,6 +22,7 @@ class GradientDescent(Textbook):
     """
 
     name = "gd"
+    takes = ("l1",)
     max_iter = 1000
 
     @dataclass(frozen=True)
@@ -32,12 +33,8 @@ class GradientDescent(Textbook):
         def __post_init__(self) -> None:
             check_positive("gradient_tol", self.gradient_tol)
 
-    @classmethod
-    def unsupported(cls, loss: Loss, has_l1: bool) -> str | None:
-        return None if loss.smooth else "a loss with a kink"
-
     def safe_rate(self) -> float:
-        return 1 / (self._smoothness + self.problem.penalty.l2.max())
+        return 1 / (self._smoothness + self.problem.penalty.curvature.max())
 
     @lazy
     def _smoothness(self) -> float:
@@ -46,12 +43,12 @@ class GradientDescent(Textbook):
 
     def _step(self) -> None:
         super()._step()
-        limit, point = self.options.gradient_tol, self.point
-        if limit and np.linalg.norm(self.problem.penalty.steepest(point.weights, point.gradient)) < limit:
+        limit = self.options.gradient_tol
+        if limit and self.problem.gradient_norm(self.point) < limit:
             self.stopped = SMALL_GRADIENT
 
     def _epoch(self) -> np.ndarray:
-        penalty, weights, gradient = self.problem.penalty, self.weights, self.point.gradient
+        penalty, weights, gradient = self.problem.elastic_net, self.weights, self.point.gradient
         self.lr = rate = self.given or self.step_multiplier / self._smoothness
         if not self.fixed:
             return penalty.prox(weights - rate * gradient, rate)

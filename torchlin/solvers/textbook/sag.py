@@ -5,7 +5,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from torchlin.objective.losses import Loss
 from torchlin.problem.problem import Point, Problem
 from torchlin.solvers.textbook.base import check_whole
 from torchlin.solvers.textbook.sampling import Stochastic, check_sampling
@@ -39,12 +38,6 @@ class Sag(Stochastic):
     def __init__(self, problem: Problem, start: np.ndarray | None = None, **settings: Any) -> None:
         super().__init__(problem, start, **settings)
         self._forget()
-
-    @classmethod
-    def unsupported(cls, loss: Loss, has_l1: bool) -> str | None:
-        if not loss.smooth:
-            return "a loss with a kink"
-        return "an L1 penalty" if has_l1 else super().unsupported(loss, has_l1)
 
     def safe_rate(self) -> float:
         return self.rate_factor / (self.row_smoothness + float(self.row_pass.l2.max()))
@@ -93,6 +86,7 @@ class Saga(Sag):
     """
 
     name = "saga"
+    takes = ("l1",)
     rate_factor = 0.5
 
     @dataclass(frozen=True)
@@ -102,10 +96,6 @@ class Saga(Sag):
         def __post_init__(self) -> None:
             super().__post_init__()
             check_sampling(self.sampling)
-
-    @classmethod
-    def unsupported(cls, loss: Loss, has_l1: bool) -> str | None:
-        return super().unsupported(loss, has_l1=False)
 
     def _draw(self) -> tuple[np.ndarray, np.ndarray]:
         return self.order(self.options.sampling), self.pool.factor

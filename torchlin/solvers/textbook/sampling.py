@@ -7,6 +7,7 @@ import numpy as np
 from torchlin.errors import InputError
 from torchlin.lazy import lazy
 from torchlin.objective.losses import Loss
+from torchlin.objective.penalties import Penalty
 from torchlin.rows.stochastic import RowPass
 from torchlin.solvers.textbook.base import Textbook
 
@@ -35,8 +36,8 @@ class Stochastic(Textbook):
     serial = True
 
     @classmethod
-    def unsupported(cls, loss: Loss, has_l1: bool) -> str | None:
-        return "a loss that has no compiled kernel" if loss.kernel is None else None
+    def unsupported(cls, loss: Loss, penalty: Penalty) -> str | None:
+        return super().unsupported(loss, penalty) or (None if loss.kernel else "a loss that has no compiled kernel")
 
     @property
     def batch_size(self) -> int:
@@ -49,8 +50,8 @@ class Stochastic(Textbook):
     @lazy
     def row_pass(self) -> RowPass:
         problem = self.problem
-        scale = np.ones(problem.rows.width) if self.fixed else (1 + problem.penalty.l2 / self.curvature) ** -0.5
-        return RowPass(problem.rows, problem.loss, problem.penalty, scale, self.largest_fixed_rate)
+        scale = np.ones(problem.rows.width) if self.fixed else (1 + problem.penalty.curvature / self.curvature) ** -0.5
+        return RowPass(problem.rows, problem.loss, problem.elastic_net, scale, self.largest_fixed_rate)
 
     @lazy
     def pool(self) -> Pool:

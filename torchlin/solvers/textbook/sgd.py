@@ -9,7 +9,8 @@ import numpy as np
 from torchlin.errors import InputError
 from torchlin.lazy import lazy
 from torchlin.problem.problem import EPS, Point
-from torchlin.solvers.textbook.base import check_positive, check_whole, gram_times, largest_eigenvalue
+from torchlin.solvers.linalg.spectrum import gram_times, largest_eigenvalue
+from torchlin.solvers.textbook.base import check_positive, check_whole
 from torchlin.solvers.textbook.sampling import Stochastic, check_sampling
 
 FASTER, SLOWER = 1.1, 0.7
@@ -30,6 +31,7 @@ class StochasticGradient(Stochastic):
     """
 
     name = "sgd"
+    takes = ("kink", "l1")
     max_iter = 100
     joint = False  # an output in dollars and one in fractions need different rates
 

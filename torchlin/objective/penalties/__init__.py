@@ -1,0 +1,8 @@
+"""The penalties. Defining a subclass of `Penalty` with a `name` enters it in `PENALTIES`."""
+
+from torchlin.objective.penalties.base import PENALTIES, Penalty, ScaledPenalty
+from torchlin.objective.penalties.elastic_net import L1_RATIOS, ElasticNetPenalty, ScaledElasticNet, make_penalty
+
+__all__ = [
+    "L1_RATIOS", "PENALTIES", "ElasticNetPenalty", "Penalty", "ScaledElasticNet", "ScaledPenalty", "make_penalty",
+]  # fmt: skip

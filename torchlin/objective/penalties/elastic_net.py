@@ -1,0 +1,121 @@
+"""The elastic net, of which no penalty, L1 and L2 are special cases."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchlin.lazy import lazy
+from torchlin.objective.penalties.base import PENALTIES, Penalty, ScaledPenalty
+
+L1_RATIOS: dict[str, float | None] = {"none": 0.0, "l2": 0.0, "l1": 1.0, "elasticnet": None}
+"""The γ that each name of a penalty stands for; the elastic net takes the user's."""
+
+
+@dataclass(frozen=True)
+class ElasticNetPenalty(Penalty):
+    """R(w) = γ‖w‖₁ + (1 − γ)/2·‖w‖², where γ is `l1_ratio` (Zou and Hastie 2005)."""
+
+    l1_ratio: float = 0.5
+
+    @property
+    def is_elastic_net(self) -> bool:  # type: ignore[override]
+        return type(self) is ElasticNetPenalty  # a subclass may have changed the formulas
+
+    def value(self, weights: Tensor) -> Tensor:
+        ridge = weights.square().sum() * ((1 - self.l1_ratio) / 2)
+        return ridge + self.l1_ratio * weights.abs().sum() if self.l1_ratio else ridge
+
+    def prox(self, weights: Tensor, step: float) -> Tensor:
+        return torch.nn.functional.softshrink(weights, step * self.l1_ratio) / (1 + step * (1 - self.l1_ratio))
+
+    def conjugate(self, v: Tensor) -> Tensor | float:
+        excess = (v.abs() - self.l1_ratio).clamp(min=0).square().sum()
+        return excess / (2 * (1 - self.l1_ratio)) if excess else excess
+
+    def total(self, weights: Tensor) -> Tensor:
+        return self.value(weights) if self.is_elastic_net else super().total(weights)
+
+    def scaled(self, alpha: float, factors: np.ndarray) -> ScaledPenalty:
+        return ScaledElasticNet(self, alpha, factors) if self.is_elastic_net else super().scaled(alpha, factors)
+
+
+PENALTIES.update(dict.fromkeys(L1_RATIOS, ElasticNetPenalty))
+
+
+def make_penalty(name: str, l1_ratio: float) -> Penalty:
+    if name not in L1_RATIOS:
+        return PENALTIES[name]()
+    fixed = L1_RATIOS[name]
+    return ElasticNetPenalty(float(l1_ratio) if fixed is None else fixed)
+
+
+class ScaledElasticNet(ScaledPenalty):
+    """Σⱼ l1ⱼ·|wⱼ| + l2ⱼ/2·wⱼ². The factors are folded into each column's strengths, and the L2 term is smooth."""
+
+    separable = has_prox = has_conjugate = True
+
+    def __init__(self, regulariser: Penalty, alpha: float, factors: np.ndarray) -> None:
+        self.regulariser, self.alpha, self.factors = regulariser, alpha, factors
+        self.l1 = alpha * regulariser.l1_ratio * factors
+        self.l2 = self.curvature = alpha * (1 - regulariser.l1_ratio) * factors**2
+        self.has_l1 = bool(self.l1.any())
+        self.is_smooth = not self.has_l1
+
+    @lazy
+    def is_zero(self) -> bool:  # type: ignore[override]
+        return not (self.has_l1 or self.l2.any())
+
+    def value(self, weights: np.ndarray) -> float:
+        return float(np.vdot(self.l1 * np.sign(weights) + self.l2 / 2 * weights, weights))
+
+    def prox(self, weights: np.ndarray, step: Any) -> np.ndarray:
+        """argmin_V ‖V − weights‖²/(2·step) + value(V), where each weight may have its own step."""
+        return np.sign(weights) * np.maximum(abs(weights) - step * self.l1, 0) / (1 + step * self.l2)
+
+    def subgradient(self, weights: np.ndarray, loss_gradient: np.ndarray) -> np.ndarray:
+        """J's subgradient of least norm."""
+        gradient = loss_gradient + self.l2 * weights
+        if not self.has_l1:
+            return gradient
+        return gradient + np.where(weights == 0, (-gradient).clip(-self.l1, self.l1), self.l1 * np.sign(weights))
+
+    def predicted_decrease(self, weights: np.ndarray, loss_gradient: np.ndarray, step: np.ndarray) -> float:
+        slope = loss_gradient + self.l2 * weights
+        if not self.has_l1:
+            return -float(np.vdot(slope, step))
+        # Where a sign is kept, the L1 term is linear. Using that avoids subtracting two nearly equal norms.
+        sign = np.sign(weights + step)
+        return -float(np.vdot(slope + self.l1 * sign, step) + np.vdot(self.l1 * (sign - np.sign(weights)), weights))
+
+    def estimated_gap(self, weights: np.ndarray, loss_gradient: np.ndarray, objective: float) -> float:
+        features, estimate = slice(len(self.factors) - int(self.factors[-1] == 0)), np.inf
+        slope = abs(self.subgradient(weights, loss_gradient))[:, features]
+        with np.errstate(all="ignore"):
+            if self.regulariser.l1_ratio < 1:
+                estimate = float((slope**2 / self.l2[features]).sum() / 2)
+            if self.has_l1:
+                excess = float((slope / self.l1[features]).max())
+                estimate = min(estimate, excess * self.value(weights) + excess**2 * abs(objective))
+        return estimate
+
+    def dual_costs(self, correlation: np.ndarray, rounding: Any, weights: np.ndarray) -> Iterator[tuple[float, float]]:
+        """θ = 1, and the θ that brings every correlation within its column's L1 strength."""
+        size = abs(correlation)
+        forgiven = np.minimum((size - self.l1).clip(0), rounding)
+        charge = 2 * forgiven * abs(weights)
+        beyond = np.where(size - self.l1 > rounding, size - forgiven, 0.0)
+        yield 1.0, float(np.minimum(self._conjugates(size), self._conjugates(beyond) + charge).sum())
+        if self.has_l1 and beyond.any():
+            shrink = float(np.min(np.broadcast_to(self.l1, size.shape)[beyond > 0] / beyond[beyond > 0]))
+            if shrink > 0:
+                yield shrink, float(np.where(shrink * size > self.l1, charge, 0.0).sum())
+
+    def _conjugates(self, size: np.ndarray) -> np.ndarray:
+        """Each weight's term of the conjugate. It is infinite where `size` exceeds l1 and there is no l2."""
+        excess = np.maximum(size - self.l1, 0)
+        with np.errstate(divide="ignore", over="ignore"):
+            return np.divide(excess**2, 2 * self.l2, out=np.zeros_like(excess), where=excess != 0)

@@ -1,0 +1,47 @@
+"""The step that minimises a quadratic model of the loss plus the penalty."""
+
+import numpy as np
+
+from torchlin.problem.hessian import Hessian, MatrixHessian, ProductHessian
+from torchlin.problem.problem import Point
+from torchlin.solvers.linalg.lasso import minimise_quadratic
+
+ORTHANT_ACCURACY = 0.03
+"""The signs may be wrong, so a more exact solve within their orthant seldom repays its passes over the rows."""
+
+
+def newton_step(model: Hessian, point: Point, damping: float, accuracy: float, rounds: int = 0) -> np.ndarray:
+    """argmin_D g·D + ½·Dᵀ(H + damping·I)D + penalty(W + D), to a relative `accuracy` if the method is iterative."""
+    penalty = model.problem.penalty
+    if penalty.is_smooth:
+        return -model.solve(penalty.smooth_gradient(point.weights, point.gradient), damping, accuracy)
+    if isinstance(model, ProductHessian):
+        return _orthant_step(model, point, damping, max(accuracy, ORTHANT_ACCURACY), rounds)
+    assert isinstance(model, MatrixHessian)
+    weights, moved = point.weights, point.weights.ravel().copy()
+    gradient = penalty.smooth_gradient(weights, point.gradient).ravel()
+    minimise_quadratic(model.penalised(damping), gradient, np.tile(model.problem.elastic_net.l1, len(weights)), moved)
+    return moved.reshape(weights.shape) - weights
+
+
+def _orthant_step(model: ProductHessian, point: Point, damping: float, accuracy: float, rounds: int) -> np.ndarray:
+    """Newton's step within one orthant, where the L1 term is linear. The line search stops weights at zero.
+
+    Up to `rounds` times, the weights that would change sign are fixed at zero, and the others are solved for again.
+    """
+    penalty, weights = model.problem.elastic_net, point.weights
+    slope = penalty.subgradient(weights, point.gradient)
+    free = (weights != 0) | (slope != 0)
+    step = -model.solve(slope, damping, accuracy, free)
+    side = np.where(weights == 0, -np.sign(slope), np.sign(weights)) * (penalty.l1 > 0)
+    for _ in range(rounds):
+        crossing = free & ((weights + step) * side < 0)
+        if not crossing.any():
+            break
+        free &= ~crossing
+        to_zero = np.where(free, 0.0, -weights)
+        revised = to_zero - model.solve(slope + model.times(to_zero), damping, accuracy, free)
+        if np.vdot(slope, revised) >= 0:
+            break
+        step = revised
+    return np.where((weights == 0) & (penalty.l1 > 0) & (step * slope > 0), 0.0, step)
