@@ -18,7 +18,7 @@ from torchlin.data.arrays import TrainingData
 from torchlin.data.foreign_module import ForeignDataModule
 from torchlin.data.loaders import read_rows
 from torchlin.data.shards import counted_rows, gather_shard
-from torchlin.models import metrics
+from torchlin.metrics import Scored, classification_metrics
 
 
 def shard(comm, X, y, weight=None, groups=None):
@@ -106,21 +106,21 @@ def test_a_ranking_of_many_rows_is_close_and_its_traffic_is_bounded():
 
     def measure(comm):
         own = uneven(comm, len(y))
-        found = metrics.classification_metrics(torch.tensor(scores[own, None]), torch.tensor(y[own]).long(), comm=comm)
+        found = classification_metrics(Scored(scores[own, None], y[own].astype(int), comm=comm))
         return found, max(comm.sent)
 
     found, longest = in_ranks(measure, 3)[0]
     assert found["auroc"] == pytest.approx(roc_auc_score(y, scores), abs=1e-6)
     assert found["average_precision"] == pytest.approx(average_precision_score(y, scores), abs=1e-4)
-    assert longest <= 8 * metrics.LEVELS
+    assert longest <= 8 * 2**15
 
 
 def test_the_ranking_of_many_classes_is_exact_while_each_has_few_rows():
     generator = np.random.default_rng(0)
-    y = torch.tensor(generator.integers(0, 40, 8000))
-    scores = (torch.tensor(generator.standard_normal((8000, 40))) + torch.eye(40)[y]).round(decimals=1)
-    found = in_ranks(lambda t: metrics.classification_metrics(scores[uneven(t, 8000)], y[uneven(t, 8000)], comm=t), 3)
-    assert found[0] == pytest.approx(metrics.classification_metrics(scores, y), rel=1e-12)
+    y = generator.integers(0, 40, 8000)
+    scores = (generator.standard_normal((8000, 40)) + np.eye(40)[y]).round(decimals=1)
+    found = in_ranks(lambda t: classification_metrics(Scored(scores[uneven(t, 8000)], y[uneven(t, 8000)], comm=t)), 3)
+    assert found[0] == pytest.approx(classification_metrics(Scored(scores, y)), rel=1e-12)
 
 
 @pytest.mark.parametrize("loss", ["mse", "logistic", "huber"])
@@ -248,7 +248,7 @@ def test_a_configs_data_module_may_shard_its_own_rows():
 def test_all_processes_get_as_many_batches():
     def batches(comm):
         own = (part[uneven(comm, 11)] for part in ROWS)
-        return [y.tolist() for _, y in Batches(*own, batch_size=3, shuffle=True, seed=0, comm=comm)]
+        return [y.tolist() for _, y in Batches(*own, batch_size=3, shuffle=True, seed=0, team=comm)]
 
     steps = [[y for batch in step for y in batch] for step in zip(*in_ranks(batches, 3), strict=True)]
     assert sorted(y for step in steps for y in step) == list(range(11))

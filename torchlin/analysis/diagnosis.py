@@ -12,7 +12,7 @@ from torchlin.analysis.bootstrap import BiasVariance, Selection
 from torchlin.analysis.curves import AlphaCurve, Curve, FoldScores, penalty_curve, polynomial_curve, rows_curve
 from torchlin.analysis.errors import ClassErrors, Residuals
 from torchlin.analysis.learning_rates import RateSearch
-from torchlin.analysis.page import as_page
+from torchlin.analysis.page import as_page, evidence_line
 from torchlin.analysis.results import Result
 from torchlin.analysis.richer import flexible_trial
 from torchlin.analysis.sources import Source
@@ -21,6 +21,8 @@ from torchlin.analysis.style import as_png
 from torchlin.analysis.verdict import Judge, Optimiser, Remedy
 from torchlin.atomic import write_atomically
 from torchlin.errors import ConvergenceWarning
+from torchlin.objective.losses.base import HAS_CLASSES
+from torchlin.wording import joined
 
 # A diagnosis is a few hundred fits. Beyond this many rows it takes a sample.
 MAX_ROWS = 100_000
@@ -64,7 +66,17 @@ class Diagnosis(Result):
     def write_html(self, path: str | os.PathLike, title: str = "Diagnosis") -> None:
         """One page that needs no other file."""
         images = {name: as_png(figure) for name, figure in self.figures().items()}
-        write_atomically(path, as_page(self, images, title).encode())
+        write_atomically(path, self.page(images, title).encode())
+
+    def page(self, images: dict[str, bytes], title: str) -> str:
+        """The HTML, given the PNG image of each of `figures`."""
+        lines = [evidence_line(self.evidence), *([self.optimiser.message] if self.optimiser else []), *self.notes]
+        remarks = {
+            "bias_variance": self.bias_variance.note if self.bias_variance else None,
+            "selection": f"Selected: {joined(self.selection.selected, 100) or 'none'}." if self.selection else None,
+        }
+        figures = {name: (image, remarks.get(name)) for name, image in images.items()}
+        return as_page(title, (self.verdict, self.reason), lines, self.remedies, self.cross_validation, figures)
 
 
 def diagnose(
@@ -82,7 +94,7 @@ def diagnose(
     The model is not changed. If it has been trained, the diagnosis also says whether its optimiser finished.
     `progress` is called with the share that is done and the name of the next step.
     """
-    source, notes = Source.of(X, y, sample_weight, groups, model.task), []
+    source, notes = Source.of(X, y, sample_weight, groups, HAS_CLASSES[model.task]), []
     if len(source) > MAX_ROWS and isinstance(options.get("cv", 5), int):
         notes.append(f"This is from a sample of {MAX_ROWS:,} of the {len(source):,} rows. All of them overfit less.")
         source = source.take(

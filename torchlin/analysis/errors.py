@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from torchlin.analysis.results import Result
 from torchlin.analysis.study import Study, scores_of
 from torchlin.analysis.style import BLACK, BLUE, GREY, RED, as_text, panels
+from torchlin.metrics import Ranking, Scored, confusion_counts, log_odds
 from torchlin.models import LinearClassifier
-from torchlin.models.metrics import Ranking, confusion_counts, log_odds
 
 SHOWN_POINTS, SHOWN_CLASSES = 3000, 20
 
@@ -84,11 +84,10 @@ class ClassErrors(Result):
 
     @classmethod
     def of(cls, study: Study) -> "ClassErrors":
-        model, (rows, values), weights = study.reference, held_out_scores(study), study.source.weight
+        model, (rows, scores), weights = study.reference, held_out_scores(study), study.source.weight
         assert isinstance(model, LinearClassifier)
         assert study.strata is not None
-        scores, truth = torch.from_numpy(values), torch.from_numpy(study.strata[rows])
-        weight = torch.ones(len(rows)).double() if weights is None else torch.tensor(weights[rows]).double()
+        truth, weight = study.strata[rows], np.ones(len(rows)) if weights is None else weights[rows].astype(float)
         labels, positive = [str(label) for label in model.classes_], model.facts.positive
         odds = (
             {positive: scores[:, 0] * (2 * positive - 1)} if len(labels) == 2 else dict(enumerate(log_odds(scores).T))
@@ -96,13 +95,14 @@ class ClassErrors(Result):
         rankings = {labels[k]: Ranking.of(v, truth == k, weight) for k, v in odds.items() if (truth == k).any()}
         calibration = None
         if model.has_probabilities:
-            chances = model.probabilities(scores)
-            claimed = torch.full_like(truth, positive) if len(labels) == 2 else chances.argmax(dim=1)
-            pairs = np.column_stack([chances.gather(1, claimed[:, None]), truth == claimed])
+            chances = model.probabilities(torch.from_numpy(scores)).numpy()
+            claimed = np.full_like(truth, positive) if len(labels) == 2 else chances.argmax(axis=1)
+            pairs = np.column_stack([chances[np.arange(len(rows)), claimed], truth == claimed])
             bands = np.array_split(np.argsort(pairs[:, 0]), int(np.clip(len(rows) // 10, 1, 10)))
-            calibration = np.array([np.average(pairs[band], axis=0, weights=weight.numpy()[band]) for band in bands])
+            calibration = np.array([np.average(pairs[band], axis=0, weights=weight[band]) for band in bands])
         precisions = {label: ranking.average_precision() for label, ranking in rankings.items()}
-        return cls(labels, confusion_counts(scores, truth, weight, model.facts.cut), precisions, calibration, rankings)
+        confusion = confusion_counts(Scored(scores, truth, weight), model.facts.cut)
+        return cls(labels, confusion, precisions, calibration, rankings)
 
     def figure(self) -> Figure:
         figure, (confusion, precision, *others) = panels(2 + (self.calibration is not None), width=4.2)

@@ -20,6 +20,7 @@ from torchlin.errors import DivergenceError, InputError
 from torchlin.models import LinearClassifier, LinearRegressor
 from torchlin.models.quiet import quiet_trainer
 from torchlin.models.settings import count, plain, positive
+from torchlin.objective.losses.base import HAS_CLASSES
 
 RATES = (1e-4, 1e-3, 1e-2, 0.03, 0.1, 0.3, 1.0, 3.0)
 # A rate is right if it closes all but this share of the distance from the starting objective to the optimum.
@@ -75,7 +76,7 @@ def search_learning_rate(
         raise InputError('An exact solver has no learning rate. Use solver="gd", "sgd", "sag", "saga" or "autograd".')
     if not (rates := sorted({positive("Each of rates", rate) for rate in plain(rates)})):
         raise InputError("rates is empty. Give the learning rates to try.")
-    study = Study(model, Source.of(X, y, sample_weight, None, model.task), cv=2, seed=seed)
+    study = Study(model, Source.of(X, y, sample_weight, None, HAS_CLASSES[model.task]), cv=2, seed=seed)
     rows = study.whole.train_features, study.source.target, study.source.weight
     size = batch_size or getattr(X, "batch_size", 32)
     data = ArrayDataModule(*rows, val_fraction=0, test_fraction=0, batch_size=size, seed=seed, task=model.task)

@@ -3,12 +3,10 @@
 import base64
 from collections.abc import Iterable, Sequence
 from html import escape
-from typing import TYPE_CHECKING
 
-from torchlin.wording import joined, number
-
-if TYPE_CHECKING:
-    from torchlin.analysis.diagnosis import Diagnosis
+from torchlin.analysis.curves import FoldScores
+from torchlin.analysis.verdict import Remedy
+from torchlin.wording import number
 
 SECTIONS = {
     "learning_curve": (
@@ -48,60 +46,52 @@ th, td { text-align: left; padding: .25rem 1.5rem .25rem 0; border-bottom: 1px s
 REMEDY_TITLES, SCORE_TITLES = ("remedy", "validation loss", "how"), ("over the folds", "training", "validation")
 
 
-def remedy_rows(diagnosis: "Diagnosis") -> list[list[str]]:
+def remedy_rows(remedies: Sequence[Remedy]) -> list[list[str]]:
     return [
         [r.action, "not tried" if r.gain is None else f"{-r.gain:+.1%} ± {r.standard_error:.1%}", r.setting or r.note]
-        for r in diagnosis.remedies
+        for r in remedies
     ]
 
 
-def score_rows(diagnosis: "Diagnosis") -> list[list[str]]:
-    summary = diagnosis.cross_validation.summary().items()
-    shown = [(name, sides) for name, sides in summary if name not in ("sse", "mse", "zero_one")]
+def score_rows(scores: FoldScores) -> list[list[str]]:
+    shown = [(name, sides) for name, sides in scores.summary().items() if name not in ("sse", "mse", "zero_one")]
     return [[name, *(f"{number(mean)} ± {number(spread, 3)}" for mean, spread in sides)] for name, sides in shown]
 
 
-def evidence_line(diagnosis: "Diagnosis") -> str:
-    evidence = {name: number(value) for name, value in diagnosis.evidence.items()}
+def evidence_line(evidence: dict[str, float]) -> str:
     return (
         "Mean loss on {rows} rows: {training_loss} in training and {validation_loss} in validation. A flexible model "
         "reaches {flexible_model_loss}, and a constant {constant_loss}."
-    ).format(**evidence)
+    ).format(**{name: number(value) for name, value in evidence.items()})
 
 
-def as_page(diagnosis: "Diagnosis", images: dict[str, bytes], title: str) -> str:
-    lines = [
-        evidence_line(diagnosis),
-        *([diagnosis.optimiser.message] if diagnosis.optimiser else []),
-        *diagnosis.notes,
-    ]
+def as_page(
+    title: str,
+    verdict: tuple[str, str],
+    lines: Iterable[str],
+    remedies: Sequence[Remedy],
+    scores: FoldScores,
+    figures: dict[str, tuple[bytes, str | None]],
+) -> str:
+    """`verdict` is the word and its reason. `figures` has a PNG image and a remark for some keys of `SECTIONS`."""
+    head = f'<meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>{escape(title)}</title>'
     parts = [
+        "<!doctype html>",
+        f'<html lang="en"><head>{head}<style>{STYLE}</style></head><body>',
         f"<h1>{escape(title)}</h1>",
-        f'<p id="verdict"><strong>{diagnosis.verdict.capitalize()}.</strong> {escape(diagnosis.reason)}</p>',
+        f'<p id="verdict"><strong>{verdict[0].capitalize()}.</strong> {escape(verdict[1])}</p>',
         *(f"<p>{escape(line)}</p>" for line in lines),
-        _table(REMEDY_TITLES, remedy_rows(diagnosis)) if diagnosis.remedies else "",
+        _table(REMEDY_TITLES, remedy_rows(remedies)) if remedies else "",
         "<h2>Cross-validation</h2>",
-        _table(SCORE_TITLES, score_rows(diagnosis)),
+        _table(SCORE_TITLES, score_rows(scores)),
     ]
-    remarks = {
-        "bias_variance": diagnosis.bias_variance and diagnosis.bias_variance.note,
-        "selection": diagnosis.selection and f"Selected: {joined(diagnosis.selection.selected, 100) or 'none'}.",
-    }
-    for name, image in images.items():
+    for name, (image, remark) in figures.items():
         heading, advice = SECTIONS[name]
         parts += [
-            f"<h2>{heading}</h2><p>{advice} {escape(remarks.get(name) or '')}</p>",
+            f"<h2>{heading}</h2><p>{advice} {escape(remark or '')}</p>",
             f'<img alt="{heading}" src="data:image/png;base64,{base64.b64encode(image).decode()}">',
         ]
-    head = f'<meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>{escape(title)}</title>'
-    return "\n".join(
-        [
-            "<!doctype html>",
-            f'<html lang="en"><head>{head}<style>{STYLE}</style></head><body>',
-            *parts,
-            "</body></html>\n",
-        ]
-    )
+    return "\n".join([*parts, "</body></html>\n"])
 
 
 def _table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -40,15 +40,15 @@ class Source:
     """For a DataFrame, a mask of the rows that are here. The user's row numbers count the others too."""
 
     @classmethod
-    def of(cls, X: Any, y: Any, weight: Any, groups: Any, task: str) -> "Source":
+    def of(cls, X: Any, y: Any, weight: Any, groups: Any, has_classes: bool) -> "Source":
         if isinstance(X, SplitDataModule):
             if y is not None or weight is not None or groups is not None:
                 raise InputError("A DataModule has its own target, weights and groups. Leave those arguments out.")
-            return cls._of_module(X, task)
+            return cls._of_module(X, has_classes)
         if y is None:
             raise InputError("y is missing. Give the target, or the name of its column in a DataFrame.")
         if is_frame(X) and frames.needs_preparing(X, y):
-            examples, target, kept = frames.examples_of(X, y, task)
+            examples, target, kept = frames.examples_of(X, y, has_classes)
             weight = None if weight is None else as_weight(weight, len(X))[kept]
             groups = None if groups is None else as_target(groups, len(X), "groups").ravel()[kept]
             return cls(
@@ -64,9 +64,10 @@ class Source:
         return cls(on_host(data.features), data.target, data.weight, data.groups, data.feature_names)
 
     @classmethod
-    def _of_module(cls, module: SplitDataModule, task: str) -> "Source":
+    def _of_module(cls, module: SplitDataModule, has_classes: bool) -> "Source":
         """Its training and validation rows. The test rows stay unseen, so that they can judge what is chosen here."""
-        module.task = module.task or task
+        if module.has_classes is None:
+            module.has_classes = has_classes
         module.setup()
         if (examples := getattr(module, "examples", None)) is not None:
             target = examples.target if module.classes is None else np.array(module.classes)[examples.target]

@@ -13,6 +13,7 @@ from torchlin.analysis.sources import Source
 from torchlin.errors import InputError
 from torchlin.models import LinearClassifier, LinearRegressor, regularization_path
 from torchlin.models.settings import count
+from torchlin.objective.losses.base import HAS_CLASSES
 from torchlin.selection.folds import fold_rows
 
 Model = LinearRegressor | LinearClassifier
@@ -71,7 +72,9 @@ class Study:
                 f"The model must be a LinearRegressor or a LinearClassifier, not a {type(model).__name__}."
             )
         self.model, self.seed = model, seed
-        self.source = source = X if isinstance(X, Source) else Source.of(X, y, sample_weight, groups, model.task)
+        self.source = source = (
+            X if isinstance(X, Source) else Source.of(X, y, sample_weight, groups, HAS_CLASSES[model.task])
+        )
         self.degree = source.degree if degree is None else degree
         self.everything = np.arange(len(source))
         self.features = source.features(self.everything, self.degree)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from torchlin.cli.output import say, show_notices, show_table
-from torchlin.models.threshold import RARE_SHARE
+from torchlin.metrics import RARE_SHARE
 from torchlin.wording import Caution, number
 
 SHOWN_METRICS = ("loss", "rmse", "mae", "r2", "accuracy", "balanced_accuracy", "f1", "auroc", "average_precision")

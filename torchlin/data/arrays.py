@@ -1,7 +1,7 @@
 """Checks the arrays that users pass, and brings them to the few forms that the rest of the package knows."""
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from torchlin.errors import InputError
 from torchlin.objective.arrays import to_numpy
 from torchlin.rows import LOCAL, Communicator
 from torchlin.rows.disk import is_mapped
+from torchlin.rows.spill import take_rows
 
 NO_WEIGHT = "sample_weight is 0 in every row. At least one weight must be positive."
 
@@ -48,6 +49,12 @@ class TrainingData:
             groups = as_target(groups, rows, "groups").ravel()
         return cls(features, as_target(y, rows), weight, groups, column_names(X))
 
+    def take(self, rows: np.ndarray | slice) -> "TrainingData":
+        """The rows at these positions. A slice shares the memory or the file of dense rows."""
+        features = self.features[rows] if isinstance(rows, slice) else take_rows(self.features, rows)
+        weight, groups = (None if values is None else values[rows] for values in (self.weight, self.groups))
+        return replace(self, features=features, target=self.target[rows], weight=weight, groups=groups)
+
     def with_some_weight(self) -> "TrainingData":
         if self.weight is not None and not self.comm.sum(self.weight.any()):
             raise InputError(NO_WEIGHT)
@@ -63,16 +70,6 @@ class TrainingData:
 
 def is_frame(X: Any) -> bool:
     return "pandas" in sys.modules and isinstance(X, sys.modules["pandas"].DataFrame)
-
-
-def training_data(X: Any, y: Any, sample_weight: Any, groups: Any, task: str) -> TrainingData:
-    """`TrainingData.of`, but a DataFrame may also have text, dates and missing cells, and `y` may name its column."""
-    if is_frame(X):
-        from torchlin.data.tables import frames
-
-        if frames.needs_preparing(X, y):
-            return frames.training_data(X, y, sample_weight, groups, task)
-    return TrainingData.of(X, y, sample_weight, groups)
 
 
 def column_names(X: Any) -> list[str] | None:

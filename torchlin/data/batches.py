@@ -31,8 +31,8 @@ class Batches:
     a SciPy CSR matrix, whose batches are sparse COO tensors. `groups`, one label per row, is not part of a batch:
     cross-validation reads it to keep groups whole.
 
-    In a `comm` the rows are this process's shard. All processes get the same number of batches, some perhaps empty,
-    and theirs add up to about `batch_size` rows.
+    `team` is the communicator of several processes, and the rows are then this process's shard. All processes get the
+    same number of batches, some perhaps empty, and the batches of one step add up to about `batch_size` rows.
     """
 
     def __init__(
@@ -45,7 +45,7 @@ class Batches:
         shuffle: bool,
         seed: int,
         groups: np.ndarray | None = None,
-        comm: Communicator = LOCAL,
+        team: Communicator = LOCAL,
     ) -> None:
         check_batch_size(batch_size)
         self.features = features
@@ -54,10 +54,10 @@ class Batches:
         self.groups = groups
         self.batch_size = int(batch_size)
         self.shuffle = shuffle
-        self.comm = comm
-        counts = comm.each(len(target))
+        self.comm = team
+        counts = team.each(len(target))
         self.all_rows, self._largest_shard = int(counts.sum()), int(counts.max())
-        self.sampler = _EpochOrder(seed, comm.rank)  # Lightning looks for `set_epoch` under this name
+        self.sampler = _EpochOrder(seed, team.rank)  # Lightning looks for `set_epoch` under this name
         self.batch_sampler = None  # and reads this from any loader that has a sampler
 
     def __len__(self) -> int:

@@ -74,7 +74,7 @@ def batches_of(rows: TrainingData, classes: np.ndarray | None, size: int, seed: 
         positions = np.searchsorted(classes, target.ravel()).clip(0, len(classes) - 1)
         target = classes[positions] if classes.dtype.kind in "biuf" else positions
     features, weight = for_batches(rows.features), None if rows.weight is None else as_tensor(rows.weight)
-    return Batches(features, as_tensor(target), weight, batch_size=size, shuffle=True, seed=seed, comm=rows.comm)
+    return Batches(features, as_tensor(target), weight, batch_size=size, shuffle=True, seed=seed, team=rows.comm)
 
 
 def joined_weights(parts: list[Any], chances: Tensor | None, keys: Keys) -> Tensor | None:

@@ -16,6 +16,7 @@ from torchlin.data.loaders import gather
 from torchlin.data.shards import communicator_of
 from torchlin.data.splits import check_fractions, quantile_strata, split_by_time, split_groups, split_rows
 from torchlin.errors import InputError
+from torchlin.objective.losses.base import HAS_CLASSES
 from torchlin.rows import LOCAL
 from torchlin.rows.disk import is_mapped
 from torchlin.rows.spill import take_rows
@@ -49,7 +50,7 @@ class SplitDataModule(LightningDataModule, ABC):
         check_batch_size(batch_size)
         if seed is not None and (not isinstance(seed, Integral) or seed < 0):
             raise InputError(f"seed must be a whole number of at least 0, or None, not {seed!r}.")
-        if task not in (None, "regression", "classification"):
+        if task not in (None, *HAS_CLASSES):
             raise InputError(f'task must be "regression", "classification" or None, not {task!r}.')
         self.val_fraction = val_fraction
         self.test_fraction = test_fraction
@@ -79,8 +80,17 @@ class SplitDataModule(LightningDataModule, ABC):
             except BaseException:
                 self.splits = {}  # so that a second call does not serve half of the splits
                 raise
-        if model_task == "regression" and self.classes is not None:
+        if self.classes is not None and _has_classes(model_task) is False:
             raise _text_target_error(self.classes)
+
+    @property
+    def has_classes(self) -> bool | None:
+        """Whether the target holds class labels. None until the caller, the model or the target has told."""
+        return _has_classes(self.task)
+
+    @has_classes.setter
+    def has_classes(self, value: bool) -> None:
+        self.task = next(task for task, has_classes in HAS_CLASSES.items() if has_classes == value)
 
     @property
     def source_name(self) -> str:
@@ -129,13 +139,12 @@ class SplitDataModule(LightningDataModule, ABC):
 
     def _settle_task(self, target: Tensor) -> None:
         if self.task is None:
-            is_labels = self.classes is not None or (
+            self.has_classes = self.classes is not None or (
                 target.ndim == 1
                 and not target.is_floating_point()
                 and len(target.unique()) <= min(MAX_GUESSED_CLASSES, max(2, len(target) // 2))
             )
-            self.task = "classification" if is_labels else "regression"
-        if self.task == "regression" and self.classes is not None:
+        if not self.has_classes and self.classes is not None:
             raise _text_target_error(self.classes)
 
     def _deal(
@@ -149,7 +158,7 @@ class SplitDataModule(LightningDataModule, ABC):
             rows = split_by_time(np.arange(len(target)) if times is None else times, *fractions)
         elif groups is not None:
             rows = split_groups(classes, groups, *fractions, self.seed)
-        elif self.split == "stratified" and self.task == "regression":
+        elif self.split == "stratified" and not self.has_classes:
             rows = split_rows(quantile_strata(target.reshape(len(target), -1)[:, 0].numpy()), *fractions, self.seed)
         else:
             rows = split_rows(np.zeros_like(classes) if self.split == "random" else classes, *fractions, self.seed)
@@ -191,11 +200,11 @@ class SplitDataModule(LightningDataModule, ABC):
             shuffle=name == "train",
             seed=self.seed,
             groups=groups,
-            comm=self.comm,
+            team=self.comm,
         )
 
     def _classes_of(self, target: Tensor) -> np.ndarray:
-        if self.task != "classification":
+        if not self.has_classes:
             return np.zeros(len(target), dtype=np.int8)
         if target.numel() != len(target):
             raise InputError(f"Classification takes one column of labels, but the target has {target.shape[1]}.")
@@ -211,6 +220,11 @@ def _take(values: Any, rows: np.ndarray | range) -> Any:
         if len(rows) and (isinstance(values, Tensor) or (isinstance(values, np.ndarray) and is_mapped(values))):
             return values[rows[0] : rows[-1] + 1]
     return take_rows(values, np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows)
+
+
+def _has_classes(task: Any) -> bool | None:
+    """The `task` of someone else's LightningModule may be any object."""
+    return HAS_CLASSES.get(task) if isinstance(task, str) else None
 
 
 def _text_target_error(classes: list[str]) -> InputError:

@@ -184,7 +184,7 @@ class TableDataModule(SplitDataModule):
         if not named["target"]:
             raise InputError(f"Set data.target to the column to predict. {table.name} has {listing(table.columns)}.")
         self.examples = examples = Examples.of(
-            replace(table, spelling=self.spelling), named, self.task, self.min_level_rows
+            replace(table, spelling=self.spelling), named, self.has_classes, self.min_level_rows
         )
         self.notices += examples.notices
         self.classes, groups, weight = examples.classes, examples.groups, examples.weight
@@ -193,7 +193,7 @@ class TableDataModule(SplitDataModule):
         preparation, guesses = examples.prepare(self.rows["train"], self.degree)
         self.preparation, tally = replace(preparation, encoding=self.layout.encoding), Tally()
         encoded = preparation._encode(examples.table, tally)
-        leaks = examples.leak_notices(preparation, self.rows["train"], self.task == "classification")
+        leaks = examples.leak_notices(preparation, self.rows["train"], bool(self.has_classes))
         self.notices += guesses + tally.notices() + leaks
         if groups is not None:
             self.notices.append(f'Kept each of the {groups.max() + 1:,} groups of "{named["groups"][0]}" in one split.')
@@ -258,7 +258,7 @@ class TableDataModule(SplitDataModule):
                 buffer.add(getattr(chunk, part))
         features, target, *weight = (buffer.whole() for buffer in buffers.values())
         trained = self.splits["train"].target.numpy()
-        if self.task == "classification" and not np.isin(target, self.comm.unique(trained)).all():
+        if self.has_classes and not np.isin(target, self.comm.unique(trained)).all():
             raise InputError(f"data.{name}_source has a class that the training rows lack. Each needs a training row.")
         self._serve(name, features, target.astype(trained.dtype), *weight)
         self.notices += [type(notice)(f"In data.{name}_source: {notice}") for notice in rows.notices]
@@ -268,9 +268,9 @@ class TableDataModule(SplitDataModule):
         target = torch.tensor(values)
         labels = target.long() if torch.equal(target.long().double(), target) else target
         self._settle_task(labels)
-        if self.task == "classification" and (count := len(labels.unique())) > max(20, len(labels) ** 0.5):
+        if self.has_classes and (count := len(labels.unique())) > max(20, len(labels) ** 0.5):
             self.notices.append(f"Read {count:,} different numbers as classes. A quantity needs a regression loss.")
-        return labels if self.task == "classification" else target
+        return labels if self.has_classes else target
 
 
 def _as_texts(value: Any, option: str, distinct: bool = True) -> list[str]:

@@ -10,13 +10,20 @@ from torch import Tensor
 
 from torchlin.data.arrays import TrainingData, as_tensor
 from torchlin.errors import InputError, NotFittedError
+from torchlin.metrics import (
+    CRITERIA,
+    Scored,
+    best_cut,
+    classification_metrics,
+    confusion_counts,
+    predicted_positions,
+    usual_positive,
+)
 from torchlin.models.base import LinearModel
 from torchlin.models.facts import Facts
 from torchlin.models.labels import class_weights, find_classes, position_of, positions_in
-from torchlin.models.metrics import classification_metrics, confusion_counts, predicted_positions
 from torchlin.models.posing import Targets
 from torchlin.models.settings import choice, count, number, plain, positive
-from torchlin.models.threshold import CRITERIA, best_cut, usual_positive
 from torchlin.objective.arrays import Array
 from torchlin.objective.losses import LOSSES, Loss
 from torchlin.problem.scaling import Scaling
@@ -111,8 +118,12 @@ class LinearClassifier(LinearModel):
         return self.confusion(*self.scored_rows(X, y, sample_weight))
 
     def confusion(self, centred: Tensor, y: Any, weight: Tensor | None, comm: Communicator = LOCAL) -> np.ndarray:
-        counts = confusion_counts(centred, positions_in(self.classes_, y), weight, self.facts.cut)
-        return comm.sums(counts)[0].astype(counts.dtype)
+        return confusion_counts(self._scored(centred, y, weight, comm), self.facts.cut)
+
+    def _scored(self, centred: Tensor, y: Any, weight: Tensor | None, comm: Communicator) -> Scored:
+        weights = None if weight is None else weight.cpu().double().numpy(force=True)
+        positions = positions_in(self.classes_, y).numpy(force=True)
+        return Scored(centred.cpu().double().numpy(force=True), positions, weights, comm)
 
     def predict_proba(self, X: Any) -> Any:
         """The probability of each class, in the order of `classes_`. One-vs-rest probabilities are normalised."""
@@ -163,12 +174,10 @@ class LinearClassifier(LinearModel):
         return self.loss_function.encode(positions[:, None].double(), len(self.classes_)), weight
 
     def predictions(self, scores: Array) -> Any:
-        return self.classes_[predicted_positions(as_tensor(scores), self.facts.cut).numpy(force=True)]
+        return self.classes_[predicted_positions(as_tensor(scores).numpy(force=True), self.facts.cut)]
 
     def metrics(self, centred: Tensor, y: Any, weight: Tensor | None, comm: Communicator) -> dict[str, float]:
-        return classification_metrics(
-            centred, positions_in(self.classes_, y), weight, self.facts.positive, self.facts.cut, comm
-        )
+        return classification_metrics(self._scored(centred, y, weight, comm), self.facts.positive, self.facts.cut)
 
     def check_validation(self, has_rows: bool) -> None:
         if isinstance(criterion := self.arguments["threshold"], str) and not has_rows:
@@ -182,7 +191,7 @@ class LinearClassifier(LinearModel):
             self.choose_cut(centred, y, weight, comm, criterion)
 
     def choose_cut(self, centred: Tensor, y: Any, weight: Tensor | None, comm: Communicator, criterion: str) -> None:
-        cut = best_cut(centred, positions_in(self.classes_, y), weight, self.facts.positive, criterion, comm)
+        cut = best_cut(self._scored(centred, y, weight, comm), self.facts.positive, criterion)
         if cut is None:
             raise InputError("A threshold is chosen on rows of both classes, but these hold one. Hold out more rows.")
         self.facts = replace(self.facts, cut=cut)

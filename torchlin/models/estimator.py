@@ -16,8 +16,8 @@ from torchlin.data.arrays import (
     check_finite,
     column_names,
     is_frame,
-    training_data,
 )
+from torchlin.data.inputs import training_data
 from torchlin.errors import InputError, NotFittedError
 from torchlin.models.course import Course, SolverCourse
 from torchlin.models.facts import CHANGED, Facts
@@ -27,6 +27,7 @@ from torchlin.models.posing import Posing, Targets
 from torchlin.models.summary import Summary
 from torchlin.objective.arrays import Array, namespace
 from torchlin.objective.losses import SquaredHinge
+from torchlin.objective.losses.base import HAS_CLASSES
 from torchlin.problem.certificate import Report
 from torchlin.problem.reporting import warn_if_short
 from torchlin.problem.scaling import NotFinite, Scaling, Standardisation
@@ -77,7 +78,7 @@ class Estimator(LinearHead):
             groups: One label per row. With `alpha="cv"`, rows of one group stay in one fold.
         """
         self.check_validation(has_rows=False)
-        return self.fit_to(training_data(X, y, sample_weight, groups, self.task))
+        return self.fit_to(training_data(X, y, sample_weight, groups, HAS_CLASSES[self.task]))
 
     def fit_to(self, data: TrainingData, warm: bool = False, dtype: torch.dtype | None = None) -> Self:
         """`fit`, for rows that have been checked. `warm` starts from the present weights."""

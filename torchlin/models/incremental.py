@@ -5,11 +5,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from torchlin.data.arrays import TrainingData, check_finite, is_frame, training_data
+from torchlin.data.arrays import TrainingData, check_finite, is_frame
+from torchlin.data.inputs import training_data
 from torchlin.errors import InputError
 from torchlin.models.estimator import Estimator
 from torchlin.models.pieces import WIDEST_SUMMARY, Pieces, Summarised
 from torchlin.objective.losses import LOSSES
+from torchlin.objective.losses.base import HAS_CLASSES
 
 NO_ROWS = "partial_fit keeps only a summary of the rows; use fit"
 
@@ -76,7 +78,7 @@ class Incremental(Estimator):
 
     def _read_piece(self, X: Any, y: Any, weight: Any) -> TrainingData:
         if self._pieces is None:
-            piece = training_data(X, y, weight, None, self.task)
+            piece = training_data(X, y, weight, None, HAS_CLASSES[self.task])
         else:
             piece = self._pieces.read(X, y, weight, self.task)
         check_finite(piece.features, "X")

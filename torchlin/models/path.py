@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from torchlin.data.arrays import training_data
+from torchlin.data.inputs import training_data
 from torchlin.errors import ConvergenceWarning, InputError
 from torchlin.models.estimator import Estimator
 from torchlin.models.posing import Posing
 from torchlin.models.settings import check_alphas, plain
+from torchlin.objective.losses.base import HAS_CLASSES
 from torchlin.rows import serial_blas
 from torchlin.selection.path import alpha_grid, solve_path
 
@@ -37,7 +38,7 @@ def regularization_path(model: Estimator, X: Any, y: Any, sample_weight: Any = N
     settings = model.settings
     if settings.penalty == "none" or len(settings.l1_ratios) > 1:
         raise InputError('A path needs one penalty to vary: "l1", "l2", or "elasticnet" with a single l1_ratio.')
-    data = training_data(X, y, sample_weight, None, model.task)
+    data = training_data(X, y, sample_weight, None, HAS_CLASSES[model.task])
     with serial_blas():
         posing = Posing(model, data, model.read_target(data))
         problem, scaling = posing.unpenalised

@@ -8,6 +8,7 @@ import scipy.sparse
 
 from torchlin.data.arrays import TrainingData, is_frame, on_host
 from torchlin.errors import InputError
+from torchlin.objective.losses.base import HAS_CLASSES
 from torchlin.problem.certificate import Report
 from torchlin.rows.spill import SpillBuffer
 
@@ -38,7 +39,7 @@ class Pieces:
             if missing := [name for name in self.columns if name not in X.columns]:
                 raise InputError(f"X lacks the column {missing[0]!r}, which the first piece had.")
             return TrainingData.part(X[self.columns], y, weight)
-        return frames.further_rows(X, y, weight, task, self.preparation, self.labels)
+        return frames.further_rows(X, y, weight, HAS_CLASSES[task], self.preparation, self.labels)
 
     def add(self, piece: TrainingData) -> None:
         if _shapes(piece) != self.shapes:

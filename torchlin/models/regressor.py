@@ -9,9 +9,9 @@ from torch import Tensor
 
 from torchlin.data.arrays import TrainingData, as_tensor
 from torchlin.errors import InputError, NotFittedError
+from torchlin.metrics import Scored, regression_metrics
 from torchlin.models.base import LinearModel
 from torchlin.models.facts import Facts
-from torchlin.models.metrics import regression_metrics
 from torchlin.models.posing import Targets
 from torchlin.models.settings import count, number, plain, positive
 from torchlin.objective.arrays import Array
@@ -95,7 +95,9 @@ class LinearRegressor(LinearModel):
         return scores[:, 0] if self.facts.flat else scores
 
     def metrics(self, centred: Tensor, y: Any, weight: Tensor | None, comm: Communicator) -> dict[str, float]:
-        return regression_metrics(centred, *self.encode(y, weight), comm)
+        weights = None if weight is None else weight.cpu().double().numpy(force=True)
+        target = self.encode(y, weight)[0].numpy(force=True)
+        return regression_metrics(Scored(centred.cpu().double().numpy(force=True), target, weights, comm))
 
     def _deltas(self, outputs: int, default: float | None = None) -> list[float] | None:
         delta = self.arguments["delta"] or default

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from torchlin.analysis import diagnose, search_learning_rate
 from torchlin.analysis.diagnosis import Diagnosis
-from torchlin.analysis.page import REMEDY_TITLES, SCORE_TITLES, as_page, evidence_line, remedy_rows, score_rows
+from torchlin.analysis.page import REMEDY_TITLES, SCORE_TITLES, evidence_line, remedy_rows, score_rows
 from torchlin.analysis.style import as_png
 from torchlin.atomic import write_atomically
 from torchlin.cli.commands.train import Finished, training
@@ -41,27 +41,28 @@ def _diagnose(done: Finished) -> None:
 def _write(diagnosis: Diagnosis, done: Finished) -> None:
     images = {name: as_png(figure) for name, figure in diagnosis.figures().items()}
     title = f"{done.summary['loss']} model of {', '.join(done.summary['target'])}, from {done.data.source_name}"
-    write_atomically(done.folder / PAGE, as_page(diagnosis, images, title).encode())
+    write_atomically(done.folder / PAGE, diagnosis.page(images, title).encode())
     write_atomically(done.folder / DIAGNOSIS, json.dumps(diagnosis.to_dict(), indent=2, ensure_ascii=False).encode())
     for name, image in images.items():
         done.logger.log_png(f"diagnosis/{name}", image)
-    lines = [f"{diagnosis.verdict.capitalize()}. {diagnosis.reason}", evidence_line(diagnosis)]
-    done.logger.log_lines("diagnosis/verdict", lines + ["   ".join(row) for row in remedy_rows(diagnosis)])
+    lines = [f"{diagnosis.verdict.capitalize()}. {diagnosis.reason}", evidence_line(diagnosis.evidence)]
+    done.logger.log_lines("diagnosis/verdict", lines + ["   ".join(row) for row in remedy_rows(diagnosis.remedies)])
     done.logger.finalize("success")
 
 
 def _show(diagnosis: Diagnosis, done: Finished) -> None:
     say()
-    show_table(SCORE_TITLES, score_rows(diagnosis))
+    show_table(SCORE_TITLES, score_rows(diagnosis.cross_validation))
     say()
     say(f"Verdict: {diagnosis.verdict}. {diagnosis.reason}", "bold")
-    for line in (evidence_line(diagnosis), diagnosis.optimiser and diagnosis.optimiser.message, *diagnosis.notes):
+    convergence = diagnosis.optimiser and diagnosis.optimiser.message
+    for line in (evidence_line(diagnosis.evidence), convergence, *diagnosis.notes):
         say(line or "")
     if search := diagnosis.learning_rates:
         say(f"Over {RATE_EPOCHS} epochs, the best of {len(search.rates)} learning rates was {search.best:g}.")
     if diagnosis.remedies:
         say()
-        show_table(REMEDY_TITLES, remedy_rows(diagnosis), words=True)
+        show_table(REMEDY_TITLES, remedy_rows(diagnosis.remedies), words=True)
     say()
     say(f"Page:     {shell_path(done.folder / PAGE)}")
     say(f"Figures:  tensorboard --logdir {shell_path(done.folder.parent)}")

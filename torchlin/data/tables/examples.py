@@ -33,17 +33,17 @@ class Examples:
 
     @classmethod
     def of(
-        cls, table: Table, named: dict[str, list[str]], task: str | None, min_level_rows: int | None = None
+        cls, table: Table, named: dict[str, list[str]], has_classes: bool | None, min_level_rows: int | None = None
     ) -> "Examples":
         """`named` maps "target", and any other option of `TableDataModule` that names columns, to those names."""
         named = _resolve(table, named)
         targets = named["target"]
         notices: list[str] = []
         is_text_target = len(targets) == 1 and targets[0] not in named["numeric"]
-        if is_text_target and (targets[0] in named["categorical"] or outcomes.holds_labels(table, targets[0], task)):
-            classes = outcomes.find_labels(table, targets[0], notices)
-        else:
-            classes = None
+        is_text_target = is_text_target and (
+            targets[0] in named["categorical"] or outcomes.holds_labels(table, targets[0], has_classes)
+        )
+        classes = outcomes.find_labels(table, targets[0], notices) if is_text_target else None
         target, has_target = outcomes.read_target(table, targets, classes)
         if not has_target.any():
             raise InputError(f"{table.name}: no row has a value for {listing(targets)}. Choose another data.target.")

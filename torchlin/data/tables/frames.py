@@ -34,29 +34,27 @@ def names_in(frame: pd.DataFrame, y: Any) -> list[str]:
     return y if is_names else []
 
 
-def examples_of(frame: pd.DataFrame, y: Any, task: str) -> tuple[Examples, np.ndarray, np.ndarray]:
+def examples_of(frame: pd.DataFrame, y: Any, has_classes: bool) -> tuple[Examples, np.ndarray, np.ndarray]:
     """The rows that have a target, that target as a model takes it, and their positions in the frame."""
     table = Table.of(frame)
-    if task == "classification" and _is_words(frame, y):
-        return examples_of(*_joined(frame, y), task)
+    if has_classes and _is_words(frame, y):
+        return examples_of(*_joined(frame, y), has_classes)
     if not (names := names_in(frame, y)):
         examples, kept = _with_given_target(table, y)
         return examples, examples.target, kept
     # Text labels stay text, even where they look like numbers.
-    is_text = (
-        task == "classification" and frame.iloc[:, table.positions[table.find(names, "y names")[0]]].dtype.kind == "O"
-    )
-    examples = Examples.of(table, {"target": names, "categorical": names if is_text else []}, task)
+    is_text = has_classes and frame.iloc[:, table.positions[table.find(names, "y names")[0]]].dtype.kind == "O"
+    examples = Examples.of(table, {"target": names, "categorical": names if is_text else []}, has_classes)
     kept = np.flatnonzero(outcomes.read_target(table, examples.named["target"], examples.classes)[1])
-    return examples, _typed(frame, table, examples, kept, task), kept
+    return examples, _typed(frame, table, examples, kept, has_classes), kept
 
 
-def training_data(frame: pd.DataFrame, y: Any, weight: Any, groups: Any, task: str) -> TrainingData:
-    examples, target, kept = examples_of(frame, y, task)
+def training_data(frame: pd.DataFrame, y: Any, weight: Any, groups: Any, has_classes: bool) -> TrainingData:
+    examples, target, kept = examples_of(frame, y, has_classes)
     rows = np.arange(len(kept))
     preparation, notices = examples.prepare(rows)
     features = preparation._encode(examples.table, Tally()).matrix()
-    warn_of(examples.notices + notices + examples.leak_notices(preparation, rows, task == "classification"))
+    warn_of(examples.notices + notices + examples.leak_notices(preparation, rows, has_classes))
     weight = None if weight is None else as_weight(weight, len(frame))[kept]
     groups = None if groups is None else as_target(groups, len(frame), "groups")[kept]
     data = TrainingData.of(features, target, weight, groups)
@@ -64,10 +62,10 @@ def training_data(frame: pd.DataFrame, y: Any, weight: Any, groups: Any, task: s
 
 
 def further_rows(
-    frame: pd.DataFrame, y: Any, weight: Any, task: str, preparation: dict[str, Any], labels: list[str]
+    frame: pd.DataFrame, y: Any, weight: Any, has_classes: bool, preparation: dict[str, Any], labels: list[str]
 ) -> TrainingData:
     """More training rows, under the preparation of earlier ones and in their spelling of `labels`, which may grow."""
-    examples, target, kept = examples_of(frame, y, task)
+    examples, target, kept = examples_of(frame, y, has_classes)
     warn_of(examples.notices)
     if target.dtype.kind == "U":
         known, (found, positions) = {fold(label): label for label in labels}, np.unique(target, return_inverse=True)
@@ -120,10 +118,10 @@ def _has_target(y: Any, rows: int) -> np.ndarray:
     return np.ones(rows, dtype=bool)
 
 
-def _typed(frame: pd.DataFrame, table: Table, examples: Examples, kept: np.ndarray, task: str) -> np.ndarray:
+def _typed(frame: pd.DataFrame, table: Table, examples: Examples, kept: np.ndarray, has_classes: bool) -> np.ndarray:
     """Labels that the frame holds as numbers or booleans keep their type."""
     column = frame.iloc[kept, table.positions[examples.named["target"][0]]]
-    if task == "classification" and examples.target.ndim == 1 and column.dtype.kind in "biuf":
+    if has_classes and examples.target.ndim == 1 and column.dtype.kind in "biuf":
         return np.array(column.tolist())
     return examples.target if examples.classes is None else np.array(examples.classes)[examples.target]
 

@@ -21,13 +21,13 @@ MAX_CLASSES = 25_000
 _TOTAL = re.compile(r"((grand |sub-?)?totals?|sum|average)( \(.*\))?:?", re.IGNORECASE)
 
 
-def holds_labels(table: Table, name: str, task: str | None) -> bool:
+def holds_labels(table: Table, name: str, has_classes: bool | None) -> bool:
     """Whether a target is text. Whole numbers can be classes too, but they stay numbers."""
     if pa.types.is_boolean(table.array(name).type):
-        return task != "regression"
-    if not holds_numbers(table, name) or (task != "regression" and holds_booleans(table, name)):
+        return has_classes is not False
+    if not holds_numbers(table, name) or (has_classes is not False and holds_booleans(table, name)):
         return True
-    cells = read_cells(table, name)[1][:1000].to_pylist() if task == "classification" else []
+    cells = read_cells(table, name)[1][:1000].to_pylist() if has_classes else []
     return any(cell.isdigit() and cell[0] == "0" and len(cell) > 1 for cell in cells)
 
 
