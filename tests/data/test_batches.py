@@ -5,6 +5,7 @@ import torch
 
 from torchlin.data import Batches
 from torchlin.errors import InputError
+from torchlin.rows import LOCAL
 
 
 def numbered(rows, columns=3, **options):
@@ -65,3 +66,7 @@ def test_no_rows_give_no_batches():
 def test_batch_size_must_be_a_positive_count(batch_size):
     with pytest.raises(InputError, match="batch_size"):
         numbered(3, batch_size=batch_size)
+
+
+def test_the_communicator_is_given_as_team():
+    assert Batches(torch.ones(4, 1), torch.ones(4), batch_size=2, shuffle=False, seed=0, team=LOCAL).comm is LOCAL

@@ -7,7 +7,6 @@ import scipy.sparse
 
 from tests.data.conftest import whole
 from torchlin.data import Preparation
-from torchlin.data.tables import guessing
 from torchlin.data.tables.polynomial import count_terms
 from torchlin.errors import InputError
 
@@ -33,8 +32,8 @@ def test_many_levels_are_sparse_and_equal_to_dummies():
 
 
 def test_too_many_levels_are_refused_by_name():
-    shops = np.repeat(np.arange(guessing.MAX_LEVELS + 1), 2)
-    with pytest.raises(InputError, match=f'"shop" has {guessing.MAX_LEVELS + 1:,} different values'):
+    shops = np.repeat(np.arange(200_001), 2)
+    with pytest.raises(InputError, match='"shop" has 200,001 different values'):
         whole(pd.DataFrame({"shop": shops, "y": 0.5}), "y", categorical="shop")
 
 
@@ -111,7 +110,8 @@ def test_polynomial_terms_are_what_their_names_say_and_survive_storing():
     )
     data = whole(frame, "y", degree=3)
     features = Preparation.from_dict(json.loads(json.dumps(data.preparation.to_dict()))).transform(frame)
-    assert len(data.feature_names) == 4 + count_terms(2, 1, 3) == 16
+    assert len(data.feature_names) == 16
+    assert count_terms(2, 1, 3) == 12
     assert {"x^2", "x*lift", "x*(year-2000)^2"} < set(data.feature_names)
     for name, values in list(zip(data.feature_names, features.T, strict=True))[4:]:
         np.testing.assert_allclose(values, eval(name.replace("^", "**"), dict(frame)))

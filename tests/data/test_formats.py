@@ -7,7 +7,6 @@ import pytest
 from tests.data.conftest import whole
 from torchlin.data import read_features
 from torchlin.data.readers import delimited
-from torchlin.data.tables import table
 from torchlin.errors import InputError
 
 FRAME = pd.DataFrame(
@@ -106,8 +105,8 @@ def test_a_workbook_names_the_sheet_and_row_of_a_bad_cell(tmp_path):
 
 
 def test_too_many_columns_are_refused_by_name(load):
-    with pytest.raises(InputError, match=f'limit is {table.MAX_COLUMNS:,}.*"c{table.MAX_COLUMNS - 1}"'):
-        load("price," + ",".join(f"c{k}" for k in range(table.MAX_COLUMNS)) + "\n")
+    with pytest.raises(InputError, match=r'limit is 100,000.*"c99999"'):
+        load("price," + ",".join(f"c{k}" for k in range(100_000)) + "\n")
 
 
 def test_separate_files_teach_the_preparation_nothing(load, tmp_path):

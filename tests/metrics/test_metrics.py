@@ -3,7 +3,8 @@ import pytest
 import scipy.special
 from sklearn import metrics as reference
 
-from torchlin.metrics import Scored, classification_metrics, regression_metrics
+from tests.distributed.threads import in_ranks
+from torchlin.metrics import Scored, best_cut, classification_metrics, confusion_counts, regression_metrics
 
 
 def normal(*shape, seed=0):
@@ -114,3 +115,24 @@ def test_shapes_never_broadcast():
         regression_metrics(Scored(normal(5, 1), normal(5)))
     with pytest.raises(ValueError, match="shape"):
         classification_metrics(Scored(normal(5, 1), np.zeros((5, 1), int)))
+
+
+@pytest.mark.parametrize(
+    ("weight", "expected"), [(None, [[1, 1], [0, 1]]), (np.array([0.5, 0.25, 2.0]), [[0.5, 0.25], [0.0, 2.0]])]
+)
+def test_every_process_gets_the_whole_confusion_matrix_even_with_an_empty_shard(weight, expected):
+    scores, positions = np.array([[-1.0], [1.0], [2.0]]), np.array([0, 0, 1])
+
+    def count(comm):
+        own = [slice(0), slice(2), slice(2, 3)][comm.rank]
+        return confusion_counts(Scored(scores[own], positions[own], None if weight is None else weight[own], comm))
+
+    for found in in_ranks(count, 3):
+        np.testing.assert_array_equal(found, np.array(expected), strict=True)
+
+
+def test_the_best_cut_lies_midway_and_ignores_rows_of_weight_zero():
+    scores, positions = np.array([[1.0], [2.0], [3.0], [6.0]]), np.array([0, 0, 0, 1])
+    assert best_cut(Scored(scores, positions), 1, "f1") == 4.5
+    assert best_cut(Scored(scores, positions, np.array([1, 1, 0, 1])), 1, "f1") == 4
+    assert best_cut(Scored(scores, positions, np.array([1, 1, 1, 0])), 1, "f1") is None

@@ -12,7 +12,10 @@ from torchlin.analysis.style import BLACK, BLUE, GREY, RED, as_text, panels
 from torchlin.metrics import Ranking, Scored, confusion_counts, log_odds
 from torchlin.models import LinearClassifier
 
-SHOWN_POINTS, SHOWN_CLASSES = 3000, 20
+# Beyond these counts a figure is too crowded to read: points, classes, classes with numbers in their cells, curves.
+SHOWN_POINTS, SHOWN_CLASSES, NUMBERED_CLASSES, SHOWN_CURVES = 3000, 20, 10, 6
+# The fewest rows in a bin of a mean curve. Fewer would show more of its shape, and more noise.
+BIN_ROWS = 10
 
 
 def held_out_scores(study: Study) -> tuple[np.ndarray, np.ndarray]:
@@ -24,6 +27,10 @@ def held_out_scores(study: Study) -> tuple[np.ndarray, np.ndarray]:
             scores[val] = scores_of(part.val_features, study.fit(part).user_weights())
     rows = np.flatnonzero(~np.isnan(scores[:, 0]) & (study.share > 0))
     return rows, scores[rows]
+
+
+def _bins(order: np.ndarray, most: int) -> list[np.ndarray]:
+    return np.array_split(order, int(np.clip(len(order) // BIN_ROWS, 1, most)))
 
 
 @dataclass(frozen=True)
@@ -48,16 +55,10 @@ class Residuals(Result):
         figure, (cloud, histogram) = panels(2)
         order, unit = np.argsort(self.predictions), f"(units of {as_text(self.target)})"
         shown = order[:: -(-len(order) // SHOWN_POINTS)]
-        cloud.scatter(
-            self.predictions[shown],
-            self.residuals[shown],
-            s=9,
-            color=BLUE,
-            alpha=max(0.25, min(0.8, 200 / len(shown))),
-            lw=0,
-        )
-        bands = np.array_split(order, int(np.clip(len(order) // 10, 1, 20)))
-        means = np.array([(self.predictions[band].mean(), self.residuals[band].mean()) for band in bands])
+        opacity = max(0.25, min(0.8, 200 / len(shown)))
+        cloud.scatter(self.predictions[shown], self.residuals[shown], s=9, color=BLUE, alpha=opacity, lw=0)
+        bins = _bins(order, 20)
+        means = np.array([(self.predictions[each].mean(), self.residuals[each].mean()) for each in bins])
         cloud.plot(*means.T, "o-", color=RED, markersize=3.5, label="mean residual")
         cloud.axhline(0, color=BLACK, linewidth=0.8)
         cloud.set(xlabel=f"held-out prediction {unit}", ylabel=f"residual {unit}")
@@ -73,7 +74,7 @@ class Residuals(Result):
 class ClassErrors(Result):
     """`calibration` has, per tenth of the rows, the mean probability given and the share in which it came true.
 
-    Of two classes it is that of the positive one, and of more that of the predicted one.
+    With two classes it is the probability of the positive class, and with more that of the predicted class.
     """
 
     classes: list[str]
@@ -89,17 +90,16 @@ class ClassErrors(Result):
         assert study.strata is not None
         truth, weight = study.strata[rows], np.ones(len(rows)) if weights is None else weights[rows].astype(float)
         labels, positive = [str(label) for label in model.classes_], model.facts.positive
-        odds = (
-            {positive: scores[:, 0] * (2 * positive - 1)} if len(labels) == 2 else dict(enumerate(log_odds(scores).T))
-        )
+        is_binary = len(labels) == 2
+        odds = {positive: scores[:, 0] * (2 * positive - 1)} if is_binary else dict(enumerate(log_odds(scores).T))
         rankings = {labels[k]: Ranking.of(v, truth == k, weight) for k, v in odds.items() if (truth == k).any()}
         calibration = None
         if model.has_probabilities:
-            chances = model.probabilities(torch.from_numpy(scores)).numpy()
-            claimed = np.full_like(truth, positive) if len(labels) == 2 else chances.argmax(axis=1)
-            pairs = np.column_stack([chances[np.arange(len(rows)), claimed], truth == claimed])
-            bands = np.array_split(np.argsort(pairs[:, 0]), int(np.clip(len(rows) // 10, 1, 10)))
-            calibration = np.array([np.average(pairs[band], axis=0, weights=weight[band]) for band in bands])
+            probabilities = model.probabilities(torch.from_numpy(scores)).numpy()
+            predicted = np.full_like(truth, positive) if is_binary else probabilities.argmax(axis=1)
+            pairs = np.column_stack([probabilities[np.arange(len(rows)), predicted], truth == predicted])
+            bins = _bins(np.argsort(pairs[:, 0]), 10)
+            calibration = np.array([np.average(pairs[each], axis=0, weights=weight[each]) for each in bins])
         precisions = {label: ranking.average_precision() for label, ranking in rankings.items()}
         confusion = confusion_counts(Scored(scores, truth, weight), model.facts.cut)
         return cls(labels, confusion, precisions, calibration, rankings)
@@ -110,14 +110,14 @@ class ClassErrors(Result):
         counts, labels = self.confusion[np.ix_(shown, shown)], [as_text(self.classes[k], 14) for k in shown]
         shares = counts / self.confusion[shown].sum(axis=1, keepdims=True).clip(1e-300)
         confusion.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-        for (i, j), value in np.ndenumerate(counts if len(shown) <= 10 else []):
+        for (i, j), value in np.ndenumerate(counts if len(shown) <= NUMBERED_CLASSES else []):
             colour, size = "white" if shares[i, j] > 0.6 else BLACK, "medium" if len(shown) < 6 else "x-small"
             confusion.text(j, i, f"{value:,.0f}", ha="center", va="center", color=colour, fontsize=size)
         confusion.set_xticks(range(len(shown)), labels, rotation=45 * (len(shown) > 3))
         confusion.set_yticks(range(len(shown)), labels)
         confusion.set(xlabel="predicted class", ylabel="true class", title="held-out rows")
 
-        for label in sorted(self.rankings, key=self.average_precision.__getitem__)[:6]:  # the hardest classes
+        for label in sorted(self.rankings, key=self.average_precision.__getitem__)[:SHOWN_CURVES]:  # the hardest
             ranking, text = self.rankings[label], f"{as_text(label, 14)}: {self.average_precision[label]:.3f}"
             precision.step(np.append(0, ranking.recall()), np.append(1, ranking.precision()), where="pre", label=text)
         precision.set(xlabel="recall (share of the class found)", ylabel="precision (share right)", ylim=(0, 1.02))

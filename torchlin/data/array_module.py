@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse
 from torch import Tensor
 
-from torchlin.data.arrays import as_features, as_target, as_tensor, as_weight, check_finite, column_names
+from torchlin.data.arrays import TrainingData, as_features, as_target, as_tensor, as_weight, check_finite, column_names
 from torchlin.data.split_module import SplitDataModule
 from torchlin.rows.disk import is_mapped
 
@@ -52,8 +52,8 @@ class ArrayDataModule(SplitDataModule):
         self._labels = None
         if target.dtype.kind not in "biuf":
             self._labels, target = np.unique(np.ravel(target).astype(str), return_inverse=True)
-        self._target = as_tensor(target)
-        self._weight = None if sample_weight is None else as_tensor(as_weight(sample_weight, rows))
+        self._target = target
+        self._weight = as_weight(sample_weight, rows)
         self._names = column_names(X)
 
     @property
@@ -62,5 +62,6 @@ class ArrayDataModule(SplitDataModule):
 
     def _load(self) -> None:
         self.classes = None if self._labels is None else self._labels.tolist()
-        self.rows = self._deal(self._target)
-        self._serve_rows(self._features, self._target, self._weight)
+        data = TrainingData(self._features, np.asarray(self._target), self._weight)
+        self._assign_rows(data.target)
+        self._make_splits(data)

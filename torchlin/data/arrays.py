@@ -16,6 +16,8 @@ from torchlin.rows.disk import is_mapped
 from torchlin.rows.spill import take_rows
 
 NO_WEIGHT = "sample_weight is 0 in every row. At least one weight must be positive."
+# Values checked for NaN at a time: larger blocks need fewer calls, and more memory for their mask.
+CHECKED_VALUES = 2**20
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class TrainingData:
     preparation: dict[str, Any] | None = None
     """How a DataFrame's columns became the features."""
     comm: Communicator = LOCAL
-    """The processes among which these rows are one shard."""
+    """The communicator of the processes, each of which holds one shard of the rows."""
 
     @classmethod
     def of(cls, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> "TrainingData":
@@ -39,21 +41,21 @@ class TrainingData:
 
     @classmethod
     def part(cls, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> "TrainingData":
-        """Some of the rows, whose weights may all be 0."""
+        """A shard or a chunk of the training rows, so its weights may all be 0."""
         features = as_features(X)
         rows = features.shape[0]
-        weight = None if sample_weight is None else _as_weight(sample_weight, rows)
+        weight = as_weight(sample_weight, rows, may_be_zero=True)
         if weight is not None and not weight.all():
-            check_finite(features, "X")  # passes skip rows of weight zero
-        if groups is not None:
-            groups = as_target(groups, rows, "groups").ravel()
+            check_finite(features, "X")  # a pass over the rows skips those of weight 0, and would miss their NaN
+        groups = as_groups(groups, rows)
         return cls(features, as_target(y, rows), weight, groups, column_names(X))
 
     def take(self, rows: np.ndarray | slice) -> "TrainingData":
-        """The rows at these positions. A slice shares the memory or the file of dense rows."""
-        features = self.features[rows] if isinstance(rows, slice) else take_rows(self.features, rows)
+        """The rows at these positions. A slice of dense rows shares their memory or their file."""
         weight, groups = (None if values is None else values[rows] for values in (self.weight, self.groups))
-        return replace(self, features=features, target=self.target[rows], weight=weight, groups=groups)
+        return replace(
+            self, features=_take(self.features, rows), target=self.target[rows], weight=weight, groups=groups
+        )
 
     def with_some_weight(self) -> "TrainingData":
         if self.weight is not None and not self.comm.sum(self.weight.any()):
@@ -66,6 +68,17 @@ class TrainingData:
         kind = self.features.dtype
         is_narrow = kind.is_floating_point if isinstance(kind, torch.dtype) else kind.kind == "f"
         return torch.float32 if is_narrow and kind.itemsize <= 4 else torch.float64
+
+
+def _take(features: Any, rows: np.ndarray | slice) -> Any:
+    if not isinstance(rows, slice):
+        return take_rows(features, rows)
+    span = range(features.shape[0])[rows]
+    if span == range(features.shape[0]) and hasattr(features, "dtype"):  # a table's encoded columns are no matrix yet
+        return features
+    if span and isinstance(features, np.ndarray | Tensor):
+        return features[rows]
+    return take_rows(features, np.arange(span.start, span.stop, span.step))
 
 
 def is_frame(X: Any) -> bool:
@@ -86,11 +99,8 @@ def as_features(X: Any) -> Any:
     elif not is_sparse:
         X = _as_numbers(X, "X")
     if X.ndim != 2 or 0 in X.shape:
-        advice = (
-            " Pass X.reshape(-1, 1) for one feature, or X.reshape(1, -1) for one row."
-            if X.ndim == 1 and X.shape[0]
-            else ""
-        )
+        is_vector = X.ndim == 1 and X.shape[0] > 0
+        advice = " Pass X.reshape(-1, 1) for one feature, or X.reshape(1, -1) for one row." if is_vector else ""
         raise InputError(f"X must have rows and columns, but its shape is {tuple(X.shape)}.{advice}")
     return _as_csr(X) if is_sparse else X
 
@@ -105,13 +115,14 @@ def as_target(y: Any, rows: int, name: str = "y") -> np.ndarray:
     return target
 
 
-def as_weight(sample_weight: Any, rows: int) -> np.ndarray:
-    if not (weight := _as_weight(sample_weight, rows)).any():
-        raise InputError(NO_WEIGHT)
-    return weight
+def as_groups(groups: Any, rows: int) -> np.ndarray | None:
+    return None if groups is None else as_target(groups, rows, "groups").ravel()
 
 
-def _as_weight(sample_weight: Any, rows: int) -> np.ndarray:
+def as_weight(sample_weight: Any, rows: int, may_be_zero: bool = False) -> np.ndarray | None:
+    """The one check of a caller's `sample_weight`. From here on it is the `weight` of a `TrainingData`."""
+    if sample_weight is None:
+        return None
     weight = _as_numbers(sample_weight, "sample_weight")
     if weight.shape != (rows,):
         raise InputError(f"X has {rows:,} rows, but sample_weight has shape {weight.shape}. Give one weight per row.")
@@ -119,6 +130,8 @@ def _as_weight(sample_weight: Any, rows: int) -> np.ndarray:
     weight = weight if weight.dtype.kind == "f" else weight.astype(np.float64)
     if weight.min() < 0:
         raise InputError(f"sample_weight is negative at row {int(weight.argmin())}. Weights must be 0 or more.")
+    if not (may_be_zero or weight.any()):
+        raise InputError(NO_WEIGHT)
     return weight
 
 
@@ -150,8 +163,7 @@ def check_finite(values: Any, name: str) -> None:
     stored = values.data if scipy.sparse.issparse(values) else values
     if stored.dtype.kind != "f" or not stored.size:
         return
-    # A block at a time, so that no mask is the size of the matrix, and a file is read once.
-    step = max(2**20 * len(stored) // stored.size, 1)
+    step = max(CHECKED_VALUES * len(stored) // stored.size, 1)
     start = next((i for i in range(0, len(stored), step) if not np.isfinite(stored[i : i + step]).all()), None)
     if start is None:
         return

@@ -20,7 +20,7 @@ from torchlin.rows.disk import visiting_order
 # batches, and few enough to stay in the cache.
 GATHER_VALUES = 2**16
 BATCH_SIZE = 256
-"""Where none is given. A step on fewer rows takes nearly as long, and the default optimizer gains nothing from more."""
+"""The default. A step on fewer rows takes nearly as long, and the default optimizer gains nothing from more."""
 
 
 class Batches:
@@ -34,6 +34,8 @@ class Batches:
     `team` is the communicator of several processes, and the rows are then this process's shard. All processes get the
     same number of batches, some perhaps empty, and the batches of one step add up to about `batch_size` rows.
     """
+
+    comm: Communicator = LOCAL
 
     def __init__(
         self,
@@ -79,13 +81,13 @@ class Batches:
             edges = starts[first : first + together + 1]
             rows = slice(int(edges[0]), int(edges[-1])) if order is None else order[edges[0] : edges[-1]]
             sizes = np.diff(edges).tolist()
-            yield from zip(*(_cut(values, rows, sizes) for values in (self.features, *per_row)), strict=True)
+            yield from zip(*(_batches(values, rows, sizes) for values in (self.features, *per_row)), strict=True)
 
 
-def _cut(values: Any, rows: slice | np.ndarray, sizes: list[int]) -> Iterable[Tensor]:
+def _batches(values: Any, rows: slice | np.ndarray, sizes: list[int]) -> Iterable[Tensor]:
     if isinstance(values, Tensor):
-        is_run = isinstance(rows, slice)
-        return (values[rows] if is_run else values.index_select(0, torch.tensor(rows).to(values.device))).split(sizes)
+        part = values[rows] if isinstance(rows, slice) else values.index_select(0, torch.tensor(rows).to(values.device))
+        return part.split(sizes)
     if isinstance(values, np.ndarray):
         return as_tensor(values[rows]).split(sizes)
     taken, edges = values[rows], itertools.accumulate(sizes, initial=0)

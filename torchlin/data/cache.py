@@ -23,7 +23,7 @@ VERSION = 1
 CONTENTS, PARTIAL = "contents.json", "partial"
 
 Prepared = tuple[dict[str, Any], dict[str, tuple[Any, np.ndarray]]]
-"""Plain data to keep, and by name, arrays and which of their rows to keep."""
+"""Metadata that JSON can hold, and for each name an array with the positions of the rows to store."""
 
 
 class Cache:
@@ -37,7 +37,7 @@ class Cache:
         self.was_built = False
 
     def open(self, prepare: Callable[[], Prepared]) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The plain data and the mapped arrays. Of processes that come at once, one prepares them and the rest wait."""
+        """The metadata and the mapped arrays. If several processes ask at once, one prepares them and the rest wait."""
         with writing_to(self.folder.parent):
             self.folder.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(self.folder.parent / "lock"):
@@ -58,9 +58,9 @@ class Cache:
                 shutil.rmtree(entry)
         partial.mkdir()
         try:
-            facts, arrays = prepare()
+            metadata, arrays = prepare()
             forms = {name: _write(values, rows, partial / name) for name, (values, rows) in arrays.items()}
-            (partial / CONTENTS).write_text(json.dumps({"facts": facts, "arrays": forms}))
+            (partial / CONTENTS).write_text(json.dumps({"facts": metadata, "arrays": forms}))
             for path in partial.iterdir():
                 with open(path, "r+b") as file:
                     os.fsync(file.fileno())

@@ -1,6 +1,7 @@
 """Someone else's DataModule, read once, so that a command can report on it as on a table."""
 
 import os
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,9 +20,11 @@ STAGES = {"train": "fit", "val": "fit", "test": "test"}
 
 def loaders_of(module: Any, splits: tuple[str, ...] = tuple(STAGES), comm: Communicator = LOCAL) -> dict[str, Any]:
     """The loaders that the module defines, after the calls that a Trainer would make."""
-    if not isinstance(module, LightningDataModule) or not is_overridden(
-        "train_dataloader", module, LightningDataModule
-    ):
+
+    def defines(split: str) -> bool:
+        return is_overridden(f"{split}_dataloader", module, LightningDataModule)
+
+    if not isinstance(module, LightningDataModule) or not defines("train"):
         raise InputError(
             f"data.class_path must give a LightningDataModule with a train_dataloader, not {type(module)}."
         )
@@ -30,7 +33,7 @@ def loaders_of(module: Any, splits: tuple[str, ...] = tuple(STAGES), comm: Commu
         if comm.size == 1 or rank == 0:
             module.prepare_data()
     loaders, ready = {}, set()
-    for split in (split for split in splits if is_overridden(f"{split}_dataloader", module, LightningDataModule)):
+    for split in filter(defines, splits):
         if STAGES[split] not in ready:
             module.setup(STAGES[split])
             ready.add(STAGES[split])
@@ -40,7 +43,7 @@ def loaders_of(module: Any, splits: tuple[str, ...] = tuple(STAGES), comm: Commu
 
 
 class ForeignDataModule(SplitDataModule):
-    """It keeps their splits and their batch size. A random augmentation is drawn once."""
+    """Keeps the splits and the batch size of the module `theirs`. A random augmentation is drawn once."""
 
     def __init__(self, theirs: Any, keys: Keys, task: str, is_common: bool = True) -> None:
         super().__init__(val_fraction=0, test_fraction=0, batch_size=32, seed=None, task=task)
@@ -55,11 +58,9 @@ class ForeignDataModule(SplitDataModule):
         self.batch_size = batch_size_of(loaders["train"]) or self.batch_size
         rows = {split: gather_shard(loader, self.keys, self.comm, self.is_common) for split, loader in loaders.items()}
         if rows["train"].target.dtype.kind not in "biuf":
-            self.classes = (
-                self.comm.unique(np.concatenate([data.target for data in rows.values()])).astype(str).tolist()
-            )
+            labels = self.comm.unique(np.concatenate([data.target for data in rows.values()]))
+            self.classes = labels.astype(str).tolist()
         for split in STAGES:
-            data, kept = rows.get(split, rows["train"]), slice(None if split in rows else 0)
+            data = rows.get(split) or rows["train"].take(slice(0))
             target = data.target if self.classes is None else np.searchsorted(self.classes, data.target.astype(str))
-            weight = None if data.weight is None else data.weight[kept]
-            self._serve_shard(split, data.features if split in rows else data.features[:0], target[kept], weight)
+            self._set_shard(split, replace(data, target=target, groups=None))

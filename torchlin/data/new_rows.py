@@ -15,7 +15,7 @@ from torchlin.data.readers.layout import Layout
 from torchlin.data.readers.svmlight import read_svmlight
 from torchlin.data.tables import outcomes
 from torchlin.data.tables.columns import IndexedColumns
-from torchlin.data.tables.encoding import Tally
+from torchlin.data.tables.encoding import EncodingLog
 from torchlin.data.tables.preparation import Preparation
 from torchlin.data.tables.table import Spelling, Table
 from torchlin.errors import InputError
@@ -45,12 +45,12 @@ class NewRows:
         self.source: Any = source if isinstance(source, pd.DataFrame) else find_file(source)
         self.preparation, self.spelling = preparation, spelling
         self.layout = replace(layout or Layout(encoding=preparation.encoding), trained=preparation)
-        self._tally, self._dropped = Tally(), 0
+        self._log, self._dropped = EncodingLog(), 0
         self._conventions: dict[tuple[str, str], Any] = {}
 
     @property
     def notices(self) -> list[str]:
-        return outcomes.dropped_notices(self._dropped) + self._tally.notices()
+        return outcomes.dropped_notices(self._dropped) + self._log.notices()
 
     def unlabelled(self, carry: Sequence[str] = ()) -> Iterator[Chunk]:
         """Every row, with the cells of the columns in `carry` as they were stored."""
@@ -74,7 +74,7 @@ class NewRows:
             table = table.renamed([weight_name], "holds the weights") if weight_name else table
             target, has_target = outcomes.read_target(table, targets, classes)
             self._dropped += int((~has_target).sum())
-            table, target = outcomes.with_target(table, target, has_target)
+            table, target = table.filter(has_target), target[has_target]
             if table.share_read == 1:
                 outcomes.reject_total_row(table)
             features = self._features(table)
@@ -87,8 +87,8 @@ class NewRows:
             raise InputError(f'{table.name}: no row has a value for "{targets[0]}"{weighted}.')
 
     def _features(self, table: Table) -> Any:
-        """Each chunk is read by itself, so this sees to it that they do not follow different conventions."""
-        features = self.preparation._encode(table, self._tally).matrix()
+        """Each chunk is read by itself, so this checks that all chunks follow the same conventions."""
+        features = self.preparation.encode(table, self._log).matrix()
         for column, style in table.styles.items():
             for option in style.keys() & {"decimal", "day_first"}:
                 if self._conventions.setdefault((column, option), style[option]) != style[option]:
@@ -107,16 +107,16 @@ class NewRows:
         assert isinstance(columns, IndexedColumns)
         matrix, labels = read_svmlight(self.source, labels_optional=labels_optional)
         features, notices = columns.select(matrix)
-        self._tally.note(notices)
+        self._log.note(notices)
         return Chunk(features, target=labels)
 
     def _tables(self) -> Iterator[Table]:
         layout = replace(self.layout, expected=self.preparation.column_names)
         tables = [Table.of(self.source)] if isinstance(self.source, pd.DataFrame) else read_chunks(self.source, layout)
         for table in tables:
-            self._tally.note(table.notices)
+            self._log.note(table.notices)
             if len(table) or isinstance(self.source, pd.DataFrame):
-                yield self.preparation._adopt(table, self.spelling)
+                yield self.preparation.align(table, self.spelling)
 
 
 def read_features(

@@ -21,10 +21,9 @@ from torchlin.errors import InputError
 from torchlin.objective.arrays import to_numpy
 from torchlin.rows import LOCAL, Communicator
 from torchlin.rows.communicator import ProcessGroup
-from torchlin.rows.spill import take_rows
 
+# How many rows are read to tell whether the processes have one data set: more are surer, and slower.
 COMPARED = 32
-"""How many rows are read to tell whether the processes have one data set."""
 
 
 def communicator_of(trainer: Trainer | None) -> Communicator:
@@ -37,7 +36,7 @@ def communicator_of(trainer: Trainer | None) -> Communicator:
 def gather_shard(loader: Any, keys: Keys, comm: Communicator, is_common: bool) -> TrainingData:
     """This process's training rows. `is_common` says that a DataLoader's data set is the same in all processes.
 
-    Any other loader is read whole. It gives this process's own rows, or else a copy of everyone's.
+    Any other loader is read whole. It gives either this process's own rows or a copy of all processes' rows.
     """
     if comm.size == 1 or is_sharded(loader):
         return gather(loader, keys)
@@ -46,11 +45,9 @@ def gather_shard(loader: Any, keys: Keys, comm: Communicator, is_common: bool) -
     order = _own_order(loader, sampler, keys, comm) if is_divisible else None
     with comm.together():
         own = read_rows(loader, keys, order)
-    rows = _agreed(own, comm)
-    kept = None if order is not None else without_copies(rows.features, rows.target, comm)
-    if kept is not None:
-        weight, groups = (None if values is None else values[kept] for values in (rows.weight, rows.groups))
-        rows = TrainingData(take_rows(rows.features, kept), rows.target[kept], weight, groups, comm=comm)
+    rows = _with_common_form(own, comm)
+    if order is None:
+        rows = rows.take(_without_copies(rows.features, rows.target, comm))
     return rows.with_some_weight()
 
 
@@ -62,7 +59,7 @@ def _own_order(loader: Any, sampler: Any, keys: Keys, comm: Communicator) -> Ord
     if len(set(lengths)) == 1 and any(other != positions for other, _ in orders):
         drawn = np.concatenate([other for other, _ in orders])
         distinct = len(np.unique(drawn))
-        if distinct == length and len(drawn) < length + comm.size:  # it has divided them, and perhaps padded them
+        if distinct == length and len(drawn) < length + comm.size:  # the sampler has sharded, and perhaps padded
             positions = range(length)
         elif _is_distributed(sampler) or distinct == sum(len(set(other)) for other, _ in orders):
             return own
@@ -101,12 +98,11 @@ def counted_rows(loader: Any, scores: np.ndarray, target: np.ndarray, comm: Comm
             _check_order(sampler.dataset, comm)
         if _is_distributed(sampler):  # it pads the end with repeated rows, to make the shards equal
             return slice(len(range(sampler.rank, len(sampler.dataset), sampler.num_replicas)))  # type: ignore[union-attr]
-    kept = without_copies(scores, target, comm)
-    return slice(None) if kept is None else kept
+    return _without_copies(scores, target, comm)
 
 
 def _check_order(positions: Any, comm: Communicator) -> None:
-    """Lightning deals out the positions that a sampler draws, which works only if it draws alike in all processes."""
+    """Lightning distributes the positions that a sampler draws, which works only if it draws alike in all processes."""
     first = [positions[k] for k in range(min(len(positions), COMPARED))]
     if any(other != first for other in comm.collect(first)):
         warnings.warn(
@@ -116,18 +112,16 @@ def _check_order(positions: Any, comm: Communicator) -> None:
         )
 
 
-def without_copies(features: Any, target: np.ndarray, comm: Communicator) -> np.ndarray | None:
-    """The positions of this process's shard if all processes hold the same rows, in any order. Otherwise None."""
+def _without_copies(features: Any, target: np.ndarray, comm: Communicator) -> slice | np.ndarray:
+    """This process's shard if all processes hold the same rows, in any order. Otherwise all of its rows."""
     if len(set(comm.collect(len(target)))) > 1:
-        return None
+        return slice(None)
     prints = _fingerprints(features, target)
     order = np.argsort(prints, kind="stable")
-    as_given, as_sorted = map(
-        set, zip(*comm.collect((zlib.crc32(prints.data), zlib.crc32(prints[order].data))), strict=True)
-    )
-    if len(as_sorted) > 1:
-        return None
-    return np.sort((order if len(as_given) > 1 else np.arange(len(order)))[comm.shard(len(order))])
+    as_given, as_sorted = zip(*comm.collect((zlib.crc32(prints.data), zlib.crc32(prints[order].data))), strict=True)
+    if len(set(as_sorted)) > 1:
+        return slice(None)
+    return np.sort((order if len(set(as_given)) > 1 else np.arange(len(order)))[comm.shard(len(order))])
 
 
 def _fingerprints(features: Any, target: np.ndarray) -> np.ndarray:
@@ -140,19 +134,14 @@ def _fingerprints(features: Any, target: np.ndarray) -> np.ndarray:
     return np.fromiter((zlib.crc32(row) << 32 | zlib.adler32(row) for row in whole), np.uint64, len(target))
 
 
-def _agreed(own: TrainingData | None, comm: Communicator) -> TrainingData:
-    """A process without rows takes their form from the others. All must agree on it, since it shapes their sums."""
-    blanks = [blank for blank in comm.collect(own and _blank(own)) if blank is not None]
-    if not blanks:
+def _with_common_form(own: TrainingData | None, comm: Communicator) -> TrainingData:
+    """All processes need the same shapes and types, to add up their sums. One without rows copies the others'."""
+    empty = own and replace(own.take(slice(0)), features=on_host(own.features[:0]))
+    if not (empties := [each for each in comm.collect(empty) if each is not None]):
         raise InputError("The training loader has no rows in any process.")
-    if len(forms := {_form(blank) for blank in blanks}) > 1:
+    if len(forms := {_form(each) for each in empties}) > 1:
         raise InputError(f"The processes' rows differ: {'; '.join(sorted(forms))}. Give them all one form.")
-    return replace(own or blanks[0], comm=comm)
-
-
-def _blank(rows: TrainingData) -> TrainingData:
-    weight, groups = (None if values is None else values[:0] for values in (rows.weight, rows.groups))
-    return TrainingData(on_host(rows.features[:0]), rows.target[:0], weight, groups)
+    return replace(own or empties[0], comm=comm)
 
 
 def _form(rows: TrainingData) -> str:

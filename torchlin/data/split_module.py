@@ -8,18 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from lightning.pytorch import LightningDataModule
-from torch import Tensor
 
 from torchlin.data.arrays import TrainingData, as_tensor, for_batches
 from torchlin.data.batches import Batches, check_batch_size, global_seed
-from torchlin.data.loaders import gather
+from torchlin.data.loaders import gather, in_order
 from torchlin.data.shards import communicator_of
 from torchlin.data.splits import check_fractions, quantile_strata, split_by_time, split_groups, split_rows
 from torchlin.errors import InputError
 from torchlin.objective.losses.base import HAS_CLASSES
-from torchlin.rows import LOCAL
-from torchlin.rows.disk import is_mapped
-from torchlin.rows.spill import take_rows
+from torchlin.rows import LOCAL, Communicator
 
 if TYPE_CHECKING:
     from torchlin.data.tables.preparation import Preparation
@@ -42,6 +39,8 @@ class SplitDataModule(LightningDataModule, ABC):
         notices: sentences on what was dropped, left out or guessed.
     """
 
+    comm: Communicator = LOCAL
+
     def __init__(
         self, *, val_fraction: float, test_fraction: float, batch_size: int, seed: int | None, task: str | None
     ) -> None:
@@ -58,7 +57,6 @@ class SplitDataModule(LightningDataModule, ABC):
         self.seed: int | None = seed
         self.task = task
         self.split = "auto"
-        self.comm = LOCAL
         self.allow_zero_length_dataloader_with_multiple_devices = True  # for prediction; other loaders are padded
         self.splits: dict[str, Batches] = {}
         self.rows: dict[str, np.ndarray] = {}
@@ -70,7 +68,7 @@ class SplitDataModule(LightningDataModule, ABC):
         """Reads and splits the rows, once: a second split could move test rows into training."""
         model_task = getattr(self.trainer.lightning_module, "task", None) if self.trainer is not None else None
         if self.trainer is not None and (comm := communicator_of(self.trainer)).size != self.comm.size:
-            self.comm, self.splits = comm, {}  # the seed is settled, so only the shards change
+            self.comm, self.splits = comm, {}  # the seed stays, so only the shards change
         if not self.splits:
             self.task = self.task or model_task
             if self.seed is None:
@@ -78,14 +76,13 @@ class SplitDataModule(LightningDataModule, ABC):
             try:
                 self._load()
             except BaseException:
-                self.splits = {}  # so that a second call does not serve half of the splits
+                self.splits = {}  # so that a second call does not take half of the splits for all
                 raise
-        if self.classes is not None and _has_classes(model_task) is False:
-            raise _text_target_error(self.classes)
+        self._check_text_target(_has_classes(model_task))
 
     @property
     def has_classes(self) -> bool | None:
-        """Whether the target holds class labels. None until the caller, the model or the target has told."""
+        """Whether the target holds class labels. None until the caller, the model or the target has decided it."""
         return _has_classes(self.task)
 
     @has_classes.setter
@@ -123,8 +120,7 @@ class SplitDataModule(LightningDataModule, ABC):
 
     def predict_dataloader(self) -> Batches:
         """The test rows, in the order of the source. With several processes, each predicts its shard."""
-        rows = self._loader("test")
-        return Batches(rows.features, rows.target, rows.weight, batch_size=rows.batch_size, shuffle=False, seed=0)
+        return in_order(self._loader("test"))[0]
 
     def _loader(self, split: str) -> Batches:
         self.setup()
@@ -135,100 +131,83 @@ class SplitDataModule(LightningDataModule, ABC):
 
     @abstractmethod
     def _load(self) -> None:
-        """Reads the rows, and fills `rows` by `_deal` and `splits` by `_serve_rows`."""
+        """Reads the rows, and fills `rows` by `_assign_rows` and `splits` by `_make_splits`."""
 
-    def _settle_task(self, target: Tensor) -> None:
+    def _infer_task(self, target: np.ndarray) -> None:
         if self.task is None:
-            self.has_classes = self.classes is not None or (
-                target.ndim == 1
-                and not target.is_floating_point()
-                and len(target.unique()) <= min(MAX_GUESSED_CLASSES, max(2, len(target) // 2))
-            )
-        if not self.has_classes and self.classes is not None:
-            raise _text_target_error(self.classes)
+            is_whole = target.ndim == 1 and target.dtype.kind != "f"
+            most = min(MAX_GUESSED_CLASSES, max(2, len(target) // 2))  # labels repeat
+            self.has_classes = self.classes is not None or (is_whole and len(np.unique(target)) <= most)
+        self._check_text_target(self.has_classes)
 
-    def _deal(
-        self, target: Tensor, groups: np.ndarray | None = None, times: np.ndarray | None = None
-    ) -> dict[str, np.ndarray]:
-        """The rows of each split. Those with the same value in `groups`, or in `times`, share one."""
+    def _check_text_target(self, has_classes: bool | None) -> None:
+        if has_classes is False and self.classes is not None:
+            raise InputError(
+                f'Regression needs numbers, but the target holds text such as "{self.classes[0]}". '
+                'Choose another target, or a classification loss such as "logistic".'
+            )
+
+    def _assign_rows(
+        self, target: np.ndarray, groups: np.ndarray | None = None, times: np.ndarray | None = None
+    ) -> None:
+        """Chooses the rows of each split. Those with the same value in `groups`, or in `times`, share a split."""
         assert self.seed is not None
-        self._settle_task(target)
-        fractions, classes = (self.val_fraction, self.test_fraction), self._classes_of(target)
+        self._infer_task(target)
+        fractions, classes = (self.val_fraction, self.test_fraction), self._class_positions(target)
         if self.split == "time":
-            rows = split_by_time(np.arange(len(target)) if times is None else times, *fractions)
+            self.rows = split_by_time(np.arange(len(target)) if times is None else times, *fractions)
         elif groups is not None:
-            rows = split_groups(classes, groups, *fractions, self.seed)
-        elif self.split == "stratified" and not self.has_classes:
-            rows = split_rows(quantile_strata(target.reshape(len(target), -1)[:, 0].numpy()), *fractions, self.seed)
+            self.rows = split_groups(classes, groups, *fractions, self.seed)
+        elif self.split == "stratified" and self.has_classes is False:
+            self.rows = split_rows(quantile_strata(target.reshape(len(target), -1)[:, 0]), *fractions, self.seed)
         else:
-            rows = split_rows(np.zeros_like(classes) if self.split == "random" else classes, *fractions, self.seed)
-        if not (is_trained := np.isin(classes, np.unique(classes[rows["train"]]))).all():
-            value = target.flatten()[int(np.argmin(is_trained))].item()
+            self.rows = split_rows(np.zeros_like(classes) if self.split == "random" else classes, *fractions, self.seed)
+        if not (is_trained := np.isin(classes, np.unique(classes[self.rows["train"]]))).all():
+            value = target.item(np.argmin(is_trained))
             label = self.classes[int(value)] if self.classes else value
             raise InputError(
                 f'The {self.split} split leaves no training row of the class "{label}". '
                 "Use data.split: stratified, or hold out fewer rows."
             )
-        return rows
 
-    def _serve_rows(
-        self, features: Any, target: Tensor, weight: Tensor | None = None, groups: np.ndarray | None = None
-    ) -> None:
-        for name, chosen in self.rows.items():
-            self._serve(name, features, target, weight, groups, chosen)
+    def _class_positions(self, target: np.ndarray) -> np.ndarray:
+        if not self.has_classes:
+            return np.zeros(len(target), dtype=np.int8)
+        if target.size != len(target):
+            raise InputError(f"Classification takes one column of labels, but the target has {target.shape[1]}.")
+        return np.unique(target.ravel(), return_inverse=True)[1]
 
-    def _serve(
-        self, name: str, features: Any, target: Any, weight: Any = None, groups: Any = None,
-        rows: np.ndarray | None = None,
-    ) -> None:  # fmt: skip
+    def _make_splits(self, data: TrainingData) -> None:
+        for name, rows in self.rows.items():
+            self._make_split(name, data, rows)
+
+    def _make_split(self, name: str, data: TrainingData, rows: np.ndarray | None = None) -> None:
         """Makes a split of these `rows`, or of all. Only this process's shard of them is copied."""
-        count = len(target if rows is None else rows)
-        if weight is not None and count and not (weight if rows is None else weight[rows]).any():
+        count = len(data.target if rows is None else rows)
+        if data.weight is not None and count and not (data.weight if rows is None else data.weight[rows]).any():
             raise InputError(f"All {name} rows have weight 0. Hold out other rows, or give some a weight.")
-        own = range(count)[self.comm.shard(count)] if rows is None else rows[self.comm.shard(count)]
-        self._serve_shard(
-            name, *(part if part is None else _take(part, own) for part in (features, target, weight, groups))
-        )
+        shard = self.comm.shard(count)
+        self._set_shard(name, data.take(shard if rows is None else _as_slice_if_consecutive(rows[shard])))
 
-    def _serve_shard(self, name: str, features: Any, target: Any, weight: Any = None, groups: Any = None) -> None:
+    def _set_shard(self, name: str, shard: TrainingData) -> None:
         assert self.seed is not None
         self.splits[name] = Batches(
-            for_batches(features),
-            as_tensor(target),
-            None if weight is None else as_tensor(weight),
+            for_batches(shard.features),
+            as_tensor(shard.target),
+            None if shard.weight is None else as_tensor(shard.weight),
             batch_size=self.batch_size if name == "train" else max(self.batch_size, EVALUATION_BATCH_SIZE),
             shuffle=name == "train",
             seed=self.seed,
-            groups=groups,
+            groups=shard.groups,
             team=self.comm,
         )
 
-    def _classes_of(self, target: Tensor) -> np.ndarray:
-        if not self.has_classes:
-            return np.zeros(len(target), dtype=np.int8)
-        if target.numel() != len(target):
-            raise InputError(f"Classification takes one column of labels, but the target has {target.shape[1]}.")
-        return target.flatten().unique(return_inverse=True)[1].cpu().numpy()
 
-
-def _take(values: Any, rows: np.ndarray | range) -> Any:
-    """A run of rows, such as a shard with nothing held out, shares the caller's memory or file."""
-    is_run = isinstance(rows, range) or (len(rows) and bool((np.diff(rows) == 1).all()))
-    if is_run and hasattr(values, "dtype"):
-        if len(rows) == values.shape[0]:
-            return values
-        if len(rows) and (isinstance(values, Tensor) or (isinstance(values, np.ndarray) and is_mapped(values))):
-            return values[rows[0] : rows[-1] + 1]
-    return take_rows(values, np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows)
+def _as_slice_if_consecutive(rows: np.ndarray) -> np.ndarray | slice:
+    """Consecutive rows, such as a shard with nothing held out, can then share the caller's memory or file."""
+    return slice(int(rows[0]), int(rows[-1]) + 1) if len(rows) and (np.diff(rows) == 1).all() else rows
 
 
 def _has_classes(task: Any) -> bool | None:
     """The `task` of someone else's LightningModule may be any object."""
     return HAS_CLASSES.get(task) if isinstance(task, str) else None
-
-
-def _text_target_error(classes: list[str]) -> InputError:
-    return InputError(
-        f'Regression needs numbers, but the target holds text such as "{classes[0]}". '
-        'Choose another target, or a classification loss such as "logistic".'
-    )

@@ -7,6 +7,8 @@ import numpy as np
 from torchlin.errors import InputError
 
 SPLITS = ("auto", "random", "stratified", "group", "time")
+# More bins match the splits' distributions of a quantity more closely, as long as each bin has rows for every split.
+MAX_BINS, BIN_ROWS = 10, 10
 
 
 def choose_split(split: str, has_groups: bool, has_time: bool) -> str:
@@ -66,7 +68,7 @@ def split_rows(
 def split_groups(
     strata: np.ndarray, groups: np.ndarray, val_fraction: float, test_fraction: float, seed: int
 ) -> dict[str, np.ndarray]:
-    """As `split_rows`, but it deals whole groups, so the fractions are shares of the groups.
+    """As `split_rows`, but it assigns whole groups, so the fractions are shares of the groups.
 
     A group counts as its rarest class, which spreads the rare classes over the splits.
     """
@@ -74,12 +76,13 @@ def split_groups(
     rarity = np.argsort(np.argsort(np.bincount(strata), kind="stable"))
     rarest = np.full(len(labels), len(rarity))
     np.minimum.at(rarest, group, rarity[strata])
-    dealt = split_rows(rarest, val_fraction, test_fraction, seed, "group")
-    # A class that only ever shares a group with a rarer one may have been dealt away from training.
-    for stratum in np.setdiff1d(strata, strata[np.isin(group, dealt["train"])]):
+    splits = split_rows(rarest, val_fraction, test_fraction, seed, "group")
+    # A class that only ever shares a group with a rarer one may have been held out entirely.
+    for stratum in np.setdiff1d(strata, strata[np.isin(group, splits["train"])]):
         needed = group[np.argmax(strata == stratum)]
-        dealt = {name: (np.union1d if name == "train" else np.setdiff1d)(old, [needed]) for name, old in dealt.items()}
-    return {name: np.flatnonzero(np.isin(group, chosen)) for name, chosen in dealt.items()}
+        splits = {name: np.setdiff1d(chosen, needed) for name, chosen in splits.items()}
+        splits["train"] = np.append(splits["train"], needed)
+    return {name: np.flatnonzero(np.isin(group, chosen)) for name, chosen in splits.items()}
 
 
 def split_by_time(times: np.ndarray, val_fraction: float, test_fraction: float) -> dict[str, np.ndarray]:
@@ -99,9 +102,9 @@ def split_by_time(times: np.ndarray, val_fraction: float, test_fraction: float) 
 
 
 def quantile_strata(values: np.ndarray) -> np.ndarray:
-    """Up to ten bands of a quantity, each with ten rows or more."""
-    bands = int(np.clip(len(values) // 10, 1, 10))
-    return np.argsort(np.argsort(values, kind="stable")) * bands // len(values)
+    """Each value's quantile bin."""
+    bins = int(np.clip(len(values) // BIN_ROWS, 1, MAX_BINS))
+    return np.argsort(np.argsort(values, kind="stable")) * bins // len(values)
 
 
 def _size(fraction: float, count: int) -> int:

@@ -1,6 +1,5 @@
 """The DataModule for files, DataFrames and bundled data sets: what a config's `data` section builds."""
 
-import itertools
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -8,24 +7,22 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
-from torch import Tensor
 
+from torchlin.data.arrays import TrainingData
 from torchlin.data.cache import Cache, Prepared
 from torchlin.data.new_rows import NewRows
 from torchlin.data.readers import svmlight
 from torchlin.data.readers.bundled import BUNDLED, load_bundled
 from torchlin.data.readers.files import find_file
 from torchlin.data.readers.folder import files_of
-from torchlin.data.readers.formats import format_of, outgrows, read_chunks, read_table
+from torchlin.data.readers.formats import format_of, outgrows, read_table
 from torchlin.data.readers.layout import Layout
-from torchlin.data.split_module import SplitDataModule
+from torchlin.data.split_module import MAX_GUESSED_CLASSES, SplitDataModule
 from torchlin.data.splits import choose_split
 from torchlin.data.tables.columns import IndexedColumns
-from torchlin.data.tables.encoding import Tally
+from torchlin.data.tables.encoding import EncodingLog
 from torchlin.data.tables.examples import Examples
 from torchlin.data.tables.preparation import Preparation
-from torchlin.data.tables.stored import stored_table
 from torchlin.data.tables.table import Spelling, Table
 from torchlin.errors import InputError
 from torchlin.rows.disk import Scratch, cache_folder, memory_budget
@@ -65,7 +62,7 @@ class TableDataModule(SplitDataModule):
         degree: Adds the powers and products of numbers and booleans, up to this degree.
         min_level_rows: Levels with fewer training rows are pooled. None is 10, or 1% of the rows if that is less.
         na_values: Further cells that mean "missing", such as -200.
-        decimal: "." or ",". It settles cells such as 1,234.
+        decimal: "." or ",". It decides how a cell such as 1,234 is read.
         day_first: Whether 03/04/2024 is in April.
         match_case: Whether "a" and "A" are different labels.
         format: "csv", "xlsx", "parquet", "numpy" or "svmlight". None goes by the file's suffix.
@@ -156,15 +153,15 @@ class TableDataModule(SplitDataModule):
         self.notices = []
         is_bundled = isinstance(self.source, str) and self.source in BUNDLED and not os.path.isfile(self.source)
         if isinstance(self.source, pd.DataFrame):
-            self._serve_rows(*self._prepare(Table.of(self.source), []))
+            self._make_splits(self._prepare(Table.of(self.source), []))
         elif is_bundled:
-            self._serve_rows(*self._prepare(*load_bundled(str(self.source))))
+            self._make_splits(self._prepare(*load_bundled(str(self.source))))
         elif self._format(path := find_file(self.source, BUNDLED)) == "svmlight":
             self._load_svmlight(path)
         elif self.on_disk or (self.on_disk is None and outgrows(path, self.layout, memory_budget() // self.comm.size)):
             self._load_cached(path)
         else:
-            self._serve_rows(*self._prepare_file(read_table(path, self.layout), path))
+            self._make_splits(self._prepare_file(path))
         for name, source in self.held_out.items():
             self._load_held_out(name, source)
         if self.comm.size > 1:
@@ -172,35 +169,35 @@ class TableDataModule(SplitDataModule):
 
     def _format(self, path: Path) -> str:
         kind = format_of(path, self.layout.format)
-        is_open = kind == "csv" and self.layout.format is None and not self.named["target"] and not path.is_dir()
-        return "svmlight" if is_open and svmlight.looks_like_svmlight(path) else kind
+        is_undecided = kind == "csv" and self.layout.format is None and not self.named["target"] and not path.is_dir()
+        return "svmlight" if is_undecided and svmlight.looks_like_svmlight(path) else kind
 
-    def _prepare_file(self, table: Table, path: Path) -> tuple[Any, ...]:
+    def _prepare_file(self, path: Path, scratch: Scratch | None = None) -> TrainingData:
+        table = read_table(path, self.layout, scratch)
         return self._prepare(table, ["y"] if self._format(path) == "numpy" and "y" in table.columns else [])
 
-    def _prepare(self, table: Table, usual_targets: list[str]) -> tuple[Any, ...]:
-        """Deals the rows and learns the preparation. Returns the features, target, weights and groups of all rows."""
+    def _prepare(self, table: Table, usual_targets: list[str]) -> TrainingData:
+        """Splits the rows, learns the preparation from the training rows, and encodes all of them."""
         named = self.named | {"target": self.named["target"] or usual_targets}
         if not named["target"]:
             raise InputError(f"Set data.target to the column to predict. {table.name} has {listing(table.columns)}.")
-        self.examples = examples = Examples.of(
-            replace(table, spelling=self.spelling), named, self.has_classes, self.min_level_rows
-        )
+        table = replace(table, spelling=self.spelling)
+        self.examples = examples = Examples.of(table, named, self.has_classes, self.min_level_rows)
         self.notices += examples.notices
         self.classes, groups, weight = examples.classes, examples.groups, examples.weight
-        target = torch.from_numpy(examples.target) if self.classes else self._numeric_target(examples.target)
-        self.rows = self._deal(target, groups, examples.times)
-        preparation, guesses = examples.prepare(self.rows["train"], self.degree)
-        self.preparation, tally = replace(preparation, encoding=self.layout.encoding), Tally()
-        encoded = preparation._encode(examples.table, tally)
+        target = examples.target if self.classes else self._numeric_target(examples.target)
+        self._assign_rows(target, groups, examples.times)
+        preparation, readings = examples.prepare(self.rows["train"], self.degree)
+        self.preparation, log = replace(preparation, encoding=self.layout.encoding), EncodingLog()
+        encoded = preparation.encode(examples.table, log)
         leaks = examples.leak_notices(preparation, self.rows["train"], bool(self.has_classes))
-        self.notices += guesses + tally.notices() + leaks
+        self.notices += readings + log.notices() + leaks
         if groups is not None:
             self.notices.append(f'Kept each of the {groups.max() + 1:,} groups of "{named["groups"][0]}" in one split.')
         if self.split == "time":
             order = f'"{named["time"][0]}"' if named["time"] else "the order of the rows"
             self.notices.append(f"Split by {order}: the earliest rows train, and the latest test.")
-        return encoded, target.numpy(), weight, groups
+        return TrainingData(encoded, target, weight, groups)
 
     def _load_cached(self, path: Path) -> None:
         root = Path(self.cache_dir).expanduser() if self.cache_dir else cache_folder()
@@ -209,26 +206,24 @@ class TableDataModule(SplitDataModule):
         cache = Cache(root, path, files_of(path), settings)
 
         def prepare() -> Prepared:
-            whole = self._prepare_file(stored_table(read_chunks(path, self.layout), Scratch(root)), path)
+            data = self._prepare_file(path, Scratch(root))
             assert self.preparation is not None
-            parts = dict(zip(PARTS, whole, strict=True)) | {"rows": np.arange(len(whole[1]))}
-            facts: dict[str, Any] = {
-                "preparation": self.preparation.to_dict(),
-                "task": self.task,
-                "classes": self.classes,
-            }
-            facts["notices"] = [[notice, isinstance(notice, Caution)] for notice in self.notices]
-            pairs = itertools.product(self.rows.items(), parts.items())
-            return facts, {f"{split}-{part}": (v, rows) for (split, rows), (part, v) in pairs if v is not None}
+            parts = {part: values for part in PARTS if (values := getattr(data, part)) is not None}
+            parts["rows"] = np.arange(len(data.target))
+            arrays = {f"{split}-{part}": (parts[part], rows) for split, rows in self.rows.items() for part in parts}
+            notices = [[notice, isinstance(notice, Caution)] for notice in self.notices]
+            preparation = self.preparation.to_dict()
+            return {"preparation": preparation, "task": self.task, "classes": self.classes, "notices": notices}, arrays
 
-        facts, arrays = cache.open(prepare)
-        self.preparation, self.examples = Preparation.from_dict(facts["preparation"]), None
-        self.task, self.classes = facts["task"], facts["classes"]
-        self.notices = [Caution(notice) if warns else notice for notice, warns in facts["notices"]]
+        metadata, arrays = cache.open(prepare)
+        self.preparation, self.examples = Preparation.from_dict(metadata["preparation"]), None
+        self.task, self.classes = metadata["task"], metadata["classes"]
+        self.notices = [Caution(notice) if warns else notice for notice, warns in metadata["notices"]]
         self.notices.append(f"{'Wrote the' if cache.was_built else 'Found the'} prepared rows in {cache.folder}.")
         for split in ("train", "val", "test"):
             self.rows[split] = arrays[f"{split}-rows"]
-            self._serve(split, *(arrays.get(f"{split}-{part}") for part in PARTS))
+            stored: dict[str, Any] = {part: arrays.get(f"{split}-{part}") for part in PARTS}
+            self._make_split(split, TrainingData(**stored))
 
     def _load_svmlight(self, path: Path) -> None:
         given = self.named | {"target": [], "na_values": self.spelling.na_values, "degree": self.degree != 1}
@@ -243,8 +238,8 @@ class TableDataModule(SplitDataModule):
         columns = IndexedColumns(first_index, count=int(matrix.shape[1]) - first_index)
         self.preparation = Preparation([columns], target_names=["target"])
         target = self._numeric_target(labels)
-        self.rows = self._deal(target)
-        self._serve_rows(columns.select(matrix)[0], target)
+        self._assign_rows(target)
+        self._make_splits(TrainingData(columns.select(matrix)[0], target))
 
     def _load_held_out(self, name: str, source: Any) -> None:
         """A file of its own is read as new rows are, so nothing is learnt from it."""
@@ -256,21 +251,21 @@ class TableDataModule(SplitDataModule):
         for chunk in rows.labelled(self.classes):
             for part, buffer in buffers.items():
                 buffer.add(getattr(chunk, part))
-        features, target, *weight = (buffer.whole() for buffer in buffers.values())
+        data = TrainingData(**{part: buffer.whole() for part, buffer in buffers.items()})
         trained = self.splits["train"].target.numpy()
-        if self.has_classes and not np.isin(target, self.comm.unique(trained)).all():
+        if self.has_classes and not np.isin(data.target, self.comm.unique(trained)).all():
             raise InputError(f"data.{name}_source has a class that the training rows lack. Each needs a training row.")
-        self._serve(name, features, target.astype(trained.dtype), *weight)
+        self._make_split(name, replace(data, target=data.target.astype(trained.dtype)))
         self.notices += [type(notice)(f"In data.{name}_source: {notice}") for notice in rows.notices]
 
-    def _numeric_target(self, values: np.ndarray) -> Tensor:
+    def _numeric_target(self, values: np.ndarray) -> np.ndarray:
         """A file does not say whether 3 is a label or a quantity. Labels become int64, and quantities float64."""
-        target = torch.tensor(values)
-        labels = target.long() if torch.equal(target.long().double(), target) else target
-        self._settle_task(labels)
-        if self.has_classes and (count := len(labels.unique())) > max(20, len(labels) ** 0.5):
+        is_whole = (values == values.round()).all() and abs(values).max() < 2**63
+        labels = values.astype(np.int64) if is_whole else values
+        self._infer_task(labels)
+        if self.has_classes and (count := len(np.unique(labels))) > max(MAX_GUESSED_CLASSES, len(labels) ** 0.5):
             self.notices.append(f"Read {count:,} different numbers as classes. A quantity needs a regression loss.")
-        return labels if self.has_classes else target
+        return labels if self.has_classes else values
 
 
 def _as_texts(value: Any, option: str, distinct: bool = True) -> list[str]:

@@ -11,7 +11,6 @@ import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -22,7 +21,7 @@ import pyarrow.csv
 
 from torchlin.data.readers.files import opened
 from torchlin.data.readers.layout import TITLE_ROWS, Layout, find_header, header_names, is_numbering
-from torchlin.data.tables.ambiguity import mask
+from torchlin.data.tables.cells import mask
 from torchlin.data.tables.table import TEXT, Table
 from torchlin.errors import InputError
 from torchlin.wording import counted
@@ -31,11 +30,14 @@ from torchlin.wording import counted
 SEPARATORS = ("\t", ";", "|", ",", " ")
 # Characters per chunk: enough for Arrow to use every core, and little beside the memory of any machine.
 BLOCK = 2**24
+# The dialect is found from the title rows and this many more, within this many characters: more are surer and slower.
+HEAD_ROWS, HEAD_CHARACTERS = 20, 2**20
+# The share of the first rows that a separator must give one length. The rest may be faulty, and are reported later.
+EVEN_SHARE = 0.75
 Record = tuple[int, list[str]]
 
 
-@dataclass(frozen=True)
-class Dialect:
+class Dialect(NamedTuple):
     separator: str
     names: list[str]
     first_line: int
@@ -56,7 +58,9 @@ def read_delimited(path: Path, layout: Layout) -> Iterator[Table]:
 
 def _chunks(path: Path, file: IO[str], layout: Layout) -> Iterator[Table]:
     text = _next_block(file).removeprefix("\ufeff")
-    head = list(itertools.islice(io.StringIO(text[: max(2**20, 5 * text.find("\n"))]), TITLE_ROWS + 20))
+    head = list(
+        itertools.islice(io.StringIO(text[: max(HEAD_CHARACTERS, 5 * text.find("\n"))]), TITLE_ROWS + HEAD_ROWS)
+    )
     if not text.strip(",; \t\n"):
         raise InputError(f"{path} is empty. It needs a line of column names, and then the rows.")
     dialect = _find_dialect(path, head, layout)
@@ -86,7 +90,7 @@ def _next_block(file: IO[str]) -> str:
 
 def _find_dialect(path: Path, head: list[str], layout: Layout) -> Dialect:
     separators = SEPARATORS if layout.separator is None else [_checked(layout.separator)]
-    _, separator, records, row, has_header = max((_attempt(head, s, layout) for s in separators), key=lambda a: a.merit)
+    _, separator, records, row, has_header = max((_attempt(head, s, layout) for s in separators), key=lambda a: a.score)
     line, cells = records[row]
     if not has_header:
         line += is_numbering([cells for _, cells in records])
@@ -102,7 +106,7 @@ def _find_dialect(path: Path, head: list[str], layout: Layout) -> Dialect:
 
 
 class _Attempt(NamedTuple):
-    merit: tuple[float, ...]
+    score: tuple[float, ...]
     separator: str
     records: list[Record]
     header_row: int
@@ -119,11 +123,11 @@ def _attempt(head: list[str], separator: str, layout: Layout) -> _Attempt:
     has_header = layout.has_header(found)
     row = min(sum(line < every[found.row][0] for line, _ in records), len(records) - 1) if has_header else 0
     widths = np.array([len(cells) for _, cells in records[row:]])
-    is_even = bool((widths == widths[0]).mean() > 0.75)
+    is_even = bool((widths == widths[0]).mean() > EVEN_SHARE)
     is_credible = is_even or separator != " "  # a title is words and spaces too
     numbers = 0.0 if has_header else np.mean([bool(re.fullmatch(r"[-+\d.,eE]+ *", c)) for c in records[0][1]])
-    merit = found.matches * (has_header and is_credible), widths[0] > 1 and is_credible, is_even, float(numbers)
-    return _Attempt(merit, separator, records, row, has_header)
+    score = found.matches * (has_header and is_credible), widths[0] > 1 and is_credible, is_even, float(numbers)
+    return _Attempt(score, separator, records, row, has_header)
 
 
 def _checked(separator: str) -> str:

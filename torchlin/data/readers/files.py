@@ -4,7 +4,7 @@ import contextlib
 import gzip
 import os
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -12,18 +12,16 @@ from torchlin.errors import InputError
 from torchlin.wording import listing, suggest
 
 
-def find_file(source: str | os.PathLike, other_sources: Iterable[str] = ()) -> Path:
-    """The path of an existing file or folder. `other_sources` are names that the user may have meant instead."""
+def find_file(source: str | os.PathLike, names: Sequence[str] = ()) -> Path:
+    """The path of an existing file or folder. The user may have meant one of the bundled data sets in `names`."""
     path = Path(os.path.expanduser(source))
     if os.path.exists(path):
         return path
-    names = list(other_sources)
     neighbours: list[str] = []
     with contextlib.suppress(OSError):
         neighbours = os.listdir(path.parent)
-    hint = suggest(path.name, neighbours + names) or "Check the path" + (
-        f", or name a bundled data set: {listing(names)}." if names else "."
-    )
+    advice = f"Check the path, or name a bundled data set: {listing(names)}." if names else "Check the path."
+    hint = suggest(path.name, [*neighbours, *names]) or advice
     raise InputError(f'There is no file "{path.name}" in {path.absolute().parent}. {hint}')
 
 

@@ -14,12 +14,13 @@ from torchlin.data.readers.typed import read_numpy, read_parquet
 from torchlin.data.readers.workbook import read_workbook
 from torchlin.data.tables.table import Table
 from torchlin.errors import InputError
+from torchlin.rows.disk import Scratch
 
 READERS = {"csv": read_delimited, "xlsx": read_workbook, "parquet": read_parquet, "numpy": read_numpy}
 SUFFIXES = {".xlsx": "xlsx", ".xlsm": "xlsx", ".parquet": "parquet", ".pq": "parquet", ".npy": "numpy", ".npz": "numpy"}
 SUFFIXES |= dict.fromkeys((".svm", ".svmlight", ".libsvm"), "svmlight")
 UNREAD = (".xls", ".xlsb", ".ods", ".numbers", ".zip", ".bz2", ".xz", ".json", ".jsonl", ".feather", ".pkl")
-# The most that a file may grow in memory, if it is packed and if not. A smaller one is not read twice to find out.
+# The most that a file may grow in memory, compressed and plain. A file that fits even so is not read twice to see.
 PACKED_GROWTH, PLAIN_GROWTH = 200, 16
 
 
@@ -48,8 +49,8 @@ def read_chunks(path: Path, layout: Layout) -> Generator[Table, None, None]:
         raise InputError(f"{path} has column names but no rows.")
 
 
-def read_table(path: Path, layout: Layout) -> Table:
-    return Table.joined(list(read_chunks(path, layout)))
+def read_table(path: Path, layout: Layout, scratch: Scratch | None = None) -> Table:
+    return Table.joined(read_chunks(path, layout), scratch)
 
 
 def outgrows(path: Path, layout: Layout, budget: int) -> bool:

@@ -11,8 +11,10 @@ from torchlin.data.tables.table import check_width, fold, tidy
 from torchlin.errors import InputError
 from torchlin.wording import counted, listing
 
-# The header is looked for in this many rows.
+# The header is looked for in this many rows: more allow a longer title, and take longer.
 TITLE_ROWS = 100
+# A first row of 0, 1, 2 up to this width may be data. A wider one is unlikely to count upwards by chance.
+CHANCE_COUNTING = 3
 _NUMBER = r"[-+]?[\d.,]+"
 
 
@@ -58,7 +60,7 @@ def find_header(rows: Sequence[Sequence[str]], expected: Sequence[str]) -> Heade
     filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
     counts = [count for count in filled if count]
     usual = statistics.median_low(counts[len(counts) // 2 :]) if counts else 0
-    wanted, best, merit = {fold(name) for name in expected}, Header(-1, 0), (-1, False, False)
+    wanted, best, score = {fold(name) for name in expected}, Header(-1, 0), (-1, False, False)
     for row, cells in enumerate(rows):
         is_full = 2 * filled[row] > usual
         if not is_full and filled[row] < 2:
@@ -66,9 +68,9 @@ def find_header(rows: Sequence[Sequence[str]], expected: Sequence[str]) -> Heade
         matches = len(wanted & {fold(cell) for cell in cells})
         is_title = filled[row + 1 : row + 2] == [0] or cells[0].rstrip().endswith(":")
         has_numbers = any(re.fullmatch(_NUMBER, cell.strip()) for cell in cells)
-        if matches > best.matches or (not has_numbers and (matches, is_full, not is_title) > merit):
-            best, merit = Header(matches, row), (matches, is_full, not is_title)
-        if merit == (len(wanted), True, True):
+        if matches > best.matches or (not has_numbers and (matches, is_full, not is_title) > score):
+            best, score = Header(matches, row), (matches, is_full, not is_title)
+        if score == (len(wanted), True, True):
             break
     return best
 
@@ -76,7 +78,8 @@ def find_header(rows: Sequence[Sequence[str]], expected: Sequence[str]) -> Heade
 def is_numbering(rows: Sequence[Sequence[str]]) -> bool:
     """Whether the first row is the 0, 1, 2 that pandas writes above a matrix. Among small integers it may be data."""
     is_counting = [cell.strip() for cell in rows[0]] == list(map(str, range(len(rows[0]))))
-    return is_counting and (len(rows[0]) > 3 or (len(rows) > 1 and all("." in "".join(row) for row in rows[1:])))
+    is_above_decimals = len(rows) > 1 and all("." in "".join(row) for row in rows[1:])
+    return is_counting and (len(rows[0]) > CHANCE_COUNTING or is_above_decimals)
 
 
 def header_names(cells: Sequence[str], expected: Sequence[str], source: str, place: str) -> list[str]:

@@ -7,17 +7,20 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 from torchlin.data.readers.files import opened
 from torchlin.errors import InputError
 
+# A row is looked for in this many lines, since comments may come first.
+FIRST_LINES = 20
 _ROW_START = re.compile(rb"\s*[-+.\deE]+\s+(qid:\d+\s+)?\d+:[-+.\d]")
 
 
 def looks_like_svmlight(path: Path) -> bool:
     """Most files of the LIBSVM collection have no suffix to go by."""
     with opened(path, "rb") as file:
-        return any(_ROW_START.match(line) for line in itertools.islice(file, 20))
+        return any(_ROW_START.match(line) for line in itertools.islice(file, FIRST_LINES))
 
 
 def read_svmlight(path: Path, *, labels_optional: bool = False) -> tuple[Any, np.ndarray]:
@@ -43,7 +46,6 @@ def read_svmlight(path: Path, *, labels_optional: bool = False) -> tuple[Any, np
 
 
 def _parse(rows: list[bytes]) -> tuple[Any, np.ndarray]:
-    import scipy.sparse
     from sklearn.datasets import load_svmlight_file
 
     matrix, labels = load_svmlight_file(io.BytesIO(b"\n".join(rows)), zero_based=True)

@@ -13,7 +13,8 @@ from torchlin.data.readers.layout import Layout, check_names
 from torchlin.data.tables.table import TEXT, Table, as_array, check_width, tidy
 from torchlin.errors import InputError
 
-CHUNK_CELLS = 2**22
+# Larger chunks need more memory, and smaller ones more calls for each column.
+CHUNK_CELLS, MIN_CHUNK_ROWS = 2**22, 1024
 
 
 def read_parquet(path: Path, layout: Layout) -> Iterator[Table]:
@@ -21,14 +22,12 @@ def read_parquet(path: Path, layout: Layout) -> Iterator[Table]:
         with opened(path, "rb") as stream:
             file = pyarrow.parquet.ParquetFile(stream, buffer_size=2**16, pre_buffer=False)  # else whole row groups
             given = file.schema_arrow.names
-            names = [tidy(name) for name in given if not name.startswith("__index_level_")]  # pandas' row labels
-            check_names(names, str(path), "schema")
+            kept = [k for k, name in enumerate(given) if not name.startswith("__index_level_")]  # pandas' row labels
+            names = check_names([tidy(given[k]) for k in kept], str(path), "schema")
             start, rows = 0, file.metadata.num_rows
-            for batch in file.iter_batches(max(1024, CHUNK_CELLS // max(1, len(names)))):
-                arrays = [batch[k] for k, name in enumerate(given) if not name.startswith("__index_level_")]
-                arrays = [_plain(array) for array in arrays]
+            for batch in file.iter_batches(max(MIN_CHUNK_ROWS, CHUNK_CELLS // max(1, len(names)))):
                 places, start = np.arange(start, start + len(batch)) + 1, start + len(batch)
-                yield Table(str(path), names, arrays, places, share_read=start / rows)
+                yield Table(str(path), names, [_plain(batch[k]) for k in kept], places, share_read=start / rows)
     except pa.ArrowException as error:
         raise InputError(f"{path} is not a Parquet file, or is damaged: {error}") from error
 
@@ -64,7 +63,7 @@ def read_numpy(path: Path, layout: Layout) -> Iterator[Table]:
         names, columns = names + list(parts), columns + list(parts.values())
     is_plain = "" in arrays and not arrays[""].dtype.names
     names = layout.names_for(str(path), len(names)) if is_plain else check_names(names, str(path), "arrays")
-    rows, step = len(next(iter(arrays.values()))), max(1024, CHUNK_CELLS // max(1, len(names)))
+    rows, step = len(next(iter(arrays.values()))), max(MIN_CHUNK_ROWS, CHUNK_CELLS // max(1, len(names)))
     for start in range(0, rows, step):
         cells = [as_array(column[start : start + step].astype(column.dtype.newbyteorder("="))) for column in columns]
         places = np.arange(start, min(rows, start + step)) + 1

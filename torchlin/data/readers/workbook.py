@@ -55,11 +55,8 @@ def _choose_sheet(path: Path, book: pd.ExcelFile, layout: Layout) -> tuple[str, 
     best = max(sheets, key=lambda name: headers[name].matches)
     others = [name for name in sheets if name != best and headers[name].matches == headers[best].matches]
     option = "data.sheet" if layout.trained is None else "--sheet"
-    return (
-        best,
-        headers[best],
-        [f'Read the sheet "{best}", and not {listing(others)}. {option} chooses.'] * bool(others),
-    )
+    notices = [f'Read the sheet "{best}", and not {listing(others)}. {option} chooses.'] if others else []
+    return best, headers[best], notices
 
 
 def _cells(book: pd.ExcelFile, sheet: str, rows: int | None = None) -> Any:

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from torchlin.data.tables.dates import DAY, MONTHS, WEEKDAYS, read_dates
-from torchlin.data.tables.encoding import Entry, Tally, one_hot
+from torchlin.data.tables.encoding import EncodingLog, Entry, one_hot
 from torchlin.data.tables.labels import positions_among, read_booleans, read_cells
 from torchlin.data.tables.numbers import read_numbers
 from torchlin.data.tables.table import Table
@@ -30,13 +30,13 @@ class NumberColumn:
     def feature_names(self) -> list[str]:
         return [self.name, f"{self.name} (missing)"] if self.indicator else [self.name]
 
-    def encode(self, table: Table, tally: Tally) -> list[Entry]:
+    def encode(self, table: Table, log: EncodingLog) -> list[Entry]:
         """The column's features, numbered from 0."""
-        return self._filled(read_numbers(table, self.name), tally)
+        return self._filled(read_numbers(table, self.name), log)
 
-    def _filled(self, values: np.ndarray, tally: Tally) -> list[Entry]:
+    def _filled(self, values: np.ndarray, log: EncodingLog) -> list[Entry]:
         is_missing = np.isnan(values)
-        tally.fill(self.name, count := int(is_missing.sum()))
+        log.fill(self.name, count := int(is_missing.sum()))
         filled = Entry(0, np.where(is_missing, self.median, values) if count else values)
         return [filled, Entry(1, is_missing)] if self.indicator else [filled]
 
@@ -47,14 +47,14 @@ class BooleanColumn(NumberColumn):
 
     kind: ClassVar[str] = "boolean"
 
-    def encode(self, table: Table, tally: Tally) -> list[Entry]:
+    def encode(self, table: Table, log: EncodingLog) -> list[Entry]:
         values, is_other = read_booleans(table, self.name)
-        _count_unseen(table, self.name, is_other, tally, "treated as missing")
-        return self._filled(values, tally)
+        _count_unseen(table, self.name, is_other, log, "treated as missing")
+        return self._filled(values, log)
 
 
 class Cycle(NamedTuple):
-    """A part of the calendar that comes round again."""
+    """A periodic part of the calendar."""
 
     names: tuple[str, ...]
     seconds: float
@@ -80,9 +80,9 @@ class DateColumn(NumberColumn):
         parts = [f"{self.name} {part}={CYCLES[part].names[k]}" for part, seen in self.cycles.items() for k in seen]
         return [f"{self.name} (days)", *super().feature_names[1:], *parts]
 
-    def encode(self, table: Table, tally: Tally) -> list[Entry]:
+    def encode(self, table: Table, log: EncodingLog) -> list[Entry]:
         seconds = read_dates(table, self.name)
-        entries = self._filled(seconds / DAY, tally)
+        entries = self._filled(seconds / DAY, log)
         start, whole = len(entries), np.floor(np.nan_to_num(seconds)).astype(np.int64)
         for part, seen in self.cycles.items():
             places = np.full(len(CYCLES[part].names), -1)
@@ -111,13 +111,13 @@ class CategoryColumn:
         extra = [f"{self.name} (other)"] * bool(self.rare) + [f"{self.name} (missing)"] * self.indicator
         return [f"{self.name}={level}" for level in self.levels] + extra
 
-    def encode(self, table: Table, tally: Tally) -> list[Entry]:
+    def encode(self, table: Table, log: EncodingLog) -> list[Entry]:
         found, count = positions_among(table, self.name, self.levels + self.rare), len(self.levels)
         other = count if self.rare else -1
         missing = count + bool(self.rare) if self.indicator else other
         is_unseen = found == count + len(self.rare)
         treatment = "pooled with the rare ones" if self.rare else "given none of the known levels"
-        _count_unseen(table, self.name, is_unseen if self.indicator else is_unseen | (found < 0), tally, treatment)
+        _count_unseen(table, self.name, is_unseen if self.indicator else is_unseen | (found < 0), log, treatment)
         return [one_hot(np.where(found < 0, missing, np.where(found < count, found, other)))]
 
 
@@ -149,8 +149,8 @@ KINDS: dict[str, type[Column]] = {
 }
 
 
-def _count_unseen(table: Table, column: str, is_unseen: np.ndarray, tally: Tally, treatment: str) -> None:
+def _count_unseen(table: Table, column: str, is_unseen: np.ndarray, log: EncodingLog, treatment: str) -> None:
     if is_unseen.any():
         codes, cells = read_cells(table, column)
         examples = [cells[code].as_py() if code >= 0 else "" for code in np.unique(codes[is_unseen])[:3]]
-        tally.unseen(column, int(is_unseen.sum()), examples, treatment)
+        log.unseen(column, int(is_unseen.sum()), examples, treatment)

@@ -7,19 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from torchlin.data.tables.ambiguity import (
-    Readings,
-    distinct_cells,
-    floats,
-    is_text,
-    mask,
-    mostly,
-    sample,
-    settle,
-    spread,
-    valued_text,
-)
-from torchlin.data.tables.table import Table, once_per_column
+from torchlin.data.tables.ambiguity import Readings, conventions
+from torchlin.data.tables.cells import distinct_cells, floats, mask, mostly, sample, spread, valued_text
+from torchlin.data.tables.table import HEAD_CELLS, TEXT, Table, once_per_column
 from torchlin.wording import Caution
 
 DAY = 86_400
@@ -45,17 +35,17 @@ _CLOCK = r"(?:[01]?\d|2[0-4])(?::[0-5]\d(?::[0-5]\d(?:[.,]\d+)?)?|\.[0-5]\d\.[0-
 _ZONE = r"(?: ?(?:Z|UTC|GMT|[-+]\d\d(?::?\d\d)?))"
 _TIME = f"{_CLOCK}{_ZONE}?"
 _WEEKDAY = r"(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*\.?,? )?"
-_MOMENT = rf"^{_WEEKDAY}(?:{_DATE})(?:(?:T|,? +| at ){_TIME})?$|^{_TIME}$"
+_TIMESTAMP = rf"^{_WEEKDAY}(?:{_DATE})(?:(?:T|,? +| at ){_TIME})?$|^{_TIME}$"
 # 20240304 is a date only in a column that is known to hold dates.
 _PARTS = rf"(?i)^{_WEEKDAY}(?P<date>{_DATE}|[12]\d{{7}})?(?:(?:^|T|,? +| at )(?P<time>{_TIME}))?$"
 
 
 def holds_dates(table: Table, column: str) -> bool:
-    if not is_text(table, column):
+    if not table.is_text(column):
         kind = table.array(column).type
         return pa.types.is_timestamp(kind) or pa.types.is_date(kind) or pa.types.is_time(kind)
     cells = sample(table, column)
-    if not mostly(cells, _MOMENT):
+    if not mostly(cells, _TIMESTAMP):
         return False
     # Codes such as 12-34-56 have the shape of a date, but few of them are one.
     readings = _parse(cells, times_only=mostly(cells, f"^{_TIME}$"))
@@ -67,20 +57,16 @@ def read_dates(table: Table, column: str) -> np.ndarray:
     """Seconds, with NaN for missing cells. Anything else that is not a date raises."""
     readings, spelling = _scan(table, column), table.spelling
     trained = spelling.trained.get(column, {}).get("day_first")
-    orders, doubtful = settle(table, column, _scan, spelling.day_first, trained), readings.doubtful()
+    orders, doubtful = conventions(table, column, _scan, spelling.day_first, trained), readings.doubtful()
     if len(orders) != 1 and doubtful.any():
-        table.refuse(
-            column,
-            doubtful,
-            f"and nothing shows whether the day or the month comes first. Set {spelling.prefix}day_first to true or "
-            "false.",
-        )
+        advice = f"Set {spelling.prefix}day_first to true or false."
+        table.refuse(column, doubtful, f"and nothing shows whether the day or the month comes first. {advice}")
     day_first = next(iter(orders), None)
     values = readings.under(day_first)
     if (is_bad := readings.present & np.isnan(values)).any():
         like = "" if day_first is None else f" with the {'day' if day_first else 'month'} first, like the others"
         table.refuse(column, is_bad, f"which is not a date{like}. Fix the cell, or list it under data.na_values.")
-    if doubtful.any() and not readings.proofs() and spelling.day_first is None:
+    if doubtful.any() and not readings.evidence() and spelling.day_first is None:
         source = "as other columns have it" if trained is None else "as in training"
         table.notices.append(f'Read "{column}" with the {"day" if day_first else "month"} first, {source}.')
     zoned = _has_zone(table, column)
@@ -90,12 +76,12 @@ def read_dates(table: Table, column: str) -> np.ndarray:
         table.notices.append(Caution(f'"{column}" {now} in training. Times without one are taken to be in UTC.'))
     if not spelling.na_values:
         return values
-    codes = _parse(pa.array(spelling.na_values, pa.large_string()), times_only=False)  # typed dates have no spelling
+    codes = _parse(pa.array(spelling.na_values, TEXT), times_only=False)  # typed dates have no spelling
     return np.where(np.isin(values, np.fmax(*codes.values.values())[~codes.doubtful()]), np.nan, values)
 
 
 def _has_zone(table: Table, column: str) -> bool:
-    if not is_text(table, column):
+    if not table.is_text(column):
         return getattr(table.array(column).type, "tz", None) is not None
     return mostly(sample(table, column), f"{_CLOCK}{_ZONE}$")
 
@@ -106,7 +92,7 @@ def _scan(table: Table, column: str) -> Readings:
     if not (pa.types.is_timestamp(array.type) or pa.types.is_date(array.type)):
         array = valued_text(table, column)
         try:
-            array.slice(0, 1000).cast(pa.timestamp("us"))  # Arrow is slow to fail, so the first cells go first
+            array.slice(0, HEAD_CELLS).cast(pa.timestamp("us"))  # Arrow is slow to fail, so the first cells go first
             array = array.cast(pa.timestamp("us"))
         except pa.ArrowInvalid:
             return _parse(array, times_only=mostly(sample(table, column), f"^{_TIME}$") and not _all_dates(array))
@@ -120,7 +106,7 @@ def _all_dates(cells: pa.Array) -> bool:
 
 
 def _parse(cells: pa.Array, times_only: bool) -> Readings:
-    """A million moments have a few thousand distinct dates and times, and only those are read in Python."""
+    """A million timestamps have a few thousand distinct dates and times, and only those are read in Python."""
     codes, distinct = distinct_cells(cells)
     distinct = pc.replace_substring_regex(distinct, "[\u00a0\u202f]", " ")
     dates, times = pc.extract_regex(distinct, f"(?i)^(?P<date>)(?P<time>{_TIME})$" if times_only else _PARTS).flatten()

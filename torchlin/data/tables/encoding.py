@@ -1,4 +1,4 @@
-"""The features of a table's rows before they are laid out as a matrix, and the count of what had to be made up."""
+"""The features of a table's rows before they are laid out as a matrix, and a log of the cells that were filled in."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -12,18 +12,19 @@ from torchlin.wording import Caution, counted, joined, listing
 
 # The matrix is sparse from this many features, if at most this share of it can be other than zero.
 SPARSE_WIDTH, SPARSE_SHARE = 256, 1 / 8
-# Values written at a time. The rows stay in the cache while each column adds its part.
-BLOCK_VALUES = 2**19
+# Values written at a time: few enough to stay in the cache while each column adds its part, but with enough rows to
+# outweigh the cost of a call.
+BLOCK_VALUES, MIN_BLOCK_ROWS = 2**19, 1024
 
 
 class Entry(NamedTuple):
-    """One value per row, at one feature or, for one-hot levels, at a feature of the row's own."""
+    """One value per row, all for one feature or, for one-hot levels, each for the feature of that row's level."""
 
     feature: int | np.ndarray
     value: np.ndarray
 
     def shifted(self, start: int, keep: Callable[[np.ndarray], np.ndarray]) -> "Entry":
-        """`keep` puts an array where the table is."""
+        """This entry with its features numbered from `start`. `keep` moves an array to disk if the table is there."""
         feature = self.feature + start
         return Entry(feature if isinstance(feature, int) else keep(feature), keep(self.value))
 
@@ -46,7 +47,7 @@ class Encoded:
 
     @property
     def nnz(self) -> int:
-        """As for a CSR matrix, of which a stored value takes the room of two dense ones."""
+        """The size as a CSR matrix would give it, where one stored value takes the memory of two dense ones."""
         return self.shape[0] * (len(self.entries) if self.is_sparse else -(-self.shape[1] // 2))
 
     def matrix(self) -> Any:
@@ -56,7 +57,7 @@ class Encoded:
         return self._sparse(rows) if self.is_sparse else self._dense(rows)
 
     def _dense(self, rows: np.ndarray) -> np.ndarray:
-        matrix, step = np.zeros((len(rows), self.shape[1])), max(1024, BLOCK_VALUES // self.shape[1])
+        matrix, step = np.zeros((len(rows), self.shape[1])), max(MIN_BLOCK_ROWS, BLOCK_VALUES // self.shape[1])
         for start in range(0, len(rows), step):
             block, chosen = matrix[start : start + step], rows[start : start + step]
             each = np.arange(len(chosen))
@@ -78,8 +79,8 @@ class Encoded:
         return matrix
 
 
-class Tally:
-    """Counts filled cells and unseen categories, over all the chunks of a file."""
+class EncodingLog:
+    """Counts imputed cells and unseen categories over all the chunks of a file, and gives each notice once."""
 
     def __init__(self) -> None:
         self._filled: Counter[str] = Counter()

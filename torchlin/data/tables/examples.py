@@ -9,14 +9,14 @@ import numpy as np
 
 from torchlin.data.tables import outcomes
 from torchlin.data.tables.columns import CategoryColumn, DateColumn, NamedColumn
-from torchlin.data.tables.guessing import Guesses, LeftOut, learn_column
+from torchlin.data.tables.guessing import ColumnLearner, LeftOut
 from torchlin.data.tables.leaks import leaking_columns
 from torchlin.data.tables.preparation import Preparation
-from torchlin.data.tables.table import StoredColumn, Table
+from torchlin.data.tables.table import HEAD_CELLS, StoredColumn, Table
 from torchlin.errors import InputError
 from torchlin.wording import Caution, counted, joined, listing
 
-# A column can play one of these parts at most.
+# A column may be named by at most one option of each of these groups.
 EXCLUSIVE = ("target", "weight", "groups", "features", "drop"), ("numeric", "categorical", "dates"), ("target", "time")
 
 
@@ -25,11 +25,13 @@ class Examples:
     table: Table
     named: dict[str, list[str]]
     """The columns that each option names, spelt as in the table."""
-    guesses: Guesses
     target: np.ndarray
     """Numbers, or positions in `classes`."""
-    classes: list[str] | None
+    has_target: np.ndarray
+    """A mask over the rows of the source. The others were dropped."""
     notices: list[str]
+    classes: list[str] | None = None
+    min_level_rows: int | None = None
 
     @classmethod
     def of(
@@ -37,22 +39,25 @@ class Examples:
     ) -> "Examples":
         """`named` maps "target", and any other option of `TableDataModule` that names columns, to those names."""
         named = _resolve(table, named)
-        targets = named["target"]
+        targets, first = named["target"], named["target"][0]
         notices: list[str] = []
-        is_text_target = len(targets) == 1 and targets[0] not in named["numeric"]
-        is_text_target = is_text_target and (
-            targets[0] in named["categorical"] or outcomes.holds_labels(table, targets[0], has_classes)
-        )
-        classes = outcomes.find_labels(table, targets[0], notices) if is_text_target else None
+        classes = None
+        may_be_text = len(targets) == 1 and first not in named["numeric"]
+        if may_be_text and (first in named["categorical"] or outcomes.holds_labels(table, first, has_classes)):
+            classes = outcomes.find_labels(table, first, notices)
         target, has_target = outcomes.read_target(table, targets, classes)
         if not has_target.any():
             raise InputError(f"{table.name}: no row has a value for {listing(targets)}. Choose another data.target.")
         notices += outcomes.dropped_notices(int((~has_target).sum()))
-        table, target = outcomes.with_target(table, target, has_target)
+        table, target = table.filter(has_target), target if has_target.all() else target[has_target]
         outcomes.reject_total_row(table)
-        outcomes.reject_repeated_header(table, targets[0], classes or [], target)
-        guesses = Guesses(named["features"], named["numeric"], named["categorical"], named["dates"], min_level_rows)
-        return cls(table, named, guesses, target, classes, notices)
+        outcomes.reject_repeated_header(table, first, classes or [], target)
+        return cls(table, named, target, has_target, notices, classes, min_level_rows)
+
+    @property
+    def labels(self) -> np.ndarray:
+        """The target, with text labels in place of their positions."""
+        return self.target if self.classes is None else np.array(self.classes)[self.target]
 
     @property
     def weight(self) -> np.ndarray | None:
@@ -72,17 +77,15 @@ class Examples:
         table, named = self.table, self.named
         unused = {"", *named["target"], *named["drop"], *named["weight"], *named["groups"]}
         columns: list[NamedColumn] = []
-        remarks: list[str] = []
+        learner = ColumnLearner(table, train, named, self.min_level_rows)
         left_out: dict[str, list[str]] = defaultdict(list)
         for name in named["features"] or table.find([c for c in table.columns if c not in unused], "is a feature"):
             try:
-                columns.append(learn_column(table, name, train, self.guesses, remarks))
+                columns.append(learner.learn(name))
             except LeftOut as reason:
                 left_out[str(reason)].append(name)
-        remarks += [Caution(f"Left out {listing(names)}: {reason}.") for reason, names in left_out.items()]
-        if unnamed := sum(
-            not name and _has_text(cells) for name, cells in zip(table.columns, table.arrays, strict=True)
-        ):
+        remarks = learner.notices + [Caution(f"Left out {listing(names)}: {why}.") for why, names in left_out.items()]
+        if unnamed := sum(_has_text(table.arrays[k]) for k, name in enumerate(table.columns) if not name):
             remarks.append(Caution(f"Left out {counted(unnamed, 'column')} without a name."))
         if not columns:
             targets = listing(named["target"])
@@ -96,7 +99,7 @@ class Examples:
             next(iter(named["weight"]), None),
             {name: style for name, style in table.styles.items() if name in used},
             list(table.columns) if table.by_position else [],
-        )._of_degree(degree, table, train)
+        ).with_degree(degree, table, train)
         if polynomial := preparation.polynomial:
             numbers = counted(len(polynomial.features), "number")
             remarks.append(f"Added {len(polynomial.terms):,} powers and products of {numbers}, up to degree {degree}.")
@@ -111,8 +114,8 @@ class Examples:
         table.spelling = replace(table.spelling, trained=dict(self.table.styles))
         return replace(self, table=table, target=self.target[rows])
 
-    def leak_notices(self, preparation: Preparation, train: np.ndarray, is_classes: bool) -> list[str]:
-        names = leaking_columns(self.table, preparation._named(), train, self.target, is_classes)
+    def leak_notices(self, preparation: Preparation, train: np.ndarray, has_classes: bool) -> list[str]:
+        names = leaking_columns(self.table, preparation.named_columns, train, self.target, has_classes)
         return [
             Caution(
                 f'"{name}" alone gives the target away. If it is not known when a prediction is needed, the scores '
@@ -135,7 +138,7 @@ def _resolve(table: Table, named: dict[str, list[str]]) -> dict[str, list[str]]:
 
 def _has_text(cells: Any) -> bool:
     cells = cells.load() if isinstance(cells, StoredColumn) else cells
-    return any(str(cell or "").strip() for cell in cells[:1000].tolist())
+    return any(str(cell or "").strip() for cell in cells[:HEAD_CELLS].tolist())
 
 
 def _describe(columns: Sequence[NamedColumn], styles: dict[str, dict[str, Any]]) -> list[str]:
@@ -143,20 +146,19 @@ def _describe(columns: Sequence[NamedColumn], styles: dict[str, dict[str, Any]])
     titles = {"number": "numbers", "boolean": "yes or no", "category": "categories", "date": "dates"}
     lines = []
     for kind, title in titles.items():
-        parts = [
-            (column.name, _details(column, styles.get(column.name, {}))) for column in columns if column.kind == kind
-        ]
-        shown = [listing([name]) + (f" ({', '.join(details)})" if details else "") for name, details in parts]
-        if shown:
-            commas = sum(styles.get(name, {}).get("decimal") == "," for name, _ in parts)
-            lines.append(f"Read as {title}{', with decimal commas' * bool(commas)}: {joined(shown, 24)}.")
+        if alike := [column for column in columns if column.kind == kind]:
+            shown = [_with_details(column, styles.get(column.name, {})) for column in alike]
+            has_commas = any(styles.get(column.name, {}).get("decimal") == "," for column in alike)
+            lines.append(f"Read as {title}{', with decimal commas' * has_commas}: {joined(shown, 24)}.")
     return lines
 
 
-def _details(column: NamedColumn, style: dict[str, Any]) -> list[str]:
+def _with_details(column: NamedColumn, style: dict[str, Any]) -> str:
+    name = listing([column.name])
     if isinstance(column, CategoryColumn):
-        return [counted(len(column.levels), "level")] + [f"{len(column.rare):,} rare ones pooled"] * bool(column.rare)
+        pooled = f", {len(column.rare):,} rare ones pooled" if column.rare else ""
+        return f"{name} ({counted(len(column.levels), 'level')}{pooled})"
     if isinstance(column, DateColumn):
-        order = {True: ["day first"], False: ["month first"], None: []}[style.get("day_first")]
-        return [*order, " + ".join(["trend", *column.cycles])]
-    return [f"in {style['unit']}"] if "unit" in style else []
+        order = {True: "day first, ", False: "month first, ", None: ""}[style.get("day_first")]
+        return f"{name} ({order}{' + '.join(['trend', *column.cycles])})"
+    return f"{name} (in {style['unit']})" if "unit" in style else name

@@ -8,11 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from torchlin.data.arrays import TrainingData, as_target, as_weight
+from torchlin.data.arrays import TrainingData, as_features, as_groups, as_target, as_weight
 from torchlin.data.tables import outcomes
-from torchlin.data.tables.encoding import Tally
 from torchlin.data.tables.examples import Examples
-from torchlin.data.tables.guessing import Guesses
 from torchlin.data.tables.preparation import Preparation
 from torchlin.data.tables.table import Table, fold, tidy
 from torchlin.errors import InputError
@@ -34,54 +32,53 @@ def names_in(frame: pd.DataFrame, y: Any) -> list[str]:
     return y if is_names else []
 
 
-def examples_of(frame: pd.DataFrame, y: Any, has_classes: bool) -> tuple[Examples, np.ndarray, np.ndarray]:
-    """The rows that have a target, that target as a model takes it, and their positions in the frame."""
-    table = Table.of(frame)
-    if has_classes and _is_words(frame, y):
-        return examples_of(*_joined(frame, y), has_classes)
-    if not (names := names_in(frame, y)):
-        examples, kept = _with_given_target(table, y)
-        return examples, examples.target, kept
-    # Text labels stay text, even where they look like numbers.
-    is_text = has_classes and frame.iloc[:, table.positions[table.find(names, "y names")[0]]].dtype.kind == "O"
-    examples = Examples.of(table, {"target": names, "categorical": names if is_text else []}, has_classes)
-    kept = np.flatnonzero(outcomes.read_target(table, examples.named["target"], examples.classes)[1])
-    return examples, _typed(frame, table, examples, kept, has_classes), kept
+def examples_of(
+    frame: pd.DataFrame, y: Any, sample_weight: Any, groups: Any, has_classes: bool
+) -> tuple[Examples, TrainingData]:
+    """The rows that have a target: their raw cells, and their record, whose features are still to be prepared."""
+    if has_classes and _is_text_column(frame, y):
+        frame, y = _joined(frame, y)
+    if names := names_in(frame, y):
+        examples, target = _with_named_target(frame, names, has_classes)
+    else:
+        examples = _with_given_target(Table.of(frame), y)
+        target = examples.target
+    weight, groups = as_weight(sample_weight, len(frame)), as_groups(groups, len(frame))
+    weight, groups = (None if values is None else values[examples.has_target] for values in (weight, groups))
+    return examples, TrainingData(np.empty((len(target), 0)), target, weight, groups)
 
 
-def training_data(frame: pd.DataFrame, y: Any, weight: Any, groups: Any, has_classes: bool) -> TrainingData:
-    examples, target, kept = examples_of(frame, y, has_classes)
-    rows = np.arange(len(kept))
+def training_data(frame: pd.DataFrame, y: Any, sample_weight: Any, groups: Any, has_classes: bool) -> TrainingData:
+    examples, data = examples_of(frame, y, sample_weight, groups, has_classes)
+    rows = np.arange(len(data.target))
     preparation, notices = examples.prepare(rows)
-    features = preparation._encode(examples.table, Tally()).matrix()
+    features = as_features(preparation.encode(examples.table).matrix())
     warn_of(examples.notices + notices + examples.leak_notices(preparation, rows, has_classes))
-    weight = None if weight is None else as_weight(weight, len(frame))[kept]
-    groups = None if groups is None else as_target(groups, len(frame), "groups")[kept]
-    data = TrainingData.of(features, target, weight, groups)
-    return replace(data, feature_names=preparation.feature_names, preparation=preparation.to_dict())
+    data = replace(data, features=features, feature_names=preparation.feature_names, preparation=preparation.to_dict())
+    return data.with_some_weight()
 
 
 def further_rows(
-    frame: pd.DataFrame, y: Any, weight: Any, has_classes: bool, preparation: dict[str, Any], labels: list[str]
+    frame: pd.DataFrame, y: Any, sample_weight: Any, has_classes: bool, preparation: dict[str, Any], labels: list[str]
 ) -> TrainingData:
     """More training rows, under the preparation of earlier ones and in their spelling of `labels`, which may grow."""
-    examples, target, kept = examples_of(frame, y, has_classes)
+    examples, data = examples_of(frame, y, sample_weight, None, has_classes)
     warn_of(examples.notices)
-    if target.dtype.kind == "U":
+    if (target := data.target).dtype.kind == "U":
         known, (found, positions) = {fold(label): label for label in labels}, np.unique(target, return_inverse=True)
         labels += [label for label in found.tolist() if fold(label) not in known]
         target = np.array([known.get(fold(label), label) for label in found.tolist()])[positions]
-    features = Preparation.from_dict(preparation).transform(frame.iloc[kept])
-    return TrainingData.part(features, target, None if weight is None else as_weight(weight, len(frame))[kept])
+    features = Preparation.from_dict(preparation).transform(frame[examples.has_target])
+    return replace(data, features=as_features(features), target=target)
 
 
 def with_target(
-    frame: pd.DataFrame, y: Any, weight: Any, classes: np.ndarray | None, is_prepared: bool
+    frame: pd.DataFrame, y: Any, sample_weight: Any, classes: np.ndarray | None, is_prepared: bool
 ) -> tuple[pd.DataFrame, Any, Any]:
     """The rows that have a target, that target with labels spelt as in `classes`, and their weights."""
     is_labels = is_prepared and classes is not None and classes.dtype.kind == "U"
     given = frame
-    if is_labels and (_is_words(frame, y) or getattr(y, "dtype", None) == np.bool_):
+    if is_labels and (_is_text_column(frame, y) or getattr(y, "dtype", None) == np.bool_):
         frame, y = _joined(frame, y)
     if names := names_in(frame, y):
         table = Table.of(frame)
@@ -91,12 +88,13 @@ def with_target(
     else:
         has_target = _has_target(y, len(frame))
     if has_target.all():
-        return given, y, weight
+        return given, y, sample_weight
     warn_of(outcomes.dropped_notices(int((~has_target).sum())))
-    return given[has_target], y[has_target], None if weight is None else as_weight(weight, len(frame))[has_target]
+    weight = as_weight(sample_weight, len(frame))
+    return given[has_target], y[has_target], None if weight is None else weight[has_target]
 
 
-def _is_words(frame: pd.DataFrame, y: Any) -> bool:
+def _is_text_column(frame: pd.DataFrame, y: Any) -> bool:
     is_column = np.ndim(y) == 1 and len(y) == len(frame)
     return is_column and pd.api.types.infer_dtype(np.asarray(y, dtype=object)) == "string"
 
@@ -118,24 +116,26 @@ def _has_target(y: Any, rows: int) -> np.ndarray:
     return np.ones(rows, dtype=bool)
 
 
-def _typed(frame: pd.DataFrame, table: Table, examples: Examples, kept: np.ndarray, has_classes: bool) -> np.ndarray:
-    """Labels that the frame holds as numbers or booleans keep their type."""
-    column = frame.iloc[kept, table.positions[examples.named["target"][0]]]
-    if has_classes and examples.target.ndim == 1 and column.dtype.kind in "biuf":
-        return np.array(column.tolist())
-    return examples.target if examples.classes is None else np.array(examples.classes)[examples.target]
+def _with_named_target(frame: pd.DataFrame, names: list[str], has_classes: bool) -> tuple[Examples, np.ndarray]:
+    """Labels keep the type that the frame gives them: text stays text, even where it looks like numbers."""
+    table = Table.of(frame)
+    column = frame.iloc[:, table.positions[table.find(names, "y names")[0]]] if has_classes else None
+    is_text = column is not None and column.dtype.kind == "O"
+    examples = Examples.of(table, {"target": names, "categorical": names if is_text else []}, has_classes)
+    if column is not None and examples.target.ndim == 1 and column.dtype.kind in "biuf":
+        return examples, np.array(column[examples.has_target].tolist())
+    return examples, examples.labels
 
 
-def _with_given_target(table: Table, y: Any) -> tuple[Examples, np.ndarray]:
+def _with_given_target(table: Table, y: Any) -> Examples:
     has_target = _has_target(y, len(table))
     y = y if has_target.all() else y[has_target]
     if not has_target.any():
         raise InputError("No row has a target. X and y need at least one.")
-    target, kept = as_target(y, int(has_target.sum())), np.flatnonzero(has_target)
+    target = as_target(y, int(has_target.sum()))
     given = y.columns if isinstance(y, pd.DataFrame) else [getattr(y, "name", None) or "target"]
     width = target.size // len(target)
     names = [str(name) for name in given] if len(given) == width else [f"target{k + 1}" for k in range(width)]
     names = [_free_name(name, table.columns) for name in names]
-    notices = outcomes.dropped_notices(len(table) - len(kept))
-    table = table if has_target.all() else table.take(kept)
-    return Examples(table, defaultdict(list, target=names), Guesses(), target, None, notices), kept
+    notices = outcomes.dropped_notices(len(table) - len(target))
+    return Examples(table.filter(has_target), defaultdict(list, target=names), target, has_target, notices)

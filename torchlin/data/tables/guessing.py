@@ -5,14 +5,14 @@ levels and everything else that a feature's value depends on come from the train
 """
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from torchlin.data.tables.ambiguity import is_text, sample
+from torchlin.data.tables.cells import sample
 from torchlin.data.tables.columns import CYCLES, BooleanColumn, CategoryColumn, DateColumn, NamedColumn, NumberColumn
 from torchlin.data.tables.dates import DAY, holds_dates, read_dates
 from torchlin.data.tables.labels import count_labels, holds_booleans, read_booleans, read_cells
@@ -32,39 +32,21 @@ IDENTIFIER_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uid|uuid|key|idx|index)$|^id[\W_]|^(row|record|serial|s|sl|sr|case)?[\W_]*(no|nr|num|number)\.?$"
     r"|^(row|#|unnamed: \d+)$)|[a-z](Id|ID)$"
 )
-
-
-@dataclass(frozen=True)
-class Guesses:
-    """The user's word on the columns, which replaces each guess. Names are spelt as in the table."""
-
-    features: Sequence[str] = ()
-    numeric: Sequence[str] = ()
-    categorical: Sequence[str] = ()
-    dates: Sequence[str] = ()
-    min_level_rows: int | None = None
-
-    def kind_of(self, table: Table, name: str) -> str:
-        declared = {"number": self.numeric, "category": self.categorical, "date": self.dates}
-        return next((kind for kind, names in declared.items() if name in names), None) or guess_kind(table, name)
-
-    def vouches_for(self, name: str) -> bool:
-        return name in self.features or name in self.numeric or name in self.categorical
+# The rows must span this share of a cycle, such as a year. Less would let its levels merely restate the trend.
+CYCLE_SHARE = 0.9
+DECLARED_KINDS = {"numeric": "number", "categorical": "category", "dates": "date"}
+EMPTY = "empty in the training rows"
 
 
 class LeftOut(Exception):
     """Why a column gives no feature."""
 
 
-EMPTY = "empty in the training rows"
-IDENTIFIER = "an identifier, as its values hardly repeat (data.features would keep it)"
-
-
 @once_per_column
 def guess_kind(table: Table, name: str) -> str:
     if table.array(name).type == TEXT and _casts_to_numbers(sample(table, name)):  # the patterns are slow to compile
         return "category" if holds_codes(table, name) else "number"
-    if pa.types.is_boolean(table.array(name).type) or (is_text(table, name) and holds_booleans(table, name)):
+    if pa.types.is_boolean(table.array(name).type) or (table.is_text(name) and holds_booleans(table, name)):
         return "boolean"
     if holds_dates(table, name):
         return "date"
@@ -82,73 +64,85 @@ def _casts_to_numbers(cells: pa.Array) -> bool:
 
 def holds_codes(table: Table, name: str) -> bool:
     """Digits such as 00501, whose leading zeros a number would lose. Two digits are a month or an hour."""
-    if not is_text(table, name):
+    if not table.is_text(name):
         return False
     cells = sample(table, name)
     has_zeros = pc.any(pc.match_substring_regex(cells, r"^0\d\d+$")).as_py()
     return bool(has_zeros and pc.all(pc.utf8_is_digit(cells)).as_py())
 
 
-def learn_column(table: Table, name: str, train: np.ndarray, guesses: Guesses, notices: list[str]) -> NamedColumn:
-    """Raises `LeftOut` for a column that cannot help."""
-    return _LEARNERS[guesses.kind_of(table, name)](table, name, train, guesses, notices)
+@dataclass
+class ColumnLearner:
+    """Learns columns from the rows `train`. `named` lists the columns under each option, which replaces a guess."""
 
+    table: Table
+    train: np.ndarray
+    named: dict[str, list[str]]
+    min_level_rows: int | None
+    notices: list[str] = field(default_factory=list)
 
-def _number(table: Table, name: str, train: np.ndarray, guesses: Guesses, notices: list[str]) -> NumberColumn:
-    values = read_numbers(table, name)[train]
-    column = NumberColumn(name, *_median(values))
-    if IDENTIFIER_NAME.search(name) and not guesses.vouches_for(name) and (values == values.round()).all():
-        _refuse_identifier(len(np.unique(values)), len(values))
-    return column
+    def learn(self, name: str) -> NamedColumn:
+        """Raises `LeftOut` for a column that cannot help."""
+        declared = (kind for option, kind in DECLARED_KINDS.items() if name in self.named[option])
+        learners: dict[str, Callable[[str], NamedColumn]]
+        learners = {"number": self._number, "boolean": self._boolean, "date": self._date, "category": self._category}
+        return learners[next(declared, None) or guess_kind(self.table, name)](name)
 
+    def _is_requested(self, name: str) -> bool:
+        return any(name in self.named[option] for option in ("features", "numeric", "categorical"))
 
-def _boolean(table: Table, name: str, train: np.ndarray, guesses: Guesses, notices: list[str]) -> BooleanColumn:
-    return BooleanColumn(name, *_median(read_booleans(table, name)[0][train]))
+    def _number(self, name: str) -> NumberColumn:
+        values = read_numbers(self.table, name)[self.train]
+        column = NumberColumn(name, *_median(values))
+        if IDENTIFIER_NAME.search(name) and not self._is_requested(name) and (values == values.round()).all():
+            _refuse_identifier(len(np.unique(values)), len(values))
+        return column
 
+    def _boolean(self, name: str) -> BooleanColumn:
+        return BooleanColumn(name, *_median(read_booleans(self.table, name)[0][self.train]))
 
-def _date(table: Table, name: str, train: np.ndarray, guesses: Guesses, notices: list[str]) -> DateColumn:
-    seconds = read_dates(table, name)[train]
-    median, indicator = _median(seconds / DAY)
-    whole, cycles = np.floor(seconds[~np.isnan(seconds)]).astype(np.int64), {}
-    for part, cycle in CYCLES.items():
-        seen = np.flatnonzero(np.bincount(cycle.position(whole)))
-        # Until a cycle has come round, its levels only restate the trend, and say nothing of the rows that follow.
-        has_turned = np.ptp(whole) >= 0.9 * cycle.seconds or whole.max() - min(whole.min(), 0) < DAY
-        if has_turned and len(seen) > 1 and len(whole) >= LEVEL_ROWS * len(seen):
-            cycles[part] = seen.tolist()
-    return DateColumn(name, median, indicator, cycles)
+    def _date(self, name: str) -> DateColumn:
+        seconds = read_dates(self.table, name)[self.train]
+        median, indicator = _median(seconds / DAY)
+        whole, cycles = np.floor(seconds[~np.isnan(seconds)]).astype(np.int64), {}
+        for part, cycle in CYCLES.items():
+            seen = np.flatnonzero(np.bincount(cycle.position(whole)))
+            # Times of day without a date all fall on the first day, and get their hours whatever they span.
+            is_covered = np.ptp(whole) >= CYCLE_SHARE * cycle.seconds or whole.max() - min(whole.min(), 0) < DAY
+            if is_covered and len(seen) > 1 and len(whole) >= LEVEL_ROWS * len(seen):
+                cycles[part] = seen.tolist()
+        return DateColumn(name, median, indicator, cycles)
 
-
-def _category(table: Table, name: str, train: np.ndarray, guesses: Guesses, notices: list[str]) -> CategoryColumn:
-    codes = read_cells(table, name)[0][train]
-    present = codes[codes >= 0]
-    if not len(present):
-        raise LeftOut(EMPTY)
-    distinct = int(np.count_nonzero(np.bincount(present)))
-    if not guesses.vouches_for(name):
-        _refuse_identifier(distinct, len(present))
-    if distinct > MAX_LEVELS:
-        raise InputError(
-            f'{table.name}: column "{name}" has {distinct:,} different values, and the limit for categories is '
-            f"{MAX_LEVELS:,}. Group its values, or list it under data.drop."
-        )
-    counts, merged = count_labels(table, name, train)
-    least = guesses.min_level_rows or min(LEVEL_ROWS, int(LEVEL_SHARE * len(train)))
-    rare = [level for level, count in counts.items() if count < least]
-    if len(rare) == len(counts):
-        raise LeftOut(f"without a level of {least} rows or more (data.min_level_rows lowers that)")
-    notices += merging_notices(name, merged)
-    if name not in guesses.categorical and holds_codes(table, name):
-        notices.append(f'Read "{name}" as codes, for its leading zeros. If they are quantities, use data.numeric.')
-    pooled = set(rare) if len(rare) > 1 else set()  # a pool of one would lend that level's weight to every new level
-    levels = [level for level in counts if level not in pooled]
-    return CategoryColumn(name, levels, len(present) < len(codes), rare if pooled else [])
+    def _category(self, name: str) -> CategoryColumn:
+        codes = read_cells(self.table, name)[0][self.train]
+        present = codes[codes >= 0]
+        if not len(present):
+            raise LeftOut(EMPTY)
+        distinct = int(np.count_nonzero(np.bincount(present)))
+        if not self._is_requested(name):
+            _refuse_identifier(distinct, len(present))
+        if distinct > MAX_LEVELS:
+            raise InputError(
+                f'{self.table.name}: column "{name}" has {distinct:,} different values, and the limit for categories '
+                f"is {MAX_LEVELS:,}. Group its values, or list it under data.drop."
+            )
+        counts, merged = count_labels(self.table, name, self.train)
+        least = self.min_level_rows or min(LEVEL_ROWS, int(LEVEL_SHARE * len(self.train)))
+        rare = [level for level, count in counts.items() if count < least]
+        if len(rare) == len(counts):
+            raise LeftOut(f"without a level of {least} rows or more (data.min_level_rows lowers that)")
+        self.notices += merging_notices(name, merged)
+        if name not in self.named["categorical"] and holds_codes(self.table, name):
+            self.notices.append(
+                f'Read "{name}" as codes, for its leading zeros. If they are quantities, use data.numeric.'
+            )
+        pooled = set(rare) if len(rare) > 1 else set()  # pooled alone, a level would stand in for every new one
+        levels = [level for level in counts if level not in pooled]
+        return CategoryColumn(name, levels, len(present) < len(codes), rare if pooled else [])
 
 
 def merging_notices(name: str, merged: list[list[str]]) -> list[str]:
-    return (
-        [f'Read {listing(merged[0], 4)} in "{name}" as one value. data.match_case keeps them apart.'] if merged else []
-    )
+    return [f'Read {listing(one, 4)} in "{name}" as one value. data.match_case keeps them apart.' for one in merged[:1]]
 
 
 def _median(values: np.ndarray) -> tuple[float, bool]:
@@ -161,12 +155,4 @@ def _median(values: np.ndarray) -> tuple[float, bool]:
 
 def _refuse_identifier(distinct: int, rows: int) -> None:
     if rows >= IDENTIFIER_MIN_ROWS and distinct >= IDENTIFIER_SHARE * rows:
-        raise LeftOut(IDENTIFIER)
-
-
-_LEARNERS: dict[str, Callable[[Table, str, np.ndarray, Guesses, list[str]], NamedColumn]] = {
-    "number": _number,
-    "boolean": _boolean,
-    "date": _date,
-    "category": _category,
-}
+        raise LeftOut("an identifier, as its values hardly repeat (data.features would keep it)")

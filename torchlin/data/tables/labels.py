@@ -7,15 +7,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from torchlin.data.tables.ambiguity import MISSING, distinct_cells, mask, sample, spread
+from torchlin.data.tables.cells import MISSING, distinct_cells, mask, sample, spread
 from torchlin.data.tables.table import TEXT, Table, fold, once_per_column, tidy
 
 # Among text, the other spellings of "missing" may be meant: "NA" is North America, "None" a risk and "-" a blood group.
 MISSING_LABEL = ("n/a", "#n/a", "<na>", "nan", "null", "(null)", "\\n", "?")
 _PAIRS = ({"false", "true", "no", "yes", "0", "1"}, {"n", "y"}, {"f", "t"})
-_TRUTH = dict.fromkeys(("false", "no", "n", "f", "0", "0.0"), 0.0) | dict.fromkeys(
-    ("true", "yes", "y", "t", "1", "1.0"), 1.0
-)
+_TRUTH = dict.fromkeys(("false", "no", "n", "f", "0", "0.0"), 0.0)
+_TRUTH |= dict.fromkeys(("true", "yes", "y", "t", "1", "1.0"), 1.0)
+# Yes, no and "missing" have fewer spellings than this, so a column with more distinct cells is ruled out unread.
+MAX_BOOLEAN_SPELLINGS = 100
 
 
 @once_per_column
@@ -53,9 +54,7 @@ def positions_among(table: Table, column: str, labels: Sequence[str]) -> np.ndar
 
 def holds_booleans(table: Table, column: str) -> bool:
     """Whether the column has words for yes and no, and nothing else."""
-    if not _are_booleans(sample(table, column).unique()):
-        return False
-    return _are_booleans(read_cells(table, column)[1])
+    return _are_booleans(sample(table, column).unique()) and _are_booleans(read_cells(table, column)[1])
 
 
 def read_booleans(table: Table, column: str) -> tuple[np.ndarray, np.ndarray]:
@@ -68,8 +67,9 @@ def read_booleans(table: Table, column: str) -> tuple[np.ndarray, np.ndarray]:
 
 def _are_booleans(cells: pa.Array) -> bool:
     # "None" beside "Yes" and "No" is a third answer.
-    words = {fold(cell) for cell in cells[:100].to_pylist()} - (set(MISSING) - {"none"})
-    return len(cells) < 100 and bool(words - {"0", "1"}) and (words <= _PAIRS[0] or words in _PAIRS)
+    words = {fold(cell) for cell in cells[:MAX_BOOLEAN_SPELLINGS].to_pylist()} - (set(MISSING) - {"none"})
+    is_few = len(cells) < MAX_BOOLEAN_SPELLINGS
+    return is_few and bool(words - {"0", "1"}) and (words <= _PAIRS[0] or words in _PAIRS)
 
 
 def _key(table: Table) -> Callable[[str], str]:

@@ -1,37 +1,27 @@
 """Numbers as people write them: 1.5, "1,5", "1 200", "$1,234.50", "12 %", "(30)"."""
 
 import re
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from torchlin.data.tables.ambiguity import (
-    MISSING,
-    Readings,
-    distinct_cells,
-    floats,
-    is_text,
-    mask,
-    mostly,
-    sample,
-    settle,
-    spread,
-    valued_text,
-)
-from torchlin.data.tables.table import Table, once_per_column
+from torchlin.data.tables.ambiguity import Readings, conventions
+from torchlin.data.tables.cells import MISSING, distinct_cells, floats, mask, mostly, sample, spread, valued_text
+from torchlin.data.tables.table import HEAD_CELLS, TEXT, Table, once_per_column
 from torchlin.wording import Caution
 
 WAY_OUT = (
     'Fix the cell, or list it under data.na_values if it means "missing". '
     "If the column holds no quantity, list it under data.categorical or data.drop."
 )
+# Cells such as "12 kg" with more distinct values than this are measurements to report. With fewer they are categories.
+MAX_MEASURED_LEVELS = 20
 _SYMBOL = r"[A-Z]{0,3}\p{Sc}"
 _UNIT = rf"%|‰|°[CF]?|{_SYMBOL}|USD|EUR|GBP|JPY|CHF|CAD|AUD|NZD|CNY|INR|BRL|MXN|SEK|NOK|DKK|PLN|CZK|kr\.?|zł|Kč"
 _OTHER = {".": ",", ",": "."}
 _GROUP = {mark: f"[{other}' ]" for mark, other in _OTHER.items()}
-# By the decimal mark. Indian groups have two digits, but for the last.
+# The pattern of the digits for each decimal mark. In India every group but the last has two digits.
 _WRITTEN = {
     mark: rf"(?:(?:\d+|[1-9]\d{{0,2}}(?:{group}\d{{3}})+|[1-9]\d?(?:{group}\d\d)+{group}\d{{3}})(?:[{mark}]\d*)?"
     rf"|[{mark}]\d+)(?:[eE][-+]?\d+)?"
@@ -44,23 +34,22 @@ _PARTS = (
 )
 _TYPOGRAPHY = {"[\u00a0\u202f\u2009]": " ", "[−–]": "-", "’": "'"}
 _CODE = r"[-+]?\d+(?:[.,]\d*)?(?:[eE][-+]?\d+)?"
+_NO_SEPARATOR = pa.scalar("", TEXT)
 _DOUBTFUL = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 
 
 def holds_numbers(table: Table, column: str) -> bool:
     """Whether the column is meant as numbers, even if some of its cells cannot be read."""
-    if not is_text(table, column):
-        return is_typed_number(table, column)
+    if not table.is_text(column):
+        return _is_typed_number(table, column)
     cells = _plain_typography(sample(table, column))
     if not len(cells) or mostly(cells, _PARTS):
         return True
-    # Many values such as "12 kg" are measurements, which must not pass for categories or for an identifier.
-    return len(cells.unique()) > 20 and mostly(cells, rf"^[-+<>]?{_DIGITS} [a-z]{{1,3}}$")
+    return len(cells.unique()) > MAX_MEASURED_LEVELS and mostly(cells, rf"^[-+<>]?{_DIGITS} [a-z]{{1,3}}$")
 
 
-def is_typed_number(table: Table, column: str) -> bool:
-    kind = table.array(column).type
-    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+def _is_typed_number(table: Table, column: str) -> bool:
+    kind = table.value_type(column)
     checks = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean, pa.types.is_null
     return any(check(kind) for check in checks) or pa.types.is_duration(kind)
 
@@ -77,8 +66,9 @@ def read_numbers(table: Table, column: str) -> np.ndarray:
         if any(np.isfinite(each[row]) for each in readings.values.values()):
             table.refuse(column, is_bad, f'but its other cells have the decimal mark "{mark}". Write them all alike.')
         table.refuse(column, is_bad, f"which is not a number. {WAY_OUT}")
-    style: dict[str, Any] = {"decimal": mark, "grouped": len(readings.values) > 1 and _is_grouped(table, column, mark)}
-    style |= {"unit": _unit(table, column, values), "separator": mark and table.separator}
+    is_grouped = len(readings.values) > 1 and mark is not None and _contains(table.text(column), _OTHER[mark])
+    unit = _unit(table, column, values)
+    style = {"decimal": mark, "grouped": is_grouped, "unit": unit, "separator": mark and table.separator}
     table.styles[column] = {key: value for key, value in style.items() if value}
     # A code such as -200 also matches "-200,0".
     codes = [float(code.replace(",", ".")) for code in table.spelling.na_values if re.fullmatch(_CODE, code)]
@@ -91,11 +81,11 @@ def _decimal_mark(table: Table, column: str) -> str | None:
     doubtful = _scan(table, column).doubtful()
     cell = table.written(column)[int(np.argmax(doubtful))].as_py() if doubtful.any() else ""
     trained = table.spelling.trained.get(column, {})
-    # Training settles a doubtful cell only if it saw that mark in use, in a file of the same make.
+    # The training rows decide a doubtful cell only if they used that mark, and had the same separator and unit.
     seen = trained.get("decimal") if trained.get("grouped") or trained.get("decimal", "?") in cell else None
     has_unit = bool(re.search(r"[^-+\d.,\s]", cell))
     is_alike = table.separator in (None, trained.get("separator")) and has_unit == ("unit" in trained)
-    marks = settle(table, column, _scan, table.spelling.decimal, seen if is_alike else None)
+    marks = conventions(table, column, _scan, table.spelling.decimal, seen if is_alike else None)
     if len(marks) == 1 or not cell:
         return next(iter(marks), None)
     if marks or seen == "," or not _is_usual_point(table, column, cell):
@@ -112,13 +102,13 @@ def _is_usual_point(table: Table, column: str, cell: str) -> bool:
     return table.separator != "\t" or pc.all(pc.match_substring(valued_text(table, column), ".")).as_py()
 
 
-def _is_grouped(table: Table, column: str, mark: str | None) -> bool:
-    return mark is not None and bool(pc.any(pc.match_substring(table.text(column), _OTHER[mark])).as_py())
+def _contains(cells: pa.Array, mark: str) -> bool:
+    return bool(pc.any(pc.match_substring(cells, mark)).as_py())
 
 
 @once_per_column
 def _scan(table: Table, column: str) -> Readings:
-    if is_typed_number(table, column):
+    if _is_typed_number(table, column):
         array = table.array(column)
         is_duration = pa.types.is_duration(array.type)
         values = array.to_pandas().dt.total_seconds().to_numpy() if is_duration else floats(array)
@@ -128,7 +118,7 @@ def _scan(table: Table, column: str) -> Readings:
     if (plain := _plain(cells)) is not None:
         return Readings(plain, present)
     codes, parts = _parts(table, column)
-    signs = pc.binary_join_element_wise(*(parts[name] for name in ("lead", "sign", "close", "trail")), _text(""))
+    signs = pc.binary_join_element_wise(*(parts[name] for name in ("lead", "sign", "close", "trail")), _NO_SEPARATOR)
     sign = np.select([_is_in(signs, "", "+"), _is_in(signs, "-", "()")], [1.0, -1.0], np.nan)
     present &= ~spread(_is_in(pc.utf8_lower(parts["cell"]), *MISSING), codes, False)
     return Readings({mark: spread(sign * _magnitudes(parts["digits"], mark), codes) for mark in ".,"}, present)
@@ -136,10 +126,10 @@ def _scan(table: Table, column: str) -> Readings:
 
 def _plain(cells: pa.Array) -> dict[str | None, np.ndarray] | None:
     """The usual column, of bare numbers whose first cells show the mark, is cast in one call: 30 times as fast."""
-    first = cells.slice(0, 1000).drop_null()
+    first = cells.slice(0, HEAD_CELLS).drop_null()
     certain = first.filter(pc.invert(pc.match_substring_regex(first, _DOUBTFUL)))
-    mark = next((mark for mark in ".," if pc.any(pc.match_substring(certain, mark)).as_py()), None)
-    if mark != "." and pc.any(pc.match_substring(cells, ".")).as_py():
+    mark = next((mark for mark in ".," if _contains(certain, mark)), None)
+    if mark != "." and _contains(cells, "."):
         return None
     try:
         for part in (first, cells):  # Arrow is slow to fail, so the first cells go first
@@ -166,7 +156,7 @@ def _magnitudes(digits: pa.Array, mark: str) -> np.ndarray:
 
 
 def _unit(table: Table, column: str, values: np.ndarray) -> str:
-    """The sign that the column's cells carry. It is dropped, so 12% is 12, and it must be the same throughout."""
+    """The unit symbol of the column's cells. It is dropped, so 12% is 12, and it must be the same throughout."""
     unit = _common_unit(table, column, values) if len(_scan(table, column).values) > 1 else ""
     if column in table.spelling.trained and unit != (trained := table.spelling.trained[column].get("unit", "")):
         if unit and trained:
@@ -179,10 +169,10 @@ def _unit(table: Table, column: str, values: np.ndarray) -> str:
 
 def _common_unit(table: Table, column: str, values: np.ndarray) -> str:
     codes, parts = _parts(table, column)
-    kinds, distinct = distinct_cells(pc.binary_join_element_wise(parts["before"], parts["after"], _text("")))
+    kinds, distinct = distinct_cells(pc.binary_join_element_wise(parts["before"], parts["after"], _NO_SEPARATOR))
     kinds, units = np.where(np.nan_to_num(values) != 0, spread(kinds, codes, -1), -1), distinct.to_pylist()
     if "" in units and not any(re.fullmatch(r"[%‰]|[^\W\d]+\.?", unit) for unit in units):
-        kinds[kinds == units.index("")] = -1  # a price may go without its sign, but 0.5 may be 50%
+        kinds[kinds == units.index("")] = -1  # a price may go without its currency symbol, but 0.5 may be 50%
     if not (kinds >= 0).any():
         return ""
     usual = int(np.bincount(kinds[kinds >= 0]).argmax())
@@ -201,7 +191,3 @@ def _plain_typography(cells: pa.Array) -> pa.Array:
 
 def _is_in(cells: pa.Array, *words: str) -> np.ndarray:
     return mask(pc.is_in(cells, pa.array(words, cells.type)))
-
-
-def _text(word: str) -> pa.Scalar:
-    return pa.scalar(word, pa.large_string())

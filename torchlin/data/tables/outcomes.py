@@ -7,17 +7,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from torchlin.data.tables.ambiguity import is_text, mask
+from torchlin.data.tables.cells import mask
 from torchlin.data.tables.dates import holds_dates, read_dates
 from torchlin.data.tables.guessing import merging_notices
 from torchlin.data.tables.labels import count_labels, holds_booleans, positions_among, read_booleans, read_cells
 from torchlin.data.tables.numbers import holds_numbers, read_numbers
-from torchlin.data.tables.table import Table
+from torchlin.data.tables.table import HEAD_CELLS, Table
 from torchlin.errors import InputError
 from torchlin.wording import Caution, counted, listing
 
 # Each class has a row of weights, and a score for every training row.
 MAX_CLASSES = 25_000
+# The word "Total" is looked for in this many first columns, where labels stand. Each further one costs time.
+TOTAL_COLUMNS = 20
 _TOTAL = re.compile(r"((grand |sub-?)?totals?|sum|average)( \(.*\))?:?", re.IGNORECASE)
 
 
@@ -27,7 +29,7 @@ def holds_labels(table: Table, name: str, has_classes: bool | None) -> bool:
         return has_classes is not False
     if not holds_numbers(table, name) or (has_classes is not False and holds_booleans(table, name)):
         return True
-    cells = read_cells(table, name)[1][:1000].to_pylist() if has_classes else []
+    cells = read_cells(table, name)[1][:HEAD_CELLS].to_pylist() if has_classes else []
     return any(cell.isdigit() and cell[0] == "0" and len(cell) > 1 for cell in cells)
 
 
@@ -64,18 +66,14 @@ def read_target(table: Table, names: Sequence[str], classes: Sequence[str] | Non
     return positions, positions >= 0
 
 
-def with_target(table: Table, target: np.ndarray, has_target: np.ndarray) -> tuple[Table, np.ndarray]:
-    return (table, target) if has_target.all() else (table.take(np.flatnonzero(has_target)), target[has_target])
-
-
 def dropped_notices(count: int) -> list[str]:
     return [Caution(f"Dropped {counted(count, 'row')} without a target.")] if count else []
 
 
 def reject_total_row(table: Table) -> None:
     """A spreadsheet's closing "Total" row parses like any other, and would then dominate the fit."""
-    for name in table.columns[:20] if len(table) > 1 else []:
-        cells = table.written(name) if is_text(table, name) else None
+    for name in table.columns[:TOTAL_COLUMNS] if len(table) > 1 else []:
+        cells = table.written(name) if table.is_text(name) else None
         is_total = cells is not None and _TOTAL.fullmatch((cells[-1].as_py() or "").strip())
         if cells is not None and is_total and pc.equal(cells, cells[-1]).true_count == 1:
             raise InputError(

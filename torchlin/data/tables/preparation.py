@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from torchlin.data.tables.columns import KINDS, Column, IndexedColumns, NamedColumn
-from torchlin.data.tables.encoding import Encoded, Entry, Tally
+from torchlin.data.tables.encoding import Encoded, EncodingLog, Entry
 from torchlin.data.tables.polynomial import Polynomial
 from torchlin.data.tables.table import Spelling, Table
 from torchlin.errors import InputError
@@ -29,7 +29,7 @@ class Preparation:
     match_case: bool = False
     weight_name: str | None = None
     styles: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """How each column's numbers or dates were written. It settles a new cell such as 1,234 that stands alone."""
+    """How each column's numbers or dates were written. It decides how a lone new cell such as 1,234 is read."""
     order: list[str] = field(default_factory=list)
     """All columns of a source that had no header."""
     encoding: str = "utf-8"
@@ -43,19 +43,19 @@ class Preparation:
     @property
     def column_names(self) -> list[str]:
         """The columns that new rows must have."""
-        return [column.name for column in self._named()]
+        return [column.name for column in self.named_columns]
 
     def transform(self, frame: pd.DataFrame) -> Any:
         """The float64 features of each row: an array or, for many one-hot levels, a SciPy CSR matrix.
 
         Columns are matched by name, and may hold text or typed values. It warns of a category that is new.
         """
-        tally = Tally()
-        matrix = self._encode(self._adopt(Table.of(frame)), tally).matrix()
-        warn_of(tally.notices())
+        log = EncodingLog()
+        matrix = self.encode(self.align(Table.of(frame)), log).matrix()
+        warn_of(log.notices())
         return matrix
 
-    def _adopt(self, table: Table, given: Spelling | None = None) -> Table:
+    def align(self, table: Table, given: Spelling | None = None) -> Table:
         """New rows, with the columns' names and the cells' meanings that training had."""
         if self.order and table.columns == list(map(str, range(len(table.columns)))):  # pandas' own numbering
             table = replace(table, columns=names_by_position(table.name, len(table.columns), self))
@@ -64,28 +64,30 @@ class Preparation:
         )
         return replace(table, spelling=spelling).renamed(self.column_names, "the model was trained on")
 
-    def _encode(self, table: Table, tally: Tally) -> Encoded:
+    def encode(self, table: Table, log: EncodingLog | None = None) -> Encoded:
         entries: list[Entry] = []
-        width = 0
-        for column in self._named():
-            entries += [entry.shifted(width, table.keep) for entry in column.encode(table, tally)]
+        width, log = 0, log or EncodingLog()
+        for column in self.named_columns:
+            entries += [entry.shifted(width, table.keep) for entry in column.encode(table, log)]
             width += len(column.feature_names)
-        tally.note(table.notices)
+        log.note(table.notices)
         encoded = Encoded(entries, (len(table), width))
         return self.polynomial.extend(encoded, table.keep) if self.polynomial else encoded
 
-    def _of_degree(self, degree: int, table: Table, train: np.ndarray) -> "Preparation":
-        """This preparation with the powers and products of its numbers and booleans."""
-        plain, columns = replace(self, polynomial=None), self._named()
+    def with_degree(self, degree: int, table: Table, train: np.ndarray) -> "Preparation":
+        """This preparation, which has no polynomial yet, with the powers and products of its numbers and booleans."""
         if degree == 1:
-            return plain
-        starts = itertools.accumulate((len(column.feature_names) for column in columns), initial=0)
-        numbers = [
-            start for start, column in zip(starts, columns, strict=False) if column.kind in ("number", "boolean")
-        ]
-        return replace(self, polynomial=Polynomial.learn(plain._encode(table, Tally()), numbers, train, degree))
+            return self
+        return replace(self, polynomial=Polynomial.learn(self.encode(table), self.number_features, train, degree))
 
-    def _named(self) -> list[NamedColumn]:
+    @property
+    def number_features(self) -> list[int]:
+        """The positions of the features that a polynomial multiplies."""
+        starts = itertools.accumulate((len(column.feature_names) for column in self.columns), initial=0)
+        return [k for k, column in zip(starts, self.columns, strict=False) if column.kind in ("number", "boolean")]
+
+    @property
+    def named_columns(self) -> list[NamedColumn]:
         columns = [column for column in self.columns if not isinstance(column, IndexedColumns)]
         if len(columns) < len(self.columns):
             raise InputError("The model was trained on an svmlight file, whose columns have no names. Pass a matrix.")
@@ -104,9 +106,9 @@ class Preparation:
                 raise ValueError(f"format version {stored['version']}")
             if unknown := stored.keys() - {"version", *(each.name for each in fields(cls))}:
                 raise ValueError(f"unknown {min(unknown)}")
-            columns = [KINDS[column["kind"]](**_less(column, "kind")) for column in stored["columns"]]
+            columns = [KINDS[column["kind"]](**_without(column, "kind")) for column in stored["columns"]]
             polynomial = Polynomial(**stored["polynomial"]) if stored.get("polynomial") else None
-            return cls(columns, polynomial=polynomial, **_less(stored, "version", "columns", "polynomial"))
+            return cls(columns, polynomial=polynomial, **_without(stored, "version", "columns", "polynomial"))
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(
                 f"The stored preparation of the columns cannot be read ({error}). "
@@ -126,5 +128,5 @@ def names_by_position(source: str, width: int, preparation: Preparation) -> list
     )
 
 
-def _less(stored: dict[str, Any], *keys: str) -> dict[str, Any]:
+def _without(stored: dict[str, Any], *keys: str) -> dict[str, Any]:
     return {name: value for name, value in stored.items() if name not in keys}

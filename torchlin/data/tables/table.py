@@ -19,6 +19,8 @@ from torchlin.wording import listing, suggest
 
 # Above a table of every human gene. Each column costs a millisecond or two, however few its rows.
 MAX_COLUMNS = 100_000
+# A quick test looks at this many first cells of a column: more see more of it, and cost more in every column.
+HEAD_CELLS = 1000
 TEXT = pa.large_string()
 # In a table of several files, a row's place is its line plus this much for each file before its own.
 PART = 2**40
@@ -27,7 +29,7 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class Spelling:
-    """What the user, or an earlier table, has settled about how cells are written."""
+    """How cells are written, according to the user's options and to the training rows."""
 
     na_values: tuple[str, ...] = ()
     match_case: bool = False
@@ -97,7 +99,7 @@ class Table:
         check_width(self.name, self.columns)
         self.positions = {name: position for position, name in enumerate(self.columns)}
         self.results: dict[tuple[Any, str], Any] = {}
-        self.passing: dict[tuple[Any, str], Any] = {}
+        self.recent: dict[tuple[Any, str], Any] = {}
         """With a `scratch`, the results that last only until another column is read."""
 
     def __len__(self) -> int:
@@ -109,13 +111,20 @@ class Table:
         return cls(name, columns, [series for _, series in frame.items()], frame.index.to_numpy())
 
     @classmethod
-    def joined(cls, chunks: Sequence["Table"], join: Callable[[Sequence[pa.Array]], Any] = concatenated) -> "Table":
-        arrays = [join(parts) for parts in zip(*(chunk.arrays for chunk in chunks), strict=True)]
-        notices = [notice for chunk in chunks for notice in chunk.notices]
-        return replace(chunks[0], arrays=arrays, places=np.concatenate([c.places for c in chunks]), notices=notices)
+    def joined(cls, chunks: Iterable["Table"], scratch: Scratch | None = None) -> "Table":
+        """With a `scratch` the cells are kept on disk, and one column at a time comes into memory to be read."""
+        kept = [chunk if scratch is None else _on_disk(chunk, scratch) for chunk in chunks]
+        join = concatenated if scratch is None else StoredColumn
+        arrays = [join(parts) for parts in zip(*(chunk.arrays for chunk in kept), strict=True)]
+        places = kept[0].keep(np.concatenate([chunk.places for chunk in kept]))
+        notices = [notice for chunk in kept for notice in chunk.notices]
+        return replace(kept[0], arrays=arrays, places=places, notices=notices)
 
     def take(self, rows: np.ndarray) -> "Table":
         return replace(self, arrays=[array.take(rows) for array in self.arrays], places=self.places[rows])
+
+    def filter(self, is_kept: np.ndarray) -> "Table":
+        return self if is_kept.all() else self.take(np.flatnonzero(is_kept))
 
     def keep(self, values: np.ndarray) -> np.ndarray:
         """`values`, moved to disk if that is where the table is."""
@@ -155,10 +164,16 @@ class Table:
         return replace(self, columns=[new.get(column, column) for column in self.columns], styles=dict(self.styles))
 
     def array(self, column: str) -> pa.Array:
-        position = self.positions[column]
-        if not isinstance(self.arrays[position], pa.Array):
-            return _converted(self, column)
-        return self.arrays[position]
+        values = self.arrays[self.positions[column]]
+        return values if isinstance(values, pa.Array) else _converted(self, column)
+
+    def value_type(self, column: str) -> pa.DataType:
+        """The type of the cells, whether or not they are dictionary-encoded."""
+        kind = self.array(column).type
+        return kind.value_type if pa.types.is_dictionary(kind) else kind
+
+    def is_text(self, column: str) -> bool:
+        return self.value_type(column) in (pa.string(), pa.large_string(), pa.string_view())
 
     def text(self, column: str) -> pa.Array:
         """The cells without surrounding spaces. Those that are empty or listed in `na_values` are null."""
@@ -186,23 +201,32 @@ class Table:
         raise InputError(f'{self.place(row)}: column "{column}" {holds}, {complaint}')
 
 
+def _on_disk(chunk: Table, scratch: Scratch) -> Table:
+    batch, stream = pa.record_batch(chunk.arrays, names=[""] * len(chunk.arrays)), pa.BufferOutputStream()
+    with pa.ipc.new_stream(stream, batch.schema) as writer:
+        writer.write_batch(batch)
+    stored = scratch.keep(np.frombuffer(stream.getvalue(), np.uint8))
+    arrays = pa.ipc.open_stream(pa.py_buffer(stored)).read_next_batch().columns
+    return replace(chunk, arrays=arrays, places=scratch.keep(chunk.places), scratch=scratch)
+
+
 def once_per_column(function: Callable[[Table, str], Result]) -> Callable[[Table, str], Result]:
-    """Keeps the result in the table, so that each fold of a cross-validation does not parse the cells again."""
+    """Caches the result in the table, so that each fold of a cross-validation does not parse the cells again."""
 
     @functools.wraps(function)
-    def remembered(table: Table, column: str) -> Result:
+    def cached(table: Table, column: str) -> Result:
         key = function, column
-        for known in (table.results, table.passing):
-            if key in known:
-                return known[key]
-        if any(other != column for _, other in table.passing):
-            table.passing.clear()
+        for cache in (table.results, table.recent):
+            if key in cache:
+                return cache[key]
+        if any(other != column for _, other in table.recent):
+            table.recent.clear()
         result: Any = function(table, column)
         if table.scratch is None or isinstance(result, np.ndarray | str):
             return table.results.setdefault(key, table.keep(result) if isinstance(result, np.ndarray) else result)
-        return table.passing.setdefault(key, result)
+        return table.recent.setdefault(key, result)
 
-    return remembered
+    return cached
 
 
 @once_per_column
@@ -216,7 +240,7 @@ def as_array(values: Any) -> pa.Array:
     kind = getattr(values, "dtype", None)
     if isinstance(getattr(getattr(kind, "categories", None), "dtype", kind), pd.IntervalDtype | pd.PeriodDtype):
         values = values.astype("string")
-    # Left to itself, Arrow would read a number among dates as a date, and cut the time off a moment among days.
+    # Left to itself, Arrow would read a number among dates as a date, and cut the time off a timestamp among dates.
     is_objects = getattr(values, "dtype", object) == object  # noqa: E721
     if not is_objects or pd.api.types.infer_dtype(values) not in ("mixed", "mixed-integer", "date"):
         with contextlib.suppress(pa.ArrowException, OverflowError, TypeError):

@@ -46,9 +46,9 @@ def frozen(backbone: nn.Module) -> Iterator[None]:
     """
     modules = list(backbone.modules())
     states = [(module, module.training, dict(module._buffers)) for module in modules]
-    # An embedding with max_norm rescales its rows as it is read, and a counter or an observer moves in any mode.
-    moving: list[Any] = [*backbone.buffers(), *(m.weight for m in modules if getattr(m, "max_norm", None) is not None)]
-    copies = [(tensor, tensor.detach().clone()) for tensor in moving]
+    # An embedding with max_norm rescales its rows as it is read, and a counter or an observer changes in any mode.
+    mutable: list[Any] = [*backbone.buffers(), *(m.weight for m in modules if getattr(m, "max_norm", None) is not None)]
+    copies = [(tensor, tensor.detach().clone()) for tensor in mutable]
     try:
         for module in modules:
             module.training = False
@@ -68,27 +68,23 @@ def layer_features(
     backbone: nn.Module, layers: dict[str, nn.Module], inputs: Any, pooling: Pooling
 ) -> dict[str, Tensor]:
     """Every layer's pooled output, from one forward pass. Call it inside `frozen`."""
-    arguments, keywords = call_of(backbone, inputs)
+    arguments, keywords = _arguments_of(backbone, inputs)
     mask = inputs.get("attention_mask") if isinstance(inputs, Mapping) else None
     first = next(iter([*arguments, *keywords.values()]))
     rows = len(next(iter(first.values())) if isinstance(first, Mapping) else first)
     features: dict[str, Tensor] = {}
     # Three axes are (batch, channels, time) after a 1-D convolution, and (batch, tokens, features) after the others.
-    shaping: list[nn.Module] = [
-        module for module in backbone.modules() if isinstance(module, nn.Conv1d | nn.Linear | nn.RNNBase)
-    ]
-    latest: list[nn.Module | None] = [None]
+    shaping: list[nn.Module] = [m for m in backbone.modules() if isinstance(m, nn.Conv1d | nn.Linear | nn.RNNBase)]
+    latest: list[nn.Module | None] = [None]  # the last of them that ran
 
     def keep(name: str, module: nn.Module, given: Any, output: Any) -> None:
         if name in features:
             raise InputError(f'Layer "{name}" runs more than once in a pass, so it has no one output. Name another.')
-        values = tensor_in(output, name)
+        values, last = tensor_in(output, name), latest[0]
         if values.ndim == 3 and not callable(pooling) and not values.is_nested:
             if getattr(module, "batch_first", True) is False:
                 values = values.transpose(0, 1)
-            elif (
-                pooling != "channels" and isinstance(latest[0], nn.Conv1d) and latest[0].out_channels == values.shape[1]
-            ):
+            elif pooling != "channels" and isinstance(last, nn.Conv1d) and last.out_channels == values.shape[1]:
                 values = values.transpose(1, 2)
         features[name] = pooled(values, mask, pooling, rows, name)
 
@@ -108,13 +104,13 @@ def layer_features(
     return features
 
 
-def call_of(backbone: nn.Module, inputs: Any) -> tuple[list[Any], dict[str, Any]]:
+def _arguments_of(backbone: nn.Module, inputs: Any) -> tuple[list[Any], dict[str, Any]]:
     """The backbone's arguments, on its device. Of a dict, it gets the entries that its `forward` names."""
     if not isinstance(inputs, Mapping):
         is_several = isinstance(inputs, list | tuple) and all(isinstance(each, Tensor) for each in inputs)
-        return [_placed(each, backbone) for each in (inputs if is_several else [inputs])], {}
+        return [_copy_to(backbone, each) for each in (inputs if is_several else [inputs])], {}
     parameters = inspect.signature(getattr(backbone, "_orig_mod", backbone).forward).parameters
-    tensors = {key: _placed(value, backbone) for key, value in inputs.items() if isinstance(value, Tensor | np.ndarray)}
+    tensors = {key: _copy_to(backbone, x) for key, x in inputs.items() if isinstance(x, Tensor | np.ndarray)}
     if named := {key: value for key, value in tensors.items() if key in parameters}:
         takes_more = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
         return [], named | {key: tensors[key] for key in TOKENIZER_KEYS if takes_more and key in tensors}
@@ -130,7 +126,7 @@ def call_of(backbone: nn.Module, inputs: Any) -> tuple[list[Any], dict[str, Any]
     )
 
 
-def _placed(value: Any, backbone: nn.Module) -> Any:
+def _copy_to(backbone: nn.Module, value: Any) -> Any:
     if not isinstance(value, Tensor | np.ndarray):
         return value
     value = as_tensor(value)

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -40,7 +40,7 @@ class Extractor:
             return layer_features(self.backbone, self.layers, inputs, self.pooling)
 
     def of_loader(self, loader: Any) -> Extracted:
-        """A cache file's name is a digest of the weights, the network's make, the pooling and every input."""
+        """A cache file's name is a digest of the weights, the network's architecture, the pooling and every input."""
         if self.cache_dir is None:
             return self._read(loader, None, compute=True)
         before = self._digest()
@@ -48,7 +48,7 @@ class Extractor:
         labelled = self._read(loader, digest, compute=False)
         if (cached := self._load(digest, len(labelled.target))) and self._pools_as_before(loader, cached):
             return labelled._replace(features=cached)
-        digest = before.copy()  # of what the backbone really sees, should a loader never give the same twice
+        digest = before.copy()  # a loader may give other inputs each time, so digest those that the backbone sees
         extracted = self._read(loader, digest, compute=True)
         for name, values in extracted.features.items():
             with replacing(self._path(digest, name)) as file:
@@ -65,10 +65,9 @@ class Extractor:
                 if isinstance(batch, Mapping) and "attention_mask" in batch and not isinstance(inputs, Mapping):
                     raise InputError('batch_keys leaves the attention_mask out. Give "*" for the inputs, to pass all.')
                 if digest is not None:
-                    _absorb(digest, inputs)
-                for name, values in (
-                    layer_features(self.backbone, self.layers, inputs, self.pooling) if compute else {}
-                ).items():
+                    _update(digest, inputs)
+                outputs = layer_features(self.backbone, self.layers, inputs, self.pooling) if compute else {}
+                for name, values in outputs.items():
                     parts[name].append(values)
                 targets.append(as_target(target, len(values) if compute else len(target)))
                 weights.append(weight)
@@ -92,13 +91,13 @@ class Extractor:
             for m in modules.values()
         ]
         kinds = [f"{name} {type(module).__module__}.{type(module).__qualname__}" for name, module in modules.items()]
-        _absorb(digest, [pooling, kinds, settings, getattr(self.backbone, "config", None), torch.is_autocast_enabled()])
-        _absorb(digest, [dict(self.backbone.state_dict()), dict(self.backbone.named_buffers())])
+        _update(digest, pooling, kinds, settings, getattr(self.backbone, "config", None), torch.is_autocast_enabled())
+        _update(digest, self.backbone.state_dict(), dict(self.backbone.named_buffers()))
         return digest
 
     def _path(self, digest: Any, layer: str) -> Path:
         digest = digest.copy()
-        _absorb(digest, layer)
+        _update(digest, layer)
         return Path(os.path.expanduser(self.cache_dir or ""), f"{digest.hexdigest()[:40]}.npy")
 
     def _load(self, digest: Any, rows: int) -> dict[str, np.ndarray]:
@@ -118,20 +117,15 @@ class Extractor:
         return all(np.array_equal(values.numpy(), cached[name][: len(values)]) for name, values in fresh.items())
 
 
-def _absorb(digest: Any, value: Any) -> None:
-    for leaf in _leaves(value):
-        if isinstance(leaf, Tensor | np.ndarray):
-            values = torch.as_tensor(leaf).detach().to_dense().cpu().contiguous()
-            values = values.dequantize() if values.is_quantized else values
-            digest.update(f"{values.dtype}{tuple(values.shape)}".encode())
-            digest.update(values.reshape(-1).view(torch.uint8).numpy())
+def _update(digest: Any, *values: Any) -> None:
+    """Adds tensors by their bytes, containers by their entries, and anything else by its `repr`."""
+    for value in values:
+        if isinstance(value, Mapping | list | tuple):
+            _update(digest, *(value.items() if isinstance(value, Mapping) else value))
+        elif isinstance(value, Tensor | np.ndarray):
+            tensor = torch.as_tensor(value).detach().to_dense().cpu().contiguous()
+            tensor = tensor.dequantize() if tensor.is_quantized else tensor
+            digest.update(f"{tensor.dtype}{tuple(tensor.shape)}".encode())
+            digest.update(tensor.reshape(-1).view(torch.uint8).numpy())
         else:
-            digest.update(repr(leaf).encode())
-
-
-def _leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, Mapping | list | tuple):
-        for entry in value.items() if isinstance(value, Mapping) else value:
-            yield from _leaves(entry)
-    else:
-        yield value
+            digest.update(repr(value).encode())

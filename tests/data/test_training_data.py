@@ -1,0 +1,46 @@
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+import torch
+
+from torchlin import InputError
+from torchlin.data.arrays import TrainingData
+from torchlin.data.inputs import training_data
+
+MATRIX = np.arange(8.0).reshape(4, 2)
+
+
+@pytest.mark.parametrize("form", [np.asarray, torch.tensor, scipy.sparse.csr_array])
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [
+        (np.array([3, 0]), [3, 0]),
+        (slice(1, 3), [1, 2]),
+        (slice(None), [0, 1, 2, 3]),
+        (slice(None, None, 2), [0, 2]),
+        (slice(0), []),
+    ],
+)
+def test_take_keeps_the_parts_of_each_row_together(form, rows, expected):
+    taken = TrainingData(form(MATRIX), np.arange(4), np.arange(4) + 10, np.arange(4) + 20, ["a", "b"]).take(rows)
+    features = taken.features.toarray() if scipy.sparse.issparse(taken.features) else taken.features
+    assert features.tolist() == [[2 * row, 2 * row + 1] for row in expected]
+    assert taken.target.tolist() == (taken.weight - 10).tolist() == (taken.groups - 20).tolist() == expected
+    assert taken.feature_names == ["a", "b"]
+
+
+def test_a_slice_shares_the_memory_of_dense_rows():
+    taken = TrainingData(MATRIX, np.arange(4)).take(slice(1, 3))
+    assert np.shares_memory(taken.features, MATRIX)
+    assert taken.weight is None
+
+
+def test_rows_without_a_target_lose_their_weights_and_groups():
+    frame = pd.DataFrame({"x": [1.0, 2.0, 3.0, 4.0], "y": [1.0, None, 2.0, 5.0]}, index=[7, 7, 1, 0])
+    with pytest.warns(UserWarning, match="Dropped 1 row"):
+        data = training_data(frame, "y", [1, 2, 3, 4], list("abcd"), has_classes=False)
+    assert data.features.tolist() == [[1], [3], [4]]
+    assert (data.target.tolist(), data.weight.tolist(), data.groups.tolist()) == ([1, 2, 5], [1, 3, 4], list("acd"))
+    with pytest.warns(UserWarning, match="Dropped 1 row"), pytest.raises(InputError, match="0 in every row"):
+        training_data(frame, "y", [0, 1, 0, 0], None, has_classes=False)
