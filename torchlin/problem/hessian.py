@@ -4,9 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 import numpy as np
+import scipy.linalg
 from scipy.linalg import lapack
 
-from torchlin.objective.arrays import Array, to_numpy
+from torchlin.objective.arrays import Array, divide_or_zero, to_numpy
 from torchlin.problem.problem import Problem
 from torchlin.rows import Rows
 
@@ -17,18 +18,30 @@ EVER_EXPLICIT = 4000
 FEW_ROWS = 2000
 """Up to this many rows, a matrix with one equation per row costs less than the products that it saves."""
 NEGLIGIBLE_L2 = 1e-10
+"""An L2 term below this does not make nearly collinear columns safe to factorise, so they are whitened first."""
+MOST_PRODUCTS = 500
+Operator = Callable[[np.ndarray], np.ndarray]
 
 
 class Hessian(ABC):
-    """The curvature of the mean loss at some weights, for one output or for the coupled outputs of softmax."""
+    """The curvature of the mean loss at some weights, without the penalty."""
 
     problem: Problem
+    diagonal: np.ndarray
     products = 0
     """How many passes over the rows the latest `solve` took."""
 
     @abstractmethod
     def solve(self, gradient: np.ndarray, damping: float = 0.0, accuracy: float = 0.0) -> np.ndarray:
         """(H + L2 + damping·I)⁻¹·gradient. An iterative method may leave a relative residual of `accuracy`."""
+
+    @abstractmethod
+    def times(self, change: np.ndarray) -> np.ndarray:
+        """H·change."""
+
+    @abstractmethod
+    def preconditioner(self, ridge: np.ndarray) -> Operator:
+        """Roughly (H + diag(ridge))⁻¹, for a `ridge` in the shape of the weights."""
 
 
 def is_explicit(problem: Problem, insist: bool = False, width: int | None = None) -> bool:
@@ -46,8 +59,9 @@ def hessian(problem: Problem, rows: Rows, curvature: Array, precision: float, in
     if not is_explicit(problem, insist):
         return ProductHessian(problem, rows, curvature)
     basis = basis_for(problem, precision)
-    if problem.outputs == 1:
-        return MatrixHessian(problem, rows.gram(curvature[:, 0], basis), basis)
+    if not problem.loss.coupled:
+        blocks = [rows.gram(curvature[:, j], basis) for j in range(problem.outputs)]
+        return MatrixHessian(problem, blocks[0] if len(blocks) == 1 else scipy.linalg.block_diag(*blocks), basis)
     # A row's Hessian in its scores, diag(p) − ppᵀ, is Σ pₐ·p_b·(eₐ − e_b)(eₐ − e_b)ᵀ over the pairs of classes.
     width = rows.width if basis is None else len(basis)
     matrix = np.zeros((problem.outputs, width, problem.outputs, width))
@@ -69,10 +83,11 @@ def basis_for(problem: Problem, precision: float) -> np.ndarray | None:
 
 
 class MatrixHessian(Hessian):
-    """A matrix over all weights, or over their coordinates in a `basis`."""
+    """A matrix over all weights, or over their coordinates in a `basis`. Least squares has one that every output shares."""
 
     def __init__(self, problem: Problem, matrix: np.ndarray, basis: np.ndarray | None = None) -> None:
         self.problem, self.matrix, self.basis = problem, matrix, basis
+        self.diagonal = matrix.diagonal()
         self._factor: tuple[float, np.ndarray] | None = None
 
     def solve(self, gradient: np.ndarray, damping: float = 0.0, accuracy: float = 0.0) -> np.ndarray:
@@ -83,6 +98,13 @@ class MatrixHessian(Hessian):
         inner = gradient if self.basis is None else gradient @ self.basis.T
         solution = lapack.dpotrs(self._factor[1], inner.reshape(-1, len(self.matrix)).T)[0].T.reshape(inner.shape)
         return solution if self.basis is None else solution @ self.basis
+
+    def times(self, change: np.ndarray) -> np.ndarray:
+        return (change.reshape(-1, len(self.matrix)) @ self.matrix).reshape(change.shape)
+
+    def preconditioner(self, ridge: np.ndarray) -> Operator:
+        factors = [cholesky(self.matrix + np.diag(part)) for part in ridge.reshape(-1, len(self.matrix))]
+        return lambda residual: _solve_each(factors, residual.reshape(len(factors), -1)).reshape(residual.shape)
 
     def penalised(self, damping: float) -> np.ndarray:
         l2, matrix = self.problem.penalty.curvature, self.matrix.copy()
@@ -109,6 +131,32 @@ def cholesky(matrix: np.ndarray) -> np.ndarray:
     return np.diag(np.sqrt(diagonal + lift))
 
 
+def _solve_each(factors: list[np.ndarray], sides: np.ndarray) -> np.ndarray:
+    return np.array([lapack.dpotrs(factor, side)[0] for factor, side in zip(factors, sides, strict=True)])
+
+
+def conjugate_gradients(
+    times: Operator, precondition: Operator, gradient: np.ndarray, accuracy: float
+) -> tuple[np.ndarray, int]:
+    """The x with times(x) = gradient, to a relative residual of `accuracy`, and the number of products that it took."""
+    solution, residual = np.zeros_like(gradient), gradient.copy()
+    search = precondition(residual)
+    size = first = float(np.vdot(residual, search))
+    products = 0
+    while size > accuracy**2 * first and products < MOST_PRODUCTS:
+        product = times(search)
+        products += 1
+        curvature = float(np.vdot(search, product))
+        if curvature <= 1e-14 * size:
+            return solution if products > 1 else search, products
+        solution += size / curvature * search
+        residual -= size / curvature * product
+        scaled, previous = precondition(residual), size
+        size = float(np.vdot(residual, scaled))
+        search = scaled + size / previous * search
+    return solution, products
+
+
 class ProductHessian(Hessian):
     """Preconditioned conjugate gradients. Each iteration is one pass over the rows."""
 
@@ -121,39 +169,23 @@ class ProductHessian(Hessian):
         self, gradient: np.ndarray, damping: float = 0.0, accuracy: float = 0.0, free: np.ndarray | None = None
     ) -> np.ndarray:
         ridge = self.problem.penalty.curvature + damping
-        precondition = self._by_rows(ridge, free) if _has_few_rows(self.problem) else self._by_diagonal(ridge, free)
-        solution, residual = np.zeros_like(gradient), gradient.copy()
-        search = precondition(residual)
-        size = first = float(np.vdot(residual, search))
-        self.products = 0
-        while size > accuracy**2 * first and self.products < 500:
-            product = self.rows.hessian_times(self.problem.loss, self.curvature, search) + ridge * search
-            self.products += 1
-            bend = float(np.vdot(search, product))
-            if bend <= 1e-14 * size:
-                return solution if self.products > 1 else search
-            solution += size / bend * search
-            residual -= size / bend * product
-            scaled, previous = precondition(residual), size
-            size = float(np.vdot(residual, scaled))
-            search = scaled + size / previous * search
+        inverse = self._by_rows(ridge, free) if _has_few_rows(self.problem) else self.preconditioner(ridge, free)
+        solution, self.products = conjugate_gradients(lambda x: self.times(x) + ridge * x, inverse, gradient, accuracy)
         return solution
 
     def times(self, change: np.ndarray) -> np.ndarray:
         return self.rows.hessian_times(self.problem.loss, self.curvature, change)
 
-    def _by_diagonal(self, ridge: np.ndarray, free: np.ndarray | None) -> Callable[[np.ndarray], np.ndarray]:
-        diagonal = self.diagonal + ridge
-        scaling = np.divide(1.0 if free is None else free, diagonal, out=np.zeros_like(diagonal), where=diagonal > 0)
+    def preconditioner(self, ridge: np.ndarray, free: np.ndarray | None = None) -> Operator:
+        scaling = divide_or_zero(1.0 if free is None else free, self.diagonal + ridge)
         return lambda residual: scaling * residual
 
-    def _by_rows(self, ridge: np.ndarray, free: np.ndarray | None) -> Callable[[np.ndarray], np.ndarray]:
+    def _by_rows(self, ridge: np.ndarray, free: np.ndarray | None) -> Operator:
         """Woodbury's identity: (D + ZᵀCZ)⁻¹ = D⁻¹ − D⁻¹Zᵀ(C⁻¹ + Z·D⁻¹·Zᵀ)⁻¹Z·D⁻¹, with one equation per row.
 
         D is the L2 term. The intercept has none, and keeps its diagonal; that costs two more iterations.
         """
-        rows, factors = self.rows, self.problem.factors
-        inverse = np.divide(1, factors**2, out=np.zeros_like(factors), where=factors > 0)
+        rows, factors, inverse = self.rows, self.problem.factors, self.problem.inverse_squares
         metrics = [inverse] * len(self.diagonal) if free is None else list(inverse * free)
         kernels = [self.problem.row_kernel if free is None else rows.row_products(metric) for metric in metrics]
         share = to_numpy(rows.share)[:, None]
@@ -163,11 +195,11 @@ class ProductHessian(Hessian):
         factored = [
             cholesky(r * K * r[:, None] + strength * np.eye(len(r))) for r, K in zip(roots.T, kernels, strict=True)
         ]
-        scaling, diagonal = np.array(metrics), self._by_diagonal(ridge, free)
+        scaling, diagonal = np.array(metrics), self.preconditioner(ridge, free)
 
         def precondition(residual: np.ndarray) -> np.ndarray:
             scores = roots * to_numpy(rows.scores(scaling * residual))
-            solved = roots * np.column_stack([lapack.dpotrs(U, f)[0] for U, f in zip(factored, scores.T, strict=True)])
+            solved = roots * _solve_each(factored, scores.T).T
             explained = rows.correlate(rows.matrix.array(solved / np.where(share > 0, share, 1.0)))
             return np.where(factors > 0, scaling * (residual - explained) / strength, diagonal(residual))
 
@@ -176,8 +208,5 @@ class ProductHessian(Hessian):
 
 def _has_few_rows(problem: Problem) -> bool:
     count = problem.rows.least_side
-    return (
-        count < problem.rows.width
-        and count**3 * problem.outputs <= FEW_ROWS**3
-        and bool(problem.penalty.curvature.any())
-    )
+    affordable = count < problem.rows.width and count**3 * problem.outputs <= FEW_ROWS**3
+    return affordable and bool(problem.penalty.curvature.any())

@@ -9,8 +9,10 @@ import numpy as np
 from torchlin.errors import InputError
 from torchlin.objective.losses import Loss
 from torchlin.objective.penalties import Penalty
+from torchlin.objective.penalties.base import TINY_STEP
 from torchlin.problem.duality import bound_at
 from torchlin.problem.problem import Problem
+from torchlin.problem.reporting import STATIONARY
 
 
 class Solver(ABC):
@@ -51,7 +53,9 @@ class Solver(ABC):
         """The best lower bound on J that has been proved."""
         self.stopped = ""
         """Why no further step will be taken, if the reason is not the gap."""
-        self.point = problem.evaluate(self._start() if start is None else start)
+        start = self._start() if start is None else start
+        # A user's penalty may be a constraint, which the start must satisfy.
+        self.point = problem.evaluate(start if problem.penalty.separable else problem.penalty.prox(start, TINY_STEP))
 
     @classmethod
     def unsupported(cls, loss: Loss, penalty: Penalty) -> str | None:
@@ -102,7 +106,9 @@ class Solver(ABC):
         """Take one step. A certificate costs a pass, so unless asked for it is drawn up only when it may succeed."""
         self._step()
         self.iterations += 1
-        if certify or self.stopped or self._may_converge():
+        if not self.problem.penalty.has_conjugate:
+            self.stopped = STATIONARY if self._may_converge() else self.stopped
+        elif certify or self.stopped or self._may_converge():
             self.certify()
 
     def run(self, max_iter: int | None = None) -> "Solver":

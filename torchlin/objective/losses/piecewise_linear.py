@@ -82,9 +82,9 @@ class Hinge(PiecewiseLinear):
 
 
 class Smoothed(Loss):
-    """max over u in [low, high] of u·r − μ·u²/2: a kinked loss, rounded off over a width μ, which is the parameter.
+    """max over u in [low, high] of u·r − μ·u²/2: the Moreau envelope of a piecewise linear loss. The parameter is μ.
 
-    It has one output, and its target has three columns: y, low and high.
+    Its target has three blocks of one column per output: y, low and high.
     """
 
     def value(self, scores: Array, target: Array) -> Array:
@@ -93,14 +93,18 @@ class Smoothed(Loss):
     def derivatives(self, scores: Array, target: Array) -> tuple[Array, Array, Array]:
         if isinstance(scores, np.ndarray):
             return super().derivatives(scores, target)
-        r, width = scores - target[:, :1], float(self.parameters[0])
-        slope = (r / width).clip(target[:, 1:2], target[:, 2:])
-        return slope * (r - width / 2 * slope), slope, like(slope == r / width, r) / width
+        y, low, high = target.split(scores.shape[1], dim=1)
+        r, width = scores - y, float(self.parameters[0])
+        slope = (r / width).clip(low, high)
+        return (slope * (r - width / 2 * slope)).sum(dim=1, keepdim=True), slope, like(slope == r / width, r) / width
 
     @staticmethod
     def kernel(f: Any, y: Any, width: Any, outputs: int, slope: Any, curvature: Any) -> float:
-        r = f[0] - y[0]
-        free = r / width[0]
-        slope[0] = min(max(free, y[1]), y[2])
-        curvature[0] = (slope[0] == free) / width[0]
-        return slope[0] * (r - width[0] / 2 * slope[0])
+        total = 0.0
+        for j in range(outputs):
+            r = f[j] - y[j]
+            free = r / width[0]
+            slope[j] = min(max(free, y[outputs + j]), y[2 * outputs + j])
+            curvature[j] = (slope[j] == free) / width[0]
+            total += slope[j] * (r - width[0] / 2 * slope[j])
+        return total

@@ -94,17 +94,19 @@ class ScaledPenalty:
         self.curvature, self.penalised = np.zeros_like(factors), factors > 0
 
     def value(self, weights: np.ndarray) -> float:
-        value = float(self.regulariser.total(self._own(weights)))
+        value = float(self.regulariser.total(self.own_weights(weights)))
         if value == np.inf and self.has_prox:  # rounding to float32 can carry a weight just past a constraint
             inside = self.prox(weights, TINY_STEP)
             if abs(inside - weights).max() <= 1e-6 * abs(weights).max():
-                value = float(self.regulariser.total(self.own_prox(self._own(weights), TINY_STEP)))
+                value = float(self.regulariser.total(self.own_prox(self.own_weights(weights), TINY_STEP)))
         return self.alpha * value
 
     def prox(self, weights: np.ndarray, step: Any) -> np.ndarray:
         """argmin_V ½‖factors·(V − weights)‖² + step·α·R(factors·V), for a scalar step. The intercept stays."""
         moved = weights.copy()
-        moved[:, self.penalised] = to_numpy(self.own_prox(self._own(weights), step)) / self.factors[self.penalised]
+        moved[:, self.penalised] = (
+            to_numpy(self.own_prox(self.own_weights(weights), step)) / self.factors[self.penalised]
+        )
         return moved
 
     def own_prox(self, v: Tensor, step: float) -> Tensor:
@@ -165,5 +167,5 @@ class ScaledPenalty:
     def _conjugate(self, v: Tensor) -> float:
         return float(self.regulariser._checked("conjugate", self.regulariser.conjugate(v), v).sum())
 
-    def _own(self, weights: np.ndarray) -> Tensor:
+    def own_weights(self, weights: np.ndarray) -> Tensor:
         return torch.from_numpy(np.ascontiguousarray((weights * self.factors)[:, self.penalised]))

@@ -5,6 +5,7 @@ import numpy as np
 from torchlin.problem.hessian import Hessian, MatrixHessian, ProductHessian
 from torchlin.problem.problem import Point
 from torchlin.solvers.linalg.lasso import minimise_quadratic
+from torchlin.solvers.linalg.multipliers import multiplier_step
 
 ORTHANT_ACCURACY = 0.03
 """The signs may be wrong, so a more exact solve within their orthant seldom repays its passes over the rows."""
@@ -15,6 +16,8 @@ def newton_step(model: Hessian, point: Point, damping: float, accuracy: float, r
     penalty = model.problem.penalty
     if penalty.is_smooth:
         return -model.solve(penalty.smooth_gradient(point.weights, point.gradient), damping, accuracy)
+    if not penalty.has_l1:
+        return multiplier_step(model, point, damping)
     if isinstance(model, ProductHessian):
         return _orthant_step(model, point, damping, max(accuracy, ORTHANT_ACCURACY), rounds)
     assert isinstance(model, MatrixHessian)

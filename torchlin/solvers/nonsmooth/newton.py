@@ -33,10 +33,9 @@ class NonsmoothNewton(Solver):
         self, problem: Problem, start: np.ndarray | None = None, screens: bool = True, **settings: Any
     ) -> None:
         count, width = len(problem.rows), problem.rows.width
-        largest = LARGEST_MATRIX * (
-            2 if problem.regulariser.l1_ratio == 1 else 1
-        )  # a linear program has no good alternative
-        self.affordable = (width if problem.penalty.is_zero else problem.rows.least_side) <= largest
+        largest = LARGEST_MATRIX * (2 if problem.regulariser.l1_ratio == 1 else 1)  # a linear program needs it
+        side = width if problem.penalty.is_zero else problem.rows.least_side
+        self.affordable = problem.penalty.separable and side <= largest
         short = problem.is_small or count < ROWS_PER_WEIGHT * width
         kind: Any = InteriorPoint if short and self.affordable else SmoothedNewton
         self.inner: Any = (GrowingColumns if short and screens and problem.penalty.has_l1 and width > 500 else kind)(

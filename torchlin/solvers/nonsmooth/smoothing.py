@@ -66,7 +66,7 @@ class SmoothedNewton(Solver):
         weights, residual, solved = self._minimise_smoothed(shift, precision)
 
         value = problem.loss.value(residual + rows.target, rows.target)
-        loss = float(rows.mean(value)[0])
+        loss = float(rows.mean(value).sum())
         self.point = Point(weights, loss + problem.penalty.value(weights), self.point.gradient, None)
         self.residual, self.cold = residual, False
         if not solved:  # the same stage again, from where it got to
@@ -74,7 +74,7 @@ class SmoothedNewton(Solver):
             self.stopped = "Newton's method no longer solves its stages" if self.unsolved >= 10 else ""
             return
         self.dual = ((residual + shift) / self.width).clip(self.low, self.high)
-        self.slack = float(rows.mean(value - self.dual * residual)[0])
+        self.slack = float(rows.mean(value - self.dual * residual).sum())
         if self.width <= 1e-13 * problem.unit:
             self.stopped = NO_PROGRESS
         self.width = max(NARROWING * min(self.width, 2 * loss), 0.01 * self.width)
@@ -121,7 +121,7 @@ class SmoothedNewton(Solver):
         """Which rows may reach the kink in this stage, or None if they are too many to be worth a copy."""
         rows, comm = self.problem.rows, self.problem.rows.comm
         count = max(count, 12 * rows.width, int(comm.sum((distance <= reach).sum())))
-        if self.cold or count > len(rows) // 6:
+        if self.cold or count > len(rows) // 6 or not self.problem.penalty.separable:
             return None
         near = distance <= comm.ranked(distance, count)
         found, share = comm.sums(near.sum(), to_numpy(rows.share) @ near)

@@ -105,7 +105,11 @@ class Newton(Solver):
         model = self.model = self._new_model() if fresh or self.model is None else self.model
         slope = problem.gradient_norm(point)
         orthant = isinstance(model, ProductHessian) and problem.penalty.has_l1
-        damping = 0.0 if problem.loss.quadratic and not orthant else self.damping * slope / problem.unit
+        damping = (
+            0.0
+            if problem.loss.quadratic and not orthant and problem.penalty.separable
+            else self.damping * slope / problem.unit
+        )
         accuracy = min(max((self.predicted_decrease / (abs(point.objective) or 1.0)) ** 0.25, 0.02), 0.3)
         step = newton_step(model, point, damping, accuracy, rounds=5 if self.cut_short else 0)
         predicted_decrease = abs(
@@ -191,6 +195,8 @@ class Newton(Solver):
 
     def _may_converge(self) -> bool:
         allowed = self.problem.allowed_gap(self.objective)
+        if not self.problem.penalty.separable:
+            return self.predicted_decrease <= allowed / 100
         if self.problem.form is not None or self.predicted_decrease <= 1e-6 * allowed or self._sample_may_prove():
             return True
         if self.problem.penalty.is_zero:
@@ -201,6 +207,6 @@ class Newton(Solver):
 def _first_sample(problem: Problem) -> Rows:
     """At most an eighth of the rows, or all of them where a sample would save little."""
     rows, largest = problem.rows, len(problem.rows) // 8
-    if problem.form is not None or problem.is_small or not is_explicit(problem):
+    if problem.form is not None or problem.is_small or not (is_explicit(problem) and problem.penalty.separable):
         return rows
     return draw(rows, min(max(ROWS_PER_WEIGHT * rows.width, 2000), largest), largest)
