@@ -7,7 +7,8 @@ import cvxpy as cp
 import numpy as np
 import torch
 
-from tests.reference import DELTA, TAU, Case, make_data
+from tests.problem.cases import scaled_problem
+from tests.reference import Case, make_data
 from torchlin.objective.losses import LOSSES
 from torchlin.objective.penalties import Penalty
 from torchlin.problem.reporting import report_on
@@ -70,24 +71,6 @@ def own_case(loss, alpha=0.05, weighted=False, standardize=True, intercept=True,
     X = X * 10 ** rng.uniform(-spread / 2, spread / 2, X.shape[1]) if spread else X
     y = np.column_stack([y, *(y + 3 * rng.standard_normal((targets - 1, len(y))))]) if targets > 1 else y
     return Case(X, y, loss, "none", alpha, rng.exponential(size=len(y)) if weighted else None, standardize, intercept)
-
-
-def standardised(case):
-    """The standardisation and the rows of a case."""
-    outputs = case.target.shape[1]
-    loss = LOSSES[case.loss].build({"huber": DELTA, "quantile": TAU}.get(case.loss), outputs)
-    target = case.target
-    if loss.has_classes:
-        classes, positions = np.unique(case.y, return_inverse=True)
-        loss = loss.for_classes(len(classes))
-        target = loss.encode(positions[:, None].astype(float), len(classes))
-    return Standardisation(loss, outputs, case.standardize, case.intercept, 1e-6), Rows.of(case.X, target, case.weight)
-
-
-def scaled_problem(case, penalty):
-    standardisation, rows = standardised(case)
-    problem, scaling = standardisation.problem_of(*standardisation.centre_target(rows))
-    return problem.changed(alpha=case.alpha, regulariser=penalty), scaling
 
 
 def fit(case, penalty, max_iter=None):

@@ -2,6 +2,7 @@
 
 import warnings
 from functools import cache
+from itertools import product
 
 import numpy as np
 import pytest
@@ -10,9 +11,23 @@ from hypothesis import strategies as st
 
 from tests.reference import CLASSIFICATION, L1_RATIO, REGRESSION, Case, make_data
 from torchlin import ConvergenceWarning, InputError
-from torchlin.solvers import SOLVERS
 
 LOSSES = REGRESSION + CLASSIFICATION
+SMOOTH = ("mse", "huber", "logistic", "squared_hinge", "cross_entropy")
+EVERY_PENALTY, NO_L1 = ("none", "l2", "l1", "elasticnet"), ("none", "l2")
+OFFERED = {
+    "auto": (LOSSES, EVERY_PENALTY),
+    "closed_form": (("mse",), NO_L1),
+    "newton": (LOSSES, EVERY_PENALTY),
+    "lbfgs": (SMOOTH, NO_L1),
+    "cd": (SMOOTH, EVERY_PENALTY),
+    "gd": (SMOOTH, EVERY_PENALTY),
+    "sgd": (LOSSES, EVERY_PENALTY),
+    "sag": (SMOOTH, NO_L1),
+    "saga": (SMOOTH, EVERY_PENALTY),
+    "autograd": (LOSSES, EVERY_PENALTY),
+}
+EXACT = ("auto", "closed_form", "newton", "lbfgs", "cd")
 SHAPES = {
     "tall": {},
     "wide": {"rows": 30, "columns": 320},
@@ -29,11 +44,8 @@ def solved(loss, penalty, shape):
 
 
 def is_offered(loss, penalty, solver):
-    try:
-        Case(None, None, loss, penalty).model(solver=solver)
-    except InputError:
-        return False
-    return True
+    losses, penalties = OFFERED[solver]
+    return loss in losses and penalty in penalties
 
 
 def check_report(case, model, optimum):
@@ -44,21 +56,21 @@ def check_report(case, model, optimum):
     return objective - optimum
 
 
-COMBINATIONS = [
-    (loss, penalty, solver)
-    for loss in LOSSES
-    for penalty in L1_RATIO
-    for solver in ["auto", *SOLVERS, "autograd"]
-    if is_offered(loss, penalty, solver)
-]
+COMBINATIONS = [case for case in product(LOSSES, EVERY_PENALTY, OFFERED) if is_offered(*case)]
+
+
+def test_every_other_combination_is_refused():
+    for loss, penalty, solver in set(product(LOSSES, EVERY_PENALTY, OFFERED)) - set(COMBINATIONS):
+        with pytest.raises(InputError, match=f"{solver!r} cannot take"):
+            Case(None, None, loss, penalty).model(solver=solver)
 
 
 @pytest.mark.parametrize(("loss", "penalty", "solver"), COMBINATIONS)
 def test_every_solver_reaches_the_optimum_and_bounds_its_error(loss, penalty, solver):
     case, optimum = solved(loss, penalty, "tall")
     model = case.fit(solver=solver)
-    assert check_report(case, model, optimum) <= (1e-6 if model.exact else 1e-2) * optimum
-    assert model.report_.converged or not model.exact
+    assert check_report(case, model, optimum) <= (1e-6 if solver in EXACT else 1e-2) * optimum
+    assert model.report_.converged or solver not in EXACT
 
 
 @pytest.mark.parametrize("penalty", L1_RATIO)
@@ -83,7 +95,7 @@ def test_exact_solvers_certify_every_shape(loss, shape, penalty):
             assert case.objective(model.coef_, model.intercept_) < 1e-11
         return
     case, optimum = solved(loss, penalty, shape)
-    for solver in ("auto", "closed_form", "newton", "lbfgs", "cd"):
+    for solver in EXACT:
         if is_offered(loss, penalty, solver):
             model = case.fit(solver=solver)
             assert model.report_.converged

@@ -5,9 +5,8 @@ import pytest
 import scipy.sparse as sp
 from sklearn.linear_model import LogisticRegression
 
+from tests.problem.cases import scaled_problem
 from tests.reference import CLASSIFICATION, L1_RATIO, REGRESSION, Case, make_data
-from torchlin.data.arrays import TrainingData
-from torchlin.models.posing import Posing
 from torchlin.solvers.smooth.newton import Newton
 from torchlin.solvers.smooth.subsample import Minorant
 
@@ -67,8 +66,7 @@ def test_levels_that_a_row_sample_misses_cost_few_steps(penalty):
 def test_a_sample_never_proves_too_much_and_near_the_optimum_proves_enough(loss, classes, penalty, intercept, steps):
     X, y = make_data(loss, rows=600, classes=classes)
     case = Case(X, y, loss, penalty, weight=np.arange(600) % 4 * 1.0, intercept=intercept)
-    model, data = case.model(), TrainingData.of(X, y, case.weight)
-    problem, optimum = Posing(model, data, model.read_target(data)).settle()[0].problem, case.optimum()
+    problem, optimum = scaled_problem(case)[0], case.optimum()
     point = Newton(problem).descend(0.0, 2 * steps).point
     minorant = Minorant(problem, point, problem.rows.take(np.arange(0, 600, 3)))
     bounds = [minorant.bound(Newton(minorant.problem, point.weights).descend(0.0, inner).weights) for inner in (0, 8)]

@@ -5,9 +5,8 @@ import pickle
 import pytest
 from numpy.testing import assert_allclose
 
+from tests.problem.cases import scaled_problem
 from tests.reference import Case, make_data
-from torchlin.data.arrays import TrainingData
-from torchlin.models.posing import Posing
 from torchlin.solvers import make_solver
 
 CASES = [
@@ -28,10 +27,9 @@ CASES = [
 @pytest.mark.parametrize(("loss", "penalty", "name", "shape"), CASES)
 def test_the_steps_after_a_break_are_those_of_an_unbroken_run(loss, penalty, name, shape):
     case = Case(*make_data(loss, **shape), loss, penalty, alpha=1e-3)
-    model, rows = case.model(), TrainingData.of(case.X, case.y)
 
     def start(weights=None):
-        return make_solver(name, Posing(model, rows, model.read_target(rows)).settle()[0].problem, weights)
+        return make_solver(name, scaled_problem(case)[0], weights)
 
     whole, states = start(), []
     while not (states and whole.done) and len(states) < 8:

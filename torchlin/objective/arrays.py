@@ -1,4 +1,4 @@
-"""One spelling for NumPy arrays and torch tensors, so that a formula is written once for both back ends."""
+"""One interface to NumPy arrays and torch tensors, so that a formula is written once for both back ends."""
 
 from types import ModuleType
 from typing import Any, TypeAlias
@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 Array: TypeAlias = Any
-"""Values with one row per training row: NumPy on the tuned path, torch on the reference path."""
+"""Values with one row per training row: a NumPy array, or a tensor if the rows are on a device."""
 EPS = float(np.finfo(np.float64).eps)
 
 

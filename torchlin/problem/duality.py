@@ -6,20 +6,19 @@ weight imposes: mean(u) = 0 for an intercept, and mean(u·z) = 0 for every colum
 
 import numpy as np
 
-from torchlin.objective.arrays import Array, like, namespace
+from torchlin.objective.arrays import EPS, Array, like, namespace
 from torchlin.problem.certificate import DualPoint, lower_bound
 from torchlin.problem.hessian import hessian
-from torchlin.problem.problem import EPS, Point, Problem
+from torchlin.problem.problem import Point, Problem
 
 
 def bound_at(problem: Problem, point: Point, thorough: bool = False) -> float:
-    """A lower bound on J from the slopes at `point`. `thorough` also tries what helps when α is tiny."""
+    """A lower bound on J from the slopes at `point`. `thorough` also projects them, which helps at a tiny α."""
     if not problem.penalty.has_conjugate:
         return 0.0
-    form, weights = problem.form, point.weights
-    unpenalised = problem.penalty.is_zero
-    if form is not None and point.mass is None and not (unpenalised and problem.whitening(EPS).needed):
-        bound = lower_bound(form.dual_point(weights), problem.penalty, weights)
+    gram, weights, unpenalised = problem.gram_loss, point.weights, problem.penalty.is_zero
+    if gram is not None and point.mass is None and not (unpenalised and problem.whitening(EPS).needed):
+        bound = lower_bound(gram.dual_point(weights), problem.penalty, weights)
         if not (thorough or (unpenalised and bound == 0)):
             return bound
     bound = 0.0 if unpenalised else lower_bound(_balanced_slopes(problem, point), problem.penalty, weights)
@@ -36,7 +35,7 @@ def bound_from(problem: Problem, weights: np.ndarray, dual: Array, thorough: boo
         balanced = dual
         if rows.coordinates.intercept:
             balanced = loss.balance(dual, rows.target, rows.mean(dual), rows.mean(loss.mass(dual, rows.target)))
-        bound = lower_bound(_stored(problem, balanced, rows.correlate(balanced)), problem.penalty, weights)
+        bound = lower_bound(_dual_point(problem, balanced, rows.correlate(balanced)), problem.penalty, weights)
     if problem.penalty.is_zero or thorough:
         low, high = loss.domain(rows.target)
         bound = max(bound, _projected_bound(problem, weights, dual, like((dual > low) & (dual < high), dual)))
@@ -53,14 +52,14 @@ def _balanced_slopes(problem: Problem, point: Point, retry: bool = True) -> Dual
     # mean |u| is at most u's root mean square
     rounding = correlation_rounding(problem, (0 * mass if loss.coupled else mass) ** 2)
     balanced = not rows.coordinates.intercept or bool((abs(gradient[:, -1]) <= rounding[:, -1]).all())
-    nudge = _intercept_step(problem, point) if loss.coupled and not balanced else None
+    shift = _intercept_step(problem, point) if loss.coupled and not balanced else None
 
     def sweep(shrink: float) -> tuple[np.ndarray, ...]:
         def respond(scores: Array, span: slice) -> tuple[Array, ...]:
             target = rows.target[span]
             _, dual, curvature = loss.derivatives(scores, target)
-            if nudge is not None:
-                dual -= loss.curvature_times(curvature, like(nudge, dual))
+            if shift is not None:
+                dual -= loss.curvature_times(curvature, like(shift, dual))
             elif rows.coordinates.intercept:
                 dual = loss.balance(dual, target, gradient[:, -1], mass)
             return dual, loss.conjugate(dual if shrink == 1 else shrink * dual, target), dual * dual
@@ -74,8 +73,8 @@ def _balanced_slopes(problem: Problem, point: Point, retry: bool = True) -> Dual
         correlation, whole, square = sweep(1.0)
         rounding = correlation_rounding(problem, square)
         if retry and rows.coordinates.intercept and (abs(correlation[:, -1]) > rounding[:, -1]).any():
-            # The loop behind `point` rounds its scores otherwise, which shows when the residuals are tiny.
-            return _balanced_slopes(problem, _swept(problem, point), retry=False)
+            # The loop that evaluated `point` rounds scores differently, which matters when the residuals are tiny.
+            return _balanced_slopes(problem, _recomputed(problem, point), retry=False)
 
     def conjugate(shrink: float) -> float:
         # loss* is convex and loss*(0) ≤ 0, so it lies below this line. Where that costs little, it saves a pass.
@@ -84,8 +83,8 @@ def _balanced_slopes(problem: Problem, point: Point, retry: bool = True) -> Dual
     return DualPoint(correlation, rounding, conjugate)
 
 
-def _swept(problem: Problem, point: Point) -> Point:
-    """The same point, with the gradient and the mass of the very slopes that `Rows.sweep` sees."""
+def _recomputed(problem: Problem, point: Point) -> Point:
+    """The same point, with the gradient and the mass recomputed from exactly the slopes that `Rows.sweep` sees."""
     rows, loss = problem.rows, problem.loss
 
     def respond(scores: Array, span: slice) -> tuple[Array, Array]:
@@ -109,7 +108,7 @@ def _intercept_step(problem: Problem, point: Point) -> np.ndarray | None:
     return step if solved and np.ptp(step) < 0.5 else None
 
 
-def _stored(problem: Problem, dual: Array, correlation: np.ndarray) -> DualPoint:
+def _dual_point(problem: Problem, dual: Array, correlation: np.ndarray) -> DualPoint:
     rows = problem.rows
     return DualPoint(
         correlation,
@@ -123,26 +122,26 @@ def correlation_rounding(problem: Problem, mean_square: np.ndarray) -> np.ndarra
     return np.sqrt(mean_square)[:, None] * problem.noise
 
 
-def _projected_bound(problem: Problem, weights: np.ndarray, dual: Array, freedom: Array) -> float:
-    """Move `dual` until no column correlates with it, each entry in proportion to its `freedom`.
+def _projected_bound(problem: Problem, weights: np.ndarray, dual: Array, mobility: Array) -> float:
+    """Move `dual` until no column correlates with it, each entry in proportion to its `mobility`.
 
-    With the curvature as the freedom, this is the change that a Newton step would make to the slopes. An entry that
+    With the curvature as the mobility, this is the change that a Newton step would make to the slopes. An entry that
     leaves the domain is put back and frozen.
     """
-    if problem.outputs > 1 and not problem.loss.coupled:
-        columns = [slice(j, j + 1) for j in range(problem.outputs)]
-        return sum(_projected_bound(problem.output(j.start), weights[j], dual[:, j], freedom[:, j]) for j in columns)
-    rows, loss, xp = problem.rows, problem.loss, namespace(dual)
     unpenalised = problem.changed(alpha=0.0)
-    metric = None
+    if unpenalised.separable:
+        columns = [slice(j, j + 1) for j in range(problem.outputs)]
+        return sum(_projected_bound(problem.output(j.start), weights[j], dual[:, j], mobility[:, j]) for j in columns)
+    rows, loss, xp = problem.rows, problem.loss, namespace(dual)
+    model = None
     for attempt in range(12):
-        point = _stored(problem, dual, rows.correlate(dual))
+        point = _dual_point(problem, dual, rows.correlate(dual))
         # One move is always made: a correlation at rounding level can still be large along a weak direction.
         if attempt and (abs(point.correlation) <= point.rounding).all():
             return lower_bound(point, unpenalised.penalty, weights)
-        metric = metric or hessian(unpenalised, rows, freedom, precision=EPS)
-        moved = dual - loss.curvature_times(freedom, rows.scores(metric.solve(point.correlation, accuracy=1e-8)))
+        model = model or hessian(unpenalised, rows, mobility, precision=EPS)
+        moved = dual - loss.curvature_times(mobility, rows.scores(model.solve(point.correlation, accuracy=1e-8)))
         dual = loss.confine(moved, rows.target)
         if not loss.coupled and (dual != moved).any():
-            freedom, metric = xp.where(dual != moved, 0.0, freedom), None
+            mobility, model = xp.where(dual != moved, 0.0, mobility), None
     return 0.0

@@ -8,14 +8,16 @@ from torchlin.objective.losses import Loss
 from torchlin.problem.certificate import ROUNDING, DualPoint
 from torchlin.rows import Rows
 
+ALWAYS_GRAM, EVER_GRAM = 300, 2000
+"""The widths up to which a Gram matrix costs less than the passes that it replaces: always, and on tall rows."""
+
 
 def suits_gram(loss: Loss, rows: Rows) -> bool:
-    """Whether one Gram matrix costs less than the passes that it replaces."""
-    return loss.quadratic and (rows.width <= 300 or rows.width <= min(len(rows), 2000))
+    return loss.quadratic and (rows.width <= max(ALWAYS_GRAM, min(len(rows), EVER_GRAM)))
 
 
 @dataclass(frozen=True)
-class GramForm:
+class GramLoss:
     """mean ‖Z·Wᵀ − y‖² = W·G·Wᵀ − 2·C·Wᵀ + mean ‖y‖², for G = mean(z·zᵀ) and C = mean(y·z)."""
 
     gram: np.ndarray
@@ -24,7 +26,7 @@ class GramForm:
     intercept: bool
 
     @classmethod
-    def of(cls, rows: Rows) -> "GramForm":
+    def of(cls, rows: Rows) -> "GramLoss":
         return cls(rows.gram(), *rows.target_products(), rows.coordinates.intercept)
 
     def evaluate(self, weights: np.ndarray) -> tuple[float, np.ndarray, float]:

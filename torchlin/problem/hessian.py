@@ -1,4 +1,4 @@
-"""The quadratic model behind a Newton step: as a matrix while that is small, and as a product with the rows beyond."""
+"""The quadratic model behind a Newton step: as a matrix if that is small, otherwise as products with the rows."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -15,6 +15,8 @@ ALWAYS_EXPLICIT = 1000
 """Up to this many weights a Hessian is formed. Beyond, some dozens of products usually cost less."""
 EVER_EXPLICIT = 4000
 """Up to this many weights it is formed when products turn out slow. It then takes 128 MB."""
+MOST_CLASSES = 12
+"""Softmax needs a Gram matrix per pair of classes, so with more classes products cost less."""
 FEW_ROWS = 2000
 """Up to this many rows, a matrix with one equation per row costs less than the products that it saves."""
 NEGLIGIBLE_L2 = 1e-10
@@ -48,10 +50,10 @@ def is_explicit(problem: Problem, insist: bool = False, width: int | None = None
     """Whether the Hessian is formed as a matrix: that of all columns, or of a working set of this `width`."""
     width = problem.rows.width if width is None else width
     size = problem.outputs * width
-    # Under L1, more weights than rows make the Hessian singular, which only the matrix's own lasso can handle.
+    # Under L1, more weights than rows make the Hessian singular, which only coordinate descent on it can handle.
     if insist or problem.penalty.is_zero or (problem.penalty.has_l1 and len(problem.rows) < width):
         return size <= EVER_EXPLICIT
-    return size <= ALWAYS_EXPLICIT and problem.outputs <= 12  # softmax needs a Gram matrix per pair of classes
+    return size <= ALWAYS_EXPLICIT and problem.outputs <= MOST_CLASSES
 
 
 def hessian(problem: Problem, rows: Rows, curvature: Array, precision: float, insist: bool = False) -> Hessian:
@@ -83,7 +85,7 @@ def basis_for(problem: Problem, precision: float) -> np.ndarray | None:
 
 
 class MatrixHessian(Hessian):
-    """A matrix over all weights, or over their coordinates in a `basis`. Least squares has one that every output shares."""
+    """A matrix over the weights, or over their coordinates in a `basis`. In least squares the outputs share it."""
 
     def __init__(self, problem: Problem, matrix: np.ndarray, basis: np.ndarray | None = None) -> None:
         self.problem, self.matrix, self.basis = problem, matrix, basis
@@ -119,16 +121,16 @@ class MatrixHessian(Hessian):
 def cholesky(matrix: np.ndarray) -> np.ndarray:
     """The upper factor of a positive semi-definite matrix, whose diagonal is raised as little as rounding allows."""
     diagonal = matrix.diagonal().clip(0)
-    lift = 1e-13 * np.where(diagonal > 0, diagonal + 1e-6 * diagonal.min(initial=np.inf, where=diagonal > 0), np.inf)
-    lift[diagonal == 0] = diagonal.max() or 1.0
+    jitter = 1e-13 * np.where(diagonal > 0, diagonal + 1e-6 * diagonal.min(initial=np.inf, where=diagonal > 0), np.inf)
+    jitter[diagonal == 0] = diagonal.max() or 1.0
     raised = matrix.copy()
     for _ in range(8):
-        raised.ravel()[:: len(matrix) + 1] = diagonal + lift
+        raised.ravel()[:: len(matrix) + 1] = diagonal + jitter
         factor, failed = lapack.dpotrf(raised.T, clean=False)
         if not failed:
             return factor
-        lift = 100 * lift + 1e-15 * diagonal.max()
-    return np.diag(np.sqrt(diagonal + lift))
+        jitter = 100 * jitter + 1e-15 * diagonal.max()
+    return np.diag(np.sqrt(diagonal + jitter))
 
 
 def _solve_each(factors: list[np.ndarray], sides: np.ndarray) -> np.ndarray:
@@ -158,12 +160,12 @@ def conjugate_gradients(
 
 
 class ProductHessian(Hessian):
-    """Preconditioned conjugate gradients. Each iteration is one pass over the rows."""
+    """Preconditioned conjugate gradients (Hestenes and Stiefel 1952). Each iteration is one pass over the rows."""
 
     def __init__(self, problem: Problem, rows: Rows, curvature: Array) -> None:
         self.problem, self.rows, self.curvature = problem, rows, curvature
-        self.own = curvature * (1 - curvature) if problem.loss.coupled else curvature
-        self.diagonal = np.stack([rows.gram_diagonal(self.own[:, j]) for j in range(problem.outputs)])
+        self.row_diagonal = curvature * (1 - curvature) if problem.loss.coupled else curvature
+        self.diagonal = np.stack([rows.gram_diagonal(self.row_diagonal[:, j]) for j in range(problem.outputs)])
 
     def solve(
         self, gradient: np.ndarray, damping: float = 0.0, accuracy: float = 0.0, free: np.ndarray | None = None
@@ -189,7 +191,7 @@ class ProductHessian(Hessian):
         metrics = [inverse] * len(self.diagonal) if free is None else list(inverse * free)
         kernels = [self.problem.row_kernel if free is None else rows.row_products(metric) for metric in metrics]
         share = to_numpy(rows.share)[:, None]
-        roots = np.sqrt(share * to_numpy(self.own))
+        roots = np.sqrt(share * to_numpy(self.row_diagonal))
         # The floor keeps the subtraction from losing every digit.
         strength = max(float(np.median((ridge * inverse)[factors > 0])), 1e-11 * float((self.diagonal @ inverse).max()))
         factored = [
@@ -200,7 +202,7 @@ class ProductHessian(Hessian):
         def precondition(residual: np.ndarray) -> np.ndarray:
             scores = roots * to_numpy(rows.scores(scaling * residual))
             solved = roots * _solve_each(factored, scores.T).T
-            explained = rows.correlate(rows.matrix.array(solved / np.where(share > 0, share, 1.0)))
+            explained = rows.correlate(rows.array(solved / np.where(share > 0, share, 1.0)))
             return np.where(factors > 0, scaling * (residual - explained) / strength, diagonal(residual))
 
         return precondition

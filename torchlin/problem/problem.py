@@ -11,16 +11,18 @@ from torchlin.objective.arrays import EPS, divide_or_zero
 from torchlin.objective.losses import Loss
 from torchlin.objective.penalties import ElasticNetPenalty, Penalty, ScaledElasticNet, ScaledPenalty
 from torchlin.problem.certificate import ROUNDING
-from torchlin.problem.gram import GramForm, suits_gram
+from torchlin.problem.gram import GramLoss, suits_gram
 from torchlin.problem.whitening import Whitening, column_noise, whiten
 from torchlin.rows import Rows
 
-Fact = TypeVar("Fact")
+Value = TypeVar("Value")
 RIDGE = ElasticNetPenalty(0.0)
+SMALL = 200_000
+"""Up to this many stored values, times outputs, a pass costs little beside the Python around it."""
 
 
 class Point(NamedTuple):
-    """Weights, and what one pass over the rows says about them."""
+    """Weights, with J and the gradient there."""
 
     weights: np.ndarray
     objective: float
@@ -43,18 +45,18 @@ class Problem:
     regulariser: Penalty
     tol: float
     linear_term: np.ndarray | None = None
-    """The gradient of a linear term that stands for rows left out. A tilted problem has no certificate."""
+    """The gradient of a linear term that stands for rows left out. With one, there is no certificate."""
     _cache: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
     def changed(self, **fields: Any) -> "Problem":
-        """A related problem. What was learnt about the rows is shared as long as they and the loss are the same."""
+        """A related problem. It shares the cached results as long as the rows and the loss are the same."""
         other = replace(self, **fields)
         if other.rows is self.rows and other.loss is self.loss:
             object.__setattr__(other, "_cache", self._cache)
         return other
 
     def inherit(self, other: "Problem") -> None:
-        """Take the scale and the whitening of a problem with the same columns, which this one stands in for."""
+        """Reuse the scale and the whitening of a problem with the same columns, which this one approximates."""
         self._cache.update(baseline=other.baseline, unit=other.unit, source=other)
 
     def columns(self, index: np.ndarray) -> "Problem":
@@ -93,8 +95,8 @@ class Problem:
 
     def evaluate(self, weights: np.ndarray) -> Point:
         penalty = self.penalty.value(weights)
-        if self.form is not None:
-            value, gradient, error = self.form.evaluate(weights)
+        if self.gram_loss is not None:
+            value, gradient, error = self.gram_loss.evaluate(weights)
             if error <= min(self.tol, 1e-6) / 100 * (value + penalty):
                 return Point(weights, value + penalty, gradient, None)
         # Along a path each fit starts where the last one ended, and the loss there does not depend on α.
@@ -134,15 +136,15 @@ class Problem:
         def measure() -> float:
             if self.loss.has_classes:
                 return float(1 if self.loss.coupled else self.outputs)
-            if self.form is not None:
-                return self.form.target_square
+            if self.gram_loss is not None:
+                return self.gram_loss.target_square
             return self._loss_at(np.zeros(self.outputs))
 
         return self._cached("baseline", measure)
 
     @property
     def _constant_loss(self) -> float:
-        """What J must be small beside to count as zero. A loss with no `degree` has a target that is not centred."""
+        """The size beside which J counts as zero. Without a `degree` the target is not centred, so try its mean."""
         if self.loss.degree or self.loss.has_classes or "source" in self._cache:
             return self.baseline
         return self._cached(
@@ -155,7 +157,7 @@ class Problem:
 
         def of_chunk(chunk: Any, span: slice) -> tuple[Any]:
             target = rows.target[span]
-            same = 0 * target[:, : self.outputs] + rows.matrix.array(scores)
+            same = 0 * target[:, : self.outputs] + rows.array(scores)
             return (rows.share[span] @ self.loss.derivatives(same, target)[0],)
 
         return float(rows.total(of_chunk)[0][0])
@@ -173,13 +175,13 @@ class Problem:
 
     @property
     def is_small(self) -> bool:
-        """Whether a step costs so little that it is worth taking for the digits of the weights alone."""
-        return self.rows.size * self.outputs <= 200_000
+        """Whether a step costs so little that it is worth taking just to make the weights more exact."""
+        return self.rows.size * self.outputs <= SMALL
 
     @property
-    def form(self) -> GramForm | None:
+    def gram_loss(self) -> GramLoss | None:
         """The loss as a function of the Gram matrix, where that is exact and cheaper than the rows."""
-        return self._cached("form", lambda: GramForm.of(self.rows) if suits_gram(self.loss, self.rows) else None)
+        return self._cached("gram", lambda: GramLoss.of(self.rows) if suits_gram(self.loss, self.rows) else None)
 
     @property
     def row_kernel(self) -> np.ndarray:
@@ -194,7 +196,7 @@ class Problem:
             return self._cache["source"].whitening(precision)
         return self._cached(f"whitening {precision}", lambda: whiten(self.rows, self.factors, precision))
 
-    def _cached(self, name: str, find: Callable[[], Fact]) -> Fact:
+    def _cached(self, name: str, find: Callable[[], Value]) -> Value:
         if name not in self._cache:
             self._cache[name] = find()
         return self._cache[name]

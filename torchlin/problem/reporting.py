@@ -9,7 +9,7 @@ from torchlin.problem.separation import (
     PARTLY_SEPARABLE,
     SEPARABLE,
     at_risk,
-    drowned_column,
+    outlier_column,
     separates,
     separates_partly,
 )
@@ -19,7 +19,9 @@ ROUNDED = "rounding the weights to float32 costs more than tol"
 NO_BOUND = "no dual point proves more than J ≥ 0"
 NO_CONJUGATE = "the penalty has no conjugate, so no gap can be proved"
 STATIONARY = "the solver stopped once its next step would lower J by far less than tol"
-DROWNED = "has outliers over a billion times the spread of its other values, so float64 can prove nothing"
+HUGE_OUTLIERS = "has outliers over a billion times the spread of its other values, so float64 can prove nothing"
+REMEDIES = {ROUNDED: "Pass float64, or raise tol"}
+USUAL_REMEDY = "Raise alpha or tol, or remove nearly collinear columns"
 
 
 def report_on(
@@ -40,8 +42,8 @@ def report_on(
     gap = problem.gap(objective, bound)
     converged = bool(gap <= problem.allowed_gap(objective, precision))
     message = "" if converged else stopped
-    if (column := drowned_column(problem, point)) is not None:
-        return Report(objective, None, False, iterations, solver, f"column {column} {DROWNED}")
+    if (column := outlier_column(problem, point)) is not None:
+        return Report(objective, None, False, iterations, solver, f"column {column} {HUGE_OUTLIERS}")
     if at_risk(problem):
         if stopped == SEPARABLE or separates(problem, point):
             return Report(objective, gap, False, iterations, solver, SEPARABLE)
@@ -77,19 +79,14 @@ def warn_if_short(report: Report, limit: str = "max_iter") -> None:
         return
     if report.message in (SEPARABLE, PARTLY_SEPARABLE):
         text = f'{report.message.capitalize().replace(" j ", " J ")}. Add a penalty, such as penalty="l2".'
-    elif report.message.endswith(DROWNED):
+    elif report.message.endswith(HUGE_OUTLIERS):
         text = f"The fit may be far from the optimum: {report.message}. Clip or remove them."
     else:
         distance = "no bound on its distance from the optimum"
         if report.gap is not None:
             distance = f"a gap of {report.gap:.3g}, which is {report.gap / (report.objective or 1):.2g} of J"
         remedy = f"Raise {limit}, or tol."
-        if stuck := why_stuck(report):
-            cure = (
-                "Pass float64, or raise tol"
-                if stuck == ROUNDED
-                else "Raise alpha or tol, or remove nearly collinear columns"
-            )
-            remedy = f"It stopped because {stuck}. {cure}."
+        if reason := why_stuck(report):
+            remedy = f"It stopped because {reason}. {REMEDIES.get(reason, USUAL_REMEDY)}."
         text = f"The solver {report.solver!r} ended after {report.iterations} steps with {distance}. {remedy}"
     warnings.warn(text, ConvergenceWarning, stacklevel=5)

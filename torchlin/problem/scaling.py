@@ -78,7 +78,7 @@ class Standardisation:
         first = _heaviest_target(rows)
         offset = rows.target - first if self.intercept else rows.target
         mean = rows.mean(offset) if self.intercept else np.zeros(self.outputs)
-        spread = np.sqrt(rows.mean((offset - rows.matrix.array(mean)) ** 2))
+        spread = np.sqrt(rows.mean((offset - rows.array(mean)) ** 2))
         if not np.isfinite(spread).all():
             raise NotFinite("The target's squares overflow float64. Rescale it.")
         if not self.intercept:
@@ -87,7 +87,7 @@ class Standardisation:
         grain = power_of_two(spread) / 1024
         shift = to_numpy(first) + mean
         shift = np.where(spread > 0, np.round(shift / grain) * grain, shift)
-        return rows.replace(target=rows.target - rows.matrix.array(shift)), shift, spread
+        return rows.replace(target=rows.target - rows.array(shift)), shift, spread
 
     def problem_of(self, rows: Rows, target_shift: np.ndarray, spread: np.ndarray) -> ScaledProblem:
         """The problem with no penalty yet, on rows from `centre_target`, standardised by their own moments."""
@@ -112,10 +112,10 @@ class Standardisation:
 
 
 def _heaviest_target(rows: Rows) -> Array:
-    """The target of a row that counts. Subtracting it first leaves a constant target exactly zero."""
+    """The target of the row with the largest weight. Subtracting it makes a constant target exactly zero."""
     own = [(float(rows.share.max()), to_numpy(rows.target[int(rows.share.argmax())]))] if len(rows.share) else []
     heaviest = max((row for shard in rows.comm.collect(own) for row in shard), key=lambda row: row[0])
-    return rows.matrix.array(heaviest[1])
+    return rows.array(heaviest[1])
 
 
 def power_of_two(size: np.ndarray) -> np.ndarray:

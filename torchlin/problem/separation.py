@@ -11,6 +11,8 @@ PARTLY_SEPARABLE = (
     "some rows are separable from the other classes, so with no penalty some weights grow without end and J has no "
     "minimiser"
 )
+WIDENS, NARROWS = 0.3, 0.01
+"""In log-odds. Newton's step moves a separable row's margin by about 1, and at a true optimum moves none."""
 
 
 def at_risk(problem: Problem) -> bool:
@@ -23,24 +25,24 @@ def separates(problem: Problem, point: Point) -> bool:
         return False
     rows = problem.rows
     wrong = _margins(problem, rows.scores(point.weights)) <= 0
-    return bool((rows.mean(rows.matrix.array(wrong)) == 0).any())
+    return bool((rows.mean(rows.array(wrong)) == 0).any())
 
 
 def separates_partly(problem: Problem, weights: np.ndarray) -> bool:
     """Whether Newton's step from these nearly optimal weights still widens some margins, and narrows none."""
     if not at_risk(problem) or not is_explicit(problem):
         return False
-    if problem.outputs > 1 and not problem.loss.coupled:
+    if problem.separable:
         return any(separates_partly(problem.output(j), weights[j : j + 1]) for j in range(problem.outputs))
     rows, log_odds = problem.rows, problem.loss.log_odds or 1.0
     _, slope, curvature = problem.loss.derivatives(rows.scores(weights), rows.target)
     change = -log_odds * rows.scores(hessian(problem, rows, curvature, EPS).solve(rows.correlate(slope)))
     counted = rows.share > 0
     widened, narrowed = (rows.comm.most(to_numpy(part[counted])) for part in (abs(change), -_margins(problem, change)))
-    return widened > 0.3 and narrowed < 0.01
+    return widened > WIDENS and narrowed < NARROWS
 
 
-def drowned_column(problem: Problem, point: Point) -> int | None:
+def outlier_column(problem: Problem, point: Point) -> int | None:
     """A column whose scale is set by outliers so huge that the other rows' values round away, if there is one.
 
     While such rows are classified correctly they cost nothing, so the optimum may need a weight that neither a solver
@@ -53,16 +55,16 @@ def drowned_column(problem: Problem, point: Point) -> int | None:
     if not free.any():
         return None
     losses = problem.loss.derivatives(rows.scores(point.weights), rows.target)[0]
-    costly = rows.matrix.array(losses > 1e-2)
+    costly = rows.array(losses > 1e-2)
     if not rows.mean(costly)[0] > 0:
         return None
     variance = rows.reweighted(costly[:, 0]).moments()[1]
-    drowned = np.flatnonzero(free & (variance > 0) & (variance * gain**2 < 1e-18))
-    return int(drowned[0]) if len(drowned) else None
+    lost = np.flatnonzero(free & (variance > 0) & (variance * gain**2 < 1e-18))
+    return int(lost[0]) if len(lost) else None
 
 
 def _margins(problem: Problem, scores: Array) -> Array:
-    """By how much each row's own class leads."""
+    """By how much the score of each row's own class exceeds the best other score."""
     target, xp = problem.rows.target, namespace(scores)
     if not problem.loss.coupled:
         return scores * target

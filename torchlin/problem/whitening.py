@@ -44,8 +44,8 @@ def whiten(rows: Rows, factors: np.ndarray, precision: float) -> Whitening:
     if squares[0] * WELL_CONDITIONED > squares[-1]:
         values, directions = np.sqrt(squares), vectors.T
     else:
-        values, directions, blurred = _refine(rows, squares, vectors)
-        if blurred:
+        values, directions, uncertain = _refine(rows, squares, vectors)
+        if uncertain:
             values, directions, _ = _refine(rows, values**2, directions.T)
 
     noise = np.linalg.norm(directions * column_noise(rows, precision), axis=1)

@@ -1,7 +1,7 @@
 """The processes that each hold a shard of the rows.
 
-All of them run the same code on the same sums, so they take the same branches, and none leads. Every method here must
-be called by all of them, in the same order and from one thread.
+Every process runs the same solver on the same all-reduced sums, so all take the same branches. Each method here is a
+collective operation: all processes must call it, in the same order and from one thread.
 """
 
 import atexit
@@ -22,7 +22,7 @@ PROPOSALS = 256
 
 
 class Communicator:
-    """A process by itself. A subclass replaces `_add` and `collect`, and the rest follows from those two."""
+    """The collectives of a single process. A subclass overrides `_add` and `collect`, which the others use."""
 
     rank, size = 0, 1
 
@@ -61,7 +61,7 @@ class Communicator:
         return self.collect(value)[0]
 
     def led(self, work: Callable[[], Value]) -> Value:
-        """The result of `work`, which rank 0 alone does."""
+        """Run `work` on rank 0 alone, and broadcast its result."""
         with self.together():
             result: Any = None if self.rank else work()
         return self.first(result)
@@ -77,8 +77,8 @@ class Communicator:
         """This process's run of `count` rows, when they are dealt evenly. It sends nothing."""
         return slice(count * self.rank // self.size, count * (self.rank + 1) // self.size)
 
-    def quantile(self, values: np.ndarray, weights: np.ndarray, reach: float) -> float:
-        """The least of all processes' values at or below which their weights add up to `reach`.
+    def quantile(self, values: np.ndarray, weights: np.ndarray, level: float) -> float:
+        """The least of all processes' values at or below which their weights add up to `level`.
 
         Each proposes a few of its values, and the summed weights below those narrow the range for the next round.
         """
@@ -90,7 +90,7 @@ class Communicator:
             proposed = self.unique(inside[:: len(inside) // PROPOSALS + 1])
             if not len(proposed):
                 return high
-            enough = self.sums(below[np.searchsorted(values, proposed, "right")])[0] >= reach
+            enough = self.sums(below[np.searchsorted(values, proposed, "right")])[0] >= level
             low, high = proposed[~enough].max(initial=low), float(proposed[enough].min(initial=high))
 
     def ranked(self, values: np.ndarray, place: int) -> float:
@@ -133,7 +133,7 @@ class ProcessGroup(Communicator):
 
 
 def _let_gloo_finish() -> None:
-    """Its thread needs the GIL to free the last message, and aborts the process if Python has begun to shut down.
+    """Gloo's thread needs the GIL to free the last message, and aborts the process if Python has begun to shut down.
 
     Destroying the process group does not wait for that thread while a DDP wrapper still refers to the group.
     """

@@ -118,14 +118,9 @@ def _correlate(X: np.ndarray, origin: np.ndarray, u: np.ndarray) -> np.ndarray:
 
 @kernel
 def _evaluate(
-    X: np.ndarray,
-    origin: np.ndarray,
-    w: np.ndarray,
-    loss: int,
-    parameters: np.ndarray,
-    y: np.ndarray,
-    share: np.ndarray,
-) -> tuple[np.ndarray, float, np.ndarray]:
+    X: np.ndarray, origin: np.ndarray, w: np.ndarray, loss: int, parameters: np.ndarray,
+    y: np.ndarray, share: np.ndarray,
+) -> tuple[np.ndarray, float, np.ndarray]:  # fmt: skip
     """Four rows at a time, so that the processor can work on four losses at once while the next rows load."""
     (n, d), total, mass = X.shape, 0.0, np.zeros(1)
     gradient, u = np.zeros((1, d + 1)), np.empty(4)

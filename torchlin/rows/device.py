@@ -1,4 +1,4 @@
-"""Dense features in plain torch, on any device with float64. This is the reference for the tuned back ends."""
+"""Dense features in plain torch, on any device with float64. This is the reference for the compiled kernels."""
 
 import numpy as np
 import torch

@@ -101,7 +101,7 @@ class Matrix(ABC):
         return self.sweep(change, lambda scores: (share[:, None] * loss.curvature_times(curvature, scores),))
 
     def gram_in(self, basis: np.ndarray, h: Array) -> Array:
-        """The Gram matrix of M·basisᵀ. Changing basis before the squaring keeps weak directions from drowning."""
+        """The Gram matrix of M·basisᵀ. Changing basis before the squaring keeps weak directions above rounding."""
         scaled = self.times(basis) * namespace(h).sqrt(h)[:, None]
         return scaled.T @ scaled
 

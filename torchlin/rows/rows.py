@@ -1,4 +1,4 @@
-"""`Rows`: the few questions that solvers ask of the whole training set."""
+"""`Rows`: the sums and products over the whole training set that solvers need."""
 
 import copy
 from collections.abc import Callable, Sequence
@@ -53,7 +53,7 @@ class Rows:
         cls, features: Any, target: Array, weight: Array | None = None, origin: np.ndarray | None = None,
         comm: Communicator = LOCAL,
     ) -> "Rows":  # fmt: skip
-        """Rows over a NumPy array or a CSR matrix, on the tuned back end, or over a tensor, in plain torch."""
+        """Rows over a NumPy array or a CSR matrix, with compiled kernels, or over a tensor, in plain torch."""
         n, d = features.shape
         if sp.issparse(features):
             return cls(SparseMatrix(features, np.zeros(d)), target, weight, comm)
@@ -84,13 +84,27 @@ class Rows:
 
     @property
     def least_side(self) -> int:
-        """That of the smaller of `gram` and `row_products`. Rows in different processes cannot be paired."""
+        """The side of the smaller of `gram` and `row_products`. Rows in different processes cannot be paired."""
         return self.width if self.sharded else min(len(self), self.width)
 
     @property
     def width(self) -> int:
         """The number of weights per output."""
         return len(self.coordinates.gain) + self.coordinates.intercept
+
+    @property
+    def precision(self) -> float:
+        """The relative rounding error of the stored features."""
+        return self.matrix.precision
+
+    def array(self, values: Array) -> Array:
+        """`values` as float64, in the library and on the device of the rows."""
+        return self.matrix.array(values)
+
+    def holds_most_values(self, index: np.ndarray) -> bool:
+        """Whether these columns, given as for `columns`, hold over half of the stored values in a sample of rows."""
+        some = self.matrix.rows(np.arange(0, len(self.share), len(self) // 100 + 1))
+        return self.comm.sum(some.columns(index[: len(index) - self.coordinates.intercept]).size - some.size / 2) > 0
 
     # Other views of the same features
 
@@ -121,6 +135,14 @@ class Rows:
             total_weight=self.total_weight * total,
         )
 
+    def sample(self, count: int) -> "Rows":
+        """A copy of `count` rows, or these rows themselves if the sample would hold too little of the weight."""
+        # One row from each of `count` equal runs, so that sorted or periodic data is fairly represented.
+        edges = np.arange(count + 1) * len(self) // count
+        positions = np.random.default_rng(0).integers(edges[:-1], edges[1:])
+        own = positions[slice(*np.searchsorted(positions, [self.shard.start, self.shard.stop]))] - self.shard.start
+        return self.take(own) if self.comm.sum(self.share[own].sum()) > 0.2 * count / len(self) else self
+
     def columns(self, index: np.ndarray) -> "Rows":
         """A copy of some columns, by their sorted positions. The intercept, if any, must be among them."""
         old = self.coordinates
@@ -137,14 +159,14 @@ class Rows:
             other._products = self._products[np.ix_(kept, kept)]
         return other
 
-    # Questions
+    # Sums and products
 
     def mean(self, values: Array) -> np.ndarray:
         """The mean over the rows of each column of `values`."""
         return self.comm.sums(to_numpy(self.share @ values))[0]
 
     def median(self, values: np.ndarray) -> np.ndarray:
-        """The same for the median."""
+        """The weighted median over the rows of each column of `values`."""
         half, share = 0.5 + 1e-10, to_numpy(self.share)  # so that rounding cannot decide between the two middle rows
         if self.sharded:
             return np.array([self.comm.quantile(column, share, half) for column in values.T])
@@ -152,12 +174,12 @@ class Rows:
 
     def scores(self, weights: np.ndarray) -> Array:
         """Z·Wᵀ."""
-        lifted = self._lift(weights)
+        mapped = self._to_matrix(weights)
         share = self.share
         out = namespace(share).empty((len(share), len(weights)), dtype=share.dtype, device=share.device)
 
         def fill(chunk: Matrix, span: slice) -> tuple[()]:
-            out[span] = chunk.times(lifted)
+            out[span] = chunk.times(mapped)
             return ()
 
         self.total(fill, len(weights))
@@ -166,57 +188,57 @@ class Rows:
     def correlate(self, u: Array) -> np.ndarray:
         """mean(u·z), in the shape of the weights."""
         (total,) = self.total(lambda chunk, span: (chunk.correlate(self.share[span, None] * u[span]),), u.shape[1])
-        return self._lower(total)
+        return self._from_matrix(total)
 
     def evaluate(self, loss: Loss, weights: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         """The mean loss, its gradient, and the mean `mass` of its slopes."""
-        lifted = self._lift(weights)
+        mapped = self._to_matrix(weights)
         gradient, value, mass = self.total(
-            lambda chunk, span: chunk.evaluate(lifted, loss, self.target[span], self.share[span]), len(weights)
+            lambda chunk, span: chunk.evaluate(mapped, loss, self.target[span], self.share[span]), len(weights)
         )
-        return float(value), self._lower(gradient), mass
+        return float(value), self._from_matrix(gradient), mass
 
     def sweep(self, weights: np.ndarray, respond: Callable[[Array, slice], Sequence[Array]]) -> tuple[np.ndarray, ...]:
         """Give each chunk's scores to `respond`. Return the correlation of its first result and the others' means."""
-        lifted = self._lift(weights)
+        mapped = self._to_matrix(weights)
 
         def weighted(scores: Array, span: slice) -> tuple[Array, ...]:
             u, *others = respond(scores, span)
             return self.share[span, None] * u, *(self.share[span] @ other for other in others)
 
-        total, *means = self.total(lambda chunk, span: chunk.sweep(lifted, lambda f: weighted(f, span)), len(weights))
-        return self._lower(total), *means
+        total, *means = self.total(lambda chunk, span: chunk.sweep(mapped, lambda f: weighted(f, span)), len(weights))
+        return self._from_matrix(total), *means
 
     def mean_outer(self, weights: np.ndarray, respond: Callable[[Array, slice], Array]) -> np.ndarray:
         """mean(v·vᵀ), for the vector v that `respond` makes of each row's scores."""
-        lifted = self._lift(weights)
+        mapped = self._to_matrix(weights)
 
         def outer(chunk: Matrix, span: slice) -> tuple[Array]:
-            scaled = respond(chunk.times(lifted), span) * self.share[span, None] ** 0.5
+            scaled = respond(chunk.times(mapped), span) * self.share[span, None] ** 0.5
             return (scaled.T @ scaled,)
 
         return self.total(outer, len(weights))[0]
 
     def hessian_times(self, loss: Loss, curvature: Array, change: np.ndarray) -> np.ndarray:
         """The Hessian of the mean loss, given each row's curvature, times `change`."""
-        lifted = self._lift(change)
+        mapped = self._to_matrix(change)
         (total,) = self.total(
-            lambda chunk, span: chunk.hessian_times(lifted, loss, curvature[span], self.share[span]), len(change)
+            lambda chunk, span: chunk.hessian_times(mapped, loss, curvature[span], self.share[span]), len(change)
         )
-        return self._lower(total)
+        return self._from_matrix(total)
 
     def gram(self, factor: Array | None = None, basis: np.ndarray | None = None) -> np.ndarray:
         """mean(factor·z·zᵀ), for a factor ≥ 0 per row. With a `basis`, the same for the columns Z·basisᵀ."""
         h = self.share if factor is None else self.share * factor
         if basis is not None:
-            lifted = self._lift(basis)
-            return self.total(lambda chunk, span: (chunk.gram_in(lifted, h[span]),), len(basis), copied=True)[0]
+            mapped = self._to_matrix(basis)
+            return self.total(lambda chunk, span: (chunk.gram_in(mapped, h[span]),), len(basis), copied=True)[0]
         if factor is None:
             width = len(self.matrix.origin) + 1
             total = self._all_products()[:width, :width]
         else:
             (total,) = self.total(lambda chunk, span: (chunk.gram(h[span], self.target[span][:, :0]),), copied=True)
-        return self._lower(self._lower(total).T)
+        return self._from_matrix(self._from_matrix(total).T)
 
     def gram_diagonal(self, factor: Array | None = None) -> np.ndarray:
         """The diagonal of `gram`, at the cost of one pass."""
@@ -228,7 +250,7 @@ class Rows:
     def target_products(self) -> tuple[np.ndarray, float]:
         """mean(y·z) and mean(‖y‖²). With `gram`, they are all that least squares needs, and share its one pass."""
         products, width = self._all_products(), len(self.matrix.origin) + 1
-        return self._lower(products[width:, :width]), float(products[width:, width:].trace())
+        return self._from_matrix(products[width:, :width]), float(products[width:, width:].trace())
 
     def row_products(self, metric: np.ndarray) -> np.ndarray:
         """Z·diag(metric)·Zᵀ, with one row and column per row. For few rows, in one process."""
@@ -236,7 +258,7 @@ class Rows:
         for start in range(0, len(self), 128):
             chunk = self.matrix.rows(slice(start, start + 128))
             identity = self.matrix.array(np.eye(min(128, len(self) - start)))
-            blocks.append(to_numpy(self.scores(self._lower(to_numpy(chunk.correlate(identity))) * metric)))
+            blocks.append(to_numpy(self.scores(self._from_matrix(to_numpy(chunk.correlate(identity))) * metric)))
         return np.hstack(blocks)
 
     def residual_correlation(self, weights: np.ndarray) -> np.ndarray:
@@ -300,19 +322,19 @@ class Rows:
         h = self.share if factor is None else self.share * factor
         return self.total(lambda chunk, span: chunk.squares(h[span]))
 
-    def _lift(self, weights: np.ndarray) -> np.ndarray:
+    def _to_matrix(self, weights: np.ndarray) -> np.ndarray:
         """The weights that give the same scores on the matrix's own columns."""
         shift, gain = self.coordinates.shift, self.coordinates.gain
-        lifted = np.empty((len(weights), len(gain) + 1))
-        np.multiply(weights[:, : len(gain)], gain, out=lifted[:, :-1])
-        lifted[:, -1] = lifted[:, :-1] @ (self.matrix.origin - shift)
+        mapped = np.empty((len(weights), len(gain) + 1))
+        np.multiply(weights[:, : len(gain)], gain, out=mapped[:, :-1])
+        mapped[:, -1] = mapped[:, :-1] @ (self.matrix.origin - shift)
         if self.coordinates.intercept:
-            lifted[:, -1] += weights[:, -1]
-        return lifted
+            mapped[:, -1] += weights[:, -1]
+        return mapped
 
-    def _lower(self, sums: np.ndarray) -> np.ndarray:
-        """Sums over the matrix's own columns as sums over Z: the transpose of `_lift`."""
-        lowered = sums.copy()
-        lowered[:, :-1] += sums[:, -1:] * (self.matrix.origin - self.coordinates.shift)
-        lowered[:, :-1] *= self.coordinates.gain
-        return lowered if self.coordinates.intercept else lowered[:, :-1].copy()
+    def _from_matrix(self, sums: np.ndarray) -> np.ndarray:
+        """Sums over the matrix's own columns as sums over Z: the transpose of `_to_matrix`."""
+        mapped = sums.copy()
+        mapped[:, :-1] += sums[:, -1:] * (self.matrix.origin - self.coordinates.shift)
+        mapped[:, :-1] *= self.coordinates.gain
+        return mapped if self.coordinates.intercept else mapped[:, :-1].copy()

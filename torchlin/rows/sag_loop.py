@@ -1,6 +1,6 @@
 """The compiled loop of SAG and SAGA.
 
-A visit to row i finds its slope u, and the change δ = u − memoryᵢ since the last visit. With the rate η it sets
+A step on row i finds its slope u, and the change δ = u − memoryᵢ since the row was last drawn. With the rate η it sets
 
     w ← soft(w − η·(mean + factorᵢ·δ·z + l2·w), η·l1),     mean ← mean + shareᵢ·δ·z,     memoryᵢ ← u.
 
@@ -13,48 +13,37 @@ from typing import Any
 import numpy as np
 
 from torchlin.objective.compiled import call_loss, kernel, prefetch
-from torchlin.rows.visit import (
-    AHEAD,
-    GAIN,
-    L1,
-    L2,
-    LAST,
-    read_eager,
-    request,
-    request_lines,
-    share_lost,
-    soft,
-)
+from torchlin.rows.access import AHEAD, GAIN, L1, L2, LAST, read_eager, request, request_records, share_lost, soft
 
 DECAY, VALUES = range(LAST + 1, LAST + 3)
-"""The rest of a lazy column's line: −ln(1 − η·l2), then the weight and the mean gradient for each output."""
+"""The rest of a lazy column's record: −ln(1 − η·l2), then the weight and the mean gradient for each output."""
 
 
 @kernel
-def _drift(w: float, push: float, loss_per_step: float, decay: float, steps: float) -> float:
-    """`steps` times w ← (1 − loss_per_step)·w − push."""
+def _drift(w: float, shift: float, shrinkage: float, decay: float, steps: float) -> float:
+    """`steps` times w ← (1 − shrinkage)·w − shift."""
     if decay == 0:
-        return w - steps * push
-    return w - share_lost(decay * steps) * (w + push / loss_per_step)
+        return w - steps * shift
+    return w - share_lost(decay * steps) * (w + shift / shrinkage)
 
 
 @kernel
-def _idle(w: float, mean: float, l1: float, l2: float, decay: float, rate: float, steps: float) -> float:
+def _catch_up(w: float, mean: float, l1: float, l2: float, decay: float, rate: float, steps: float) -> float:
     """A weight after `steps` rows without its column. It moves one way, so it meets zero at most once."""
     while steps > 0:
-        held = abs(mean) <= l1
-        if w == 0 and held:
+        stays_zero = abs(mean) <= l1
+        if w == 0 and stays_zero:
             return 0.0
         side = math.copysign(1.0, w if w != 0 else -mean)
-        push = rate * (mean + side * l1)
-        end = _drift(w, push, rate * l2, decay, steps)
+        shift = rate * (mean + side * l1)
+        end = _drift(w, shift, rate * l2, decay, steps)
         if l1 == 0 or not side * end < 0:
             return end
-        if held:
+        if stays_zero:
             return 0.0
-        before = np.floor(w / push if decay == 0 else math.log1p(rate * l2 * w / push) / decay)
+        before = np.floor(w / shift if decay == 0 else math.log1p(rate * l2 * w / shift) / decay)
         before = min(max(before, 0.0), steps - 1)
-        w = _drift(w, push, rate * l2, decay, before)
+        w = _drift(w, shift, rate * l2, decay, before)
         w = soft(w - rate * (mean + l2 * w), rate * l1)
         steps -= before + 1
     return w
@@ -65,7 +54,7 @@ def sag_loop(
     dense: Any, csr: Any, at: np.ndarray, order: np.ndarray, first: int,
     reading: Any, objective: Any, plan: Any, state: Any, table: np.ndarray,
 ) -> None:  # fmt: skip
-    """Visit the rows `order[first:][:len(at)]`, which are stored at `at`. Sparse rows must come in one call."""
+    """Step on the rows `order[first:][:len(at)]`, which are stored at `at`. Sparse rows must come in one call."""
     slots, centre, gain, z = reading
     loss, parameters, target, l1, l2 = objective
     factor, share, rate = plan
@@ -85,7 +74,7 @@ def sag_loop(
             prefetch(share, soon, 0)
             prefetch(memory, soon, 0)
             if csr is not None:
-                request_lines(csr, at[t + 1], table)
+                request_records(csr, at[t + 1], table)
         i, row = order[first + t], at[t]
         read_eager(dense, csr, row, slots, centre, gain, z)
         for k in range(outputs):
@@ -98,8 +87,8 @@ def sag_loop(
                 c = csr[1][entry]
                 missed, table[c, LAST] = t - table[c, LAST], t + 1
                 for k in range(outputs):
-                    old, pull = table[c, VALUES + k], table[c, VALUES + outputs + k]
-                    table[c, VALUES + k] = _idle(old, pull, table[c, L1], table[c, L2], table[c, DECAY], rate, missed)
+                    old, g = table[c, VALUES + k], table[c, VALUES + outputs + k]
+                    table[c, VALUES + k] = _catch_up(old, g, table[c, L1], table[c, L2], table[c, DECAY], rate, missed)
                     scores[k] += csr[2][entry] * table[c, GAIN] * table[c, VALUES + k]
         for k in range(len(y)):
             y[k] = target[i, k]
@@ -107,23 +96,23 @@ def sag_loop(
 
         for k in range(outputs):
             change, memory[i, k] = slope[k] - memory[i, k], slope[k]
-            kick, kept = factor[i] * change, share[i] * change
+            correction, kept = factor[i] * change, share[i] * change
             for j in range(eager):
-                w[k, j] = soft(w[k, j] - rate * (mean[k, j] + kick * z[j] + l2[j] * w[k, j]), rate * l1[j])
+                w[k, j] = soft(w[k, j] - rate * (mean[k, j] + correction * z[j] + l2[j] * w[k, j]), rate * l1[j])
             for j in range(eager):
                 mean[k, j] += kept * z[j]
             if csr is not None:
                 for entry in range(csr[0][row], csr[0][row + 1]):
                     c = csr[1][entry]
-                    x, old, pull = csr[2][entry] * table[c, GAIN], table[c, VALUES + k], table[c, VALUES + outputs + k]
+                    x, old, g = csr[2][entry] * table[c, GAIN], table[c, VALUES + k], table[c, VALUES + outputs + k]
                     table[c, VALUES + k] = soft(
-                        old - rate * (pull + kick * x + table[c, L2] * old), rate * table[c, L1]
+                        old - rate * (g + correction * x + table[c, L2] * old), rate * table[c, L1]
                     )
-                    table[c, VALUES + outputs + k] = pull + kept * x
+                    table[c, VALUES + outputs + k] = g + kept * x
 
     if csr is not None:
         for p in range(len(table)):
             missed = len(at) - table[p, LAST]
             for k in range(VALUES, VALUES + outputs):
-                pull = table[p, k + outputs]
-                table[p, k] = _idle(table[p, k], pull, table[p, L1], table[p, L2], table[p, DECAY], rate, missed)
+                g = table[p, k + outputs]
+                table[p, k] = _catch_up(table[p, k], g, table[p, L1], table[p, L2], table[p, DECAY], rate, missed)

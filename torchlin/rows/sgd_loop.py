@@ -2,10 +2,10 @@
 
 A step at rate η, on a batch with mean gradient g, is
 
-    v ← (1 − η·l2)·v − η·g,     reach ← (1 − η·l2)·reach + η·l1,     w = soft(v, reach).
+    v ← (1 − η·l2)·v − η·g,     threshold ← (1 − η·l2)·threshold + η·l1,     w = soft(v, threshold).
 
-Without L1 the reach stays 0 and w is v. With it, this is the cumulative penalty: a weight is zero for as long as the
-gradients that it has received add up to less than the penalty that it could have, however noisy each of them is.
+Without L1 the threshold stays 0 and w is v. With it, this is the cumulative penalty (Tsuruoka, Tsujii and
+Ananiadou 2009): a weight is zero while its summed gradients, however noisy, are less than the summed penalty.
 """
 
 import math
@@ -14,21 +14,10 @@ from typing import Any
 import numpy as np
 
 from torchlin.objective.compiled import call_loss, kernel, prefetch
-from torchlin.rows.visit import (
-    AHEAD,
-    GAIN,
-    L1,
-    L2,
-    LAST,
-    read_eager,
-    request,
-    request_lines,
-    share_lost,
-    soft,
-)
+from torchlin.rows.access import AHEAD, GAIN, L1, L2, LAST, read_eager, request, request_records, share_lost, soft
 
-REACH, BATCH, VALUES = range(LAST + 1, LAST + 4)
-"""The rest of a lazy column's line: its reach, the last batch that held it, then v and g for each output."""
+THRESHOLD, BATCH, VALUES = range(LAST + 1, LAST + 4)
+"""The rest of a lazy column's record: its threshold, the last batch that held it, then v and g for each output."""
 
 
 @kernel
@@ -37,11 +26,11 @@ def _catch_up(table: np.ndarray, j: int, outputs: int, clock: float) -> None:
     elapsed, l2 = clock - table[j, LAST], table[j, L2]
     if l2 > 0 and elapsed > 0:
         lost = share_lost(l2 * elapsed)
-        table[j, REACH] *= 1 - lost
+        table[j, THRESHOLD] *= 1 - lost
         for k in range(outputs):
             table[j, VALUES + k] *= 1 - lost
         elapsed = lost / l2
-    table[j, REACH] += elapsed * table[j, L1]
+    table[j, THRESHOLD] += elapsed * table[j, L1]
 
 
 @kernel
@@ -49,11 +38,11 @@ def sgd_loop(
     dense: Any, csr: Any, at: np.ndarray, order: np.ndarray, first: int,
     reading: Any, objective: Any, plan: Any, state: Any, table: np.ndarray,
 ) -> None:  # fmt: skip
-    """Visit the rows `order[first:][:len(at)]`, which are stored at `at`. Sparse rows must come in one call."""
+    """Step on the rows `order[first:][:len(at)]`, which are stored at `at`. Sparse rows must come in one call."""
     slots, centre, gain, z = reading
     loss, parameters, target, l1, l2 = objective
     factor, batch_size, rates = plan
-    w, v, reach, gradient = state
+    w, v, threshold, gradient = state
     outputs, eager = w.shape
     scores, slope, curvature = np.empty(outputs), np.empty(outputs), np.empty(outputs)
     y = np.empty(target.shape[1])
@@ -69,7 +58,7 @@ def sgd_loop(
             prefetch(target, order[first + t + AHEAD], 0)
             prefetch(factor, order[first + t + AHEAD], 0)
             if csr is not None:
-                request_lines(csr, at[t + 1], table)
+                request_records(csr, at[t + 1], table)
         i, row = order[first + t], at[t]
         read_eager(dense, csr, row, slots, centre, gain, z)
         for k in range(outputs):
@@ -85,7 +74,7 @@ def sgd_loop(
                     table[c, BATCH], touched[count] = batch + 1, c
                     count += 1
                 for k in range(outputs):
-                    scores[k] += csr[2][entry] * table[c, GAIN] * soft(table[c, VALUES + k], table[c, REACH])
+                    scores[k] += csr[2][entry] * table[c, GAIN] * soft(table[c, VALUES + k], table[c, THRESHOLD])
         for k in range(len(y)):
             y[k] = target[i, k]
         call_loss(loss, scores, y, parameters, slope, curvature)
@@ -109,19 +98,19 @@ def sgd_loop(
         per_row = rate / filled
         if not plain:
             for j in range(eager):
-                reach[j] += rate * (l1[j] - l2[j] * reach[j])
+                threshold[j] += rate * (l1[j] - l2[j] * threshold[j])
             for k in range(outputs):
                 for j in range(eager):
                     v[k, j] -= per_row * gradient[k, j] + rate * l2[j] * v[k, j]
                     gradient[k, j] = 0.0
                 for j in range(eager):
-                    w[k, j] = soft(v[k, j], reach[j])
+                    w[k, j] = soft(v[k, j], threshold[j])
         if csr is not None:
             clock += -math.log1p(-rate * strongest) / strongest if strongest > 0 else rate
             for position in range(count):
                 p = touched[position]
                 kept = 1 - rate * table[p, L2]
-                table[p, REACH], table[p, LAST] = kept * table[p, REACH] + rate * table[p, L1], clock
+                table[p, THRESHOLD], table[p, LAST] = kept * table[p, THRESHOLD] + rate * table[p, L1], clock
                 for k in range(VALUES, VALUES + outputs):
                     table[p, k] = kept * table[p, k] - per_row * table[p, GAIN] * table[p, k + outputs]
                     table[p, k + outputs] = 0.0
@@ -131,4 +120,4 @@ def sgd_loop(
         for p in range(len(table)):
             _catch_up(table, p, outputs, clock)
             for k in range(VALUES, VALUES + outputs):
-                table[p, k] = soft(table[p, k], table[p, REACH])
+                table[p, k] = soft(table[p, k], table[p, THRESHOLD])

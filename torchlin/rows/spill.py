@@ -20,20 +20,22 @@ class SpillBuffer:
     def __init__(self, path: Path | None = None) -> None:
         self.path = path
         self._parts: dict[str, _Growing] = {}
-        self._form: tuple[bool, tuple[int, ...]] | None = None
+        self._layout: tuple[bool, tuple[int, ...]] | None = None
 
     def add(self, block: Any) -> None:
-        """Keeps a copy. If the disk is full, the pile stays as it was."""
-        form = sp.issparse(block), block.shape[1:]
-        if (self._form or form) != form:
-            now, before = (f"{shape[0]:,} {'sparse ' * sparse}features" for sparse, shape in (form, self._form or form))
+        """Keeps a copy. If the disk is full, the buffer stays as it was."""
+        layout = sp.issparse(block), block.shape[1:]
+        if (self._layout or layout) != layout:
+            now, before = (
+                f"{shape[0]:,} {'sparse ' * sparse}features" for sparse, shape in (layout, self._layout or layout)
+            )
             raise InputError(f"These rows have {now}, but those before had {before}. Give them all one form.")
         parts = {"dense": block}
         if sp.issparse(block):
             parts = {"data": block.data, "indices": block.indices.astype(np.int64), "lengths": np.diff(block.indptr)}
         for name in parts.keys() - self._parts.keys():
             self._parts[name] = _Growing(self.path and self.path.with_name(f"{self.path.name}.{name}"))
-        self._form, length = form, self.mark()
+        self._layout, length = layout, self.mark()
         try:
             for name, values in parts.items():
                 self._parts[name].add(values)
@@ -43,8 +45,8 @@ class SpillBuffer:
 
     def whole(self) -> Any:
         """All rows so far, as an array or a CSR matrix."""
-        assert self._form is not None
-        return _assembled({name: part.whole() for name, part in self._parts.items()}, self._form[1])
+        assert self._layout is not None
+        return _assembled({name: part.whole() for name, part in self._parts.items()}, self._layout[1])
 
     def mark(self) -> dict[str, int]:
         return {name: part.length for name, part in self._parts.items()}
@@ -56,12 +58,12 @@ class SpillBuffer:
 
     def description(self) -> dict[str, Any]:
         """What `reopen` needs besides the files, as plain data."""
-        assert self._form is not None
+        assert self._layout is not None
         parts = {name: [part.empty.dtype.str, part.shape] for name, part in self._parts.items()}
-        return {"row": self._form[1], "parts": parts}
+        return {"row": self._layout[1], "parts": parts}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return SpillBuffer, (), self._form and {"rows": self.whole()}  # an open file cannot be pickled
+        return SpillBuffer, (), self._layout and {"rows": self.whole()}  # an open file cannot be pickled
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.add(state["rows"])

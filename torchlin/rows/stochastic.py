@@ -9,11 +9,11 @@ from torchlin.objective.arrays import to_numpy
 from torchlin.objective.losses import Loss
 from torchlin.objective.penalties import ScaledElasticNet
 from torchlin.rows import sag_loop, sgd_loop
+from torchlin.rows.access import GAIN, L1, L2, square_norms
 from torchlin.rows.dense import DenseMatrix
 from torchlin.rows.disk import visiting_order
 from torchlin.rows.rows import Rows
 from torchlin.rows.sparse import SparseMatrix
-from torchlin.rows.visit import GAIN, L1, L2, square_norms
 
 BLOCK = 250_000
 """How many values are gathered at a time from rows that the loops cannot read in place."""
@@ -49,13 +49,13 @@ class RowPass:
         full = np.flatnonzero(~lazy)
         self.eager = np.append(full, columns) if coordinates.intercept else full
         self.lazy = lazy if isinstance(matrix, SparseMatrix) else lazy[:0]
-        """For each line of the loops' table, whether it is in use. Dense rows have no lines."""
+        """For each record of the loops' table, whether it is in use. Dense rows have no records."""
         self.lazy_gain = gain[: len(self.lazy)] * self.lazy
         self.reading = (np.where(lazy, -1, np.cumsum(~lazy) - 1), centre[full], gain[full], np.ones(len(self.eager)))
 
-    def order(self, generator: np.random.Generator, visits: np.ndarray, replace: bool) -> np.ndarray:
-        """Sorted `visits` in a random order, or drawn with replacement."""
-        return visits[visiting_order(generator, len(visits), self.rows.matrix.values, replace)]
+    def order(self, generator: np.random.Generator, pool: np.ndarray, replace: bool) -> np.ndarray:
+        """The sorted row numbers `pool` in a random order, or drawn with replacement."""
+        return pool[visiting_order(generator, len(pool), self.rows.matrix.values, replace)]
 
     def square_norms(self) -> np.ndarray:
         """Each row's squared length, as the steps see it."""
@@ -103,11 +103,11 @@ class RowPass:
 
     def _split(self, stepped: np.ndarray, start: int) -> tuple[np.ndarray, np.ndarray]:
         """The eager weights, and a table with the lazy ones from field `start` on, and room for as many more."""
-        lines, outputs = len(self.lazy), len(stepped)
-        table = np.zeros((lines, start + 2 * outputs))
+        records, outputs = len(self.lazy), len(stepped)
+        table = np.zeros((records, start + 2 * outputs))
         table[:, GAIN] = self.lazy_gain
-        table[:, L1], table[:, L2] = self.l1[:lines] * self.lazy, self.l2[:lines] * self.lazy
-        table[:, start : start + outputs] = (stepped[:, :lines] * self.lazy).T
+        table[:, L1], table[:, L2] = self.l1[:records] * self.lazy, self.l2[:records] * self.lazy
+        table[:, start : start + outputs] = (stepped[:, :records] * self.lazy).T
         return np.ascontiguousarray(stepped[:, self.eager]), table
 
     def _join(self, eager: np.ndarray, table: np.ndarray, start: int) -> np.ndarray:

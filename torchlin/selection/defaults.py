@@ -62,5 +62,5 @@ def _target_scale(rows: Rows) -> np.ndarray:
 
 def _robust_scale(rows: Rows, residual: np.ndarray) -> np.ndarray:
     """The median absolute residual, as a standard deviation. Where most residuals are zero, their mean serves."""
-    median, mean = rows.median(abs(residual)), rows.mean(rows.matrix.array(abs(residual)))
+    median, mean = rows.median(abs(residual)), rows.mean(rows.array(abs(residual)))
     return np.where(median > 0, median / NORMAL_MEDIAN, mean * np.sqrt(np.pi / 2))

@@ -41,24 +41,17 @@ def _splitter(count: int, split: str, strata: np.ndarray | None, groups: np.ndar
     if split == "auto":
         split = "grouped" if groups is not None else "blocks" if strata is None else "stratified"
     if (split == "grouped") != (groups is not None):
-        raise ValueError(
-            f'groups go with cv_split="grouped", but it is {split!r}' if split != "grouped" else "no groups"
-        )
+        raise ValueError("no groups" if groups is None else f'groups go with cv_split="grouped", but it is {split!r}')
     if split == "stratified" and strata is None:
         raise ValueError("only classes can be stratified")
     if split == "blocks":
         return None
 
-    from sklearn import model_selection as splitters
+    from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold, TimeSeriesSplit
 
     if split == "shuffled":
-        return (splitters.KFold if strata is None else splitters.StratifiedKFold)(count, shuffle=True, random_state=0)
-    kinds = {
-        "stratified": splitters.StratifiedKFold,
-        "grouped": splitters.GroupKFold,
-        "time": splitters.TimeSeriesSplit,
-    }
-    return kinds[split](count)
+        return (KFold if strata is None else StratifiedKFold)(count, shuffle=True, random_state=0)
+    return {"stratified": StratifiedKFold, "grouped": GroupKFold, "time": TimeSeriesSplit}[split](count)
 
 
 def _blocks(rows: int, count: int) -> list[tuple[np.ndarray, np.ndarray]]:

@@ -21,22 +21,22 @@ class PathPoint(NamedTuple):
 
 
 def alpha_grid(problem: Problem, alphas: int | list[float]) -> np.ndarray:
-    """The given values, or so many from the α that leaves next to nothing to one that changes next to nothing."""
+    """The given values, or that many from an α that shrinks the weights to about zero to one with little effect."""
     if isinstance(alphas, list):
         return np.array(alphas, dtype=np.float64)
     rows, ratio = problem.rows, problem.regulariser.l1_ratio
     penalised = problem.factors > 0
-    factors, crowding = problem.factors[penalised], rows.width / len(rows)
+    factors, aspect_ratio = problem.factors[penalised], rows.width / len(rows)
     # An L2 term starts to matter where it equals the loss's curvature in a column.
     curvature = problem.unit ** ((problem.loss.degree or 2) - 2) / factors**2
     low_l2 = 1e-6 * curvature.min()
     if not problem.regulariser.is_elastic_net and (top := _balancing_alpha(problem)):
         return np.geomspace(10 * top, 1e-4 * top, alphas)
     if ratio == 0 or not problem.regulariser.is_elastic_net:
-        return np.geomspace(100 * max(1.0, crowding) * curvature.max(), low_l2, alphas)
+        return np.geomspace(100 * max(1.0, aspect_ratio) * curvature.max(), low_l2, alphas)
     top = float((abs(_null_gradient(problem)[:, penalised]) / factors).max()) / ratio or 1.0
-    bottom = top * (1e-2 if crowding > 1 else 1e-4)
-    if ratio < 1 and crowding <= 1:
+    bottom = top * (1e-2 if aspect_ratio > 1 else 1e-4)
+    if ratio < 1 and aspect_ratio <= 1:
         bottom = min(bottom, 1e3 * low_l2 / (1 - ratio))
     return np.geomspace(top * (1 + 1e-9), bottom, alphas)
 
@@ -47,7 +47,7 @@ def solve_path(
     """A certified fit for each α."""
     guesses: Iterator[Point] = iter(())
     by_gram = solver == "auto" and problem.loss.quadratic and problem.regulariser.is_elastic_net
-    if by_gram and problem.form is not None:
+    if by_gram and problem.gram_loss is not None:
         path = zip(alphas, gram_path(problem, alphas), strict=True)
         guesses = (problem.changed(alpha=alpha).evaluate(weights) for alpha, weights in path)
     elif by_gram and problem.regulariser.l1_ratio > 0 and problem.outputs == 1:
@@ -92,7 +92,7 @@ def _null_gradient(problem: Problem) -> np.ndarray:
         return problem.evaluate(weights).gradient
     # Rows at the kink may take any slope in the loss's domain. They share the one that balances the others.
     residual, (low, high) = rows.scores(weights) - rows.target, problem.loss.domain(rows.target)
-    above, below = (rows.matrix.array(sign * residual > 1e-7 * problem.unit) for sign in (1, -1))
+    above, below = (rows.array(sign * residual > 1e-7 * problem.unit) for sign in (1, -1))
     least, room = high * above + low * (1 - above), (high - low) * (1 - above - below)
     share = (-rows.mean(least) / rows.mean(room).clip(1e-300)).clip(0, 1)
-    return rows.correlate(least + room * rows.matrix.array(share))
+    return rows.correlate(least + room * rows.array(share))

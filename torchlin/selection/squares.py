@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from torchlin.problem.gram import GramForm
+from torchlin.problem.gram import GramLoss
 from torchlin.problem.problem import Point
 from torchlin.solvers import Problem
 from torchlin.solvers.linalg.lasso import lasso_path
@@ -12,24 +12,26 @@ from torchlin.solvers.linalg.lasso import lasso_path
 BLOCK = 8
 """The number of α that share one pass over all columns. With more, the working set misses too many columns."""
 LARGEST_SET = 1500
+"""Beyond this many columns, a working set's Gram matrix costs more than fitting each α by itself."""
 
 
 def gram_path(problem: Problem, alphas: np.ndarray, start: np.ndarray | None = None) -> np.ndarray:
     """The weights of least squares for every α, from the Gram matrix alone."""
-    form, factors, ratio = problem.form or GramForm.of(problem.rows), problem.factors, problem.regulariser.l1_ratio
+    loss = problem.gram_loss or GramLoss.of(problem.rows)
+    factors, ratio = problem.factors, problem.regulariser.l1_ratio
     if ratio > 0:
         l1, l2 = np.outer(alphas * ratio, factors), np.outer(alphas * (1 - ratio), factors**2)
-        gram = np.ascontiguousarray(2 * form.gram)
-        starts = zip(form.cross, problem.zeros() if start is None else start, strict=True)
+        gram = np.ascontiguousarray(2 * loss.gram)
+        starts = zip(loss.cross, problem.zeros() if start is None else start, strict=True)
         return np.stack([lasso_path(gram, -2 * cross, l1, l2, first.copy()) for cross, first in starts], axis=1)
     # In the eigenvectors of the Gram matrix, ridge divides each coordinate by its own eigenvalue plus α/2.
-    free, weights = factors == 0, np.zeros((len(alphas), *form.cross.shape))
+    free, weights = factors == 0, np.zeros((len(alphas), *loss.cross.shape))
     scale = 1 / factors[~free]
-    values, vectors = np.linalg.eigh(form.gram[np.ix_(~free, ~free)] * scale * scale[:, None])
+    values, vectors = np.linalg.eigh(loss.gram[np.ix_(~free, ~free)] * scale * scale[:, None])
     divisor = values.clip(0) + alphas[:, None, None] / 2
-    shrunk = form.cross[:, ~free] * scale @ vectors / np.where(divisor > 1e-15 * values[-1], divisor, np.inf)
+    shrunk = loss.cross[:, ~free] * scale @ vectors / np.where(divisor > 1e-15 * values[-1], divisor, np.inf)
     weights[..., ~free] = shrunk @ vectors.T * scale
-    weights[..., free] = form.cross[:, free]  # the columns are centred, so the intercept is on its own
+    weights[..., free] = loss.cross[:, free]  # the columns are centred, so the intercept is on its own
     return weights
 
 
@@ -41,13 +43,13 @@ def wide_path(problem: Problem, alphas: np.ndarray) -> Iterator[Point]:
     """
     rows, done = problem.rows, 0
     weights = problem.zeros()
-    pull = abs(problem.evaluate(weights).gradient[0])
+    gradient = abs(problem.evaluate(weights).gradient[0])
     kept = problem.factors == 0
     while done < len(alphas) and alphas[done] > 0:
         block = alphas[done : done + BLOCK]
         kept |= weights[0] != 0
-        excess = np.divide(pull, problem.factors, out=np.full(len(pull), np.inf), where=~kept)
-        size = min(int(kept.sum()) + max(int(kept.sum()) // 2, 150), len(pull))
+        excess = np.divide(gradient, problem.factors, out=np.full(len(gradient), np.inf), where=~kept)
+        size = min(int(kept.sum()) + max(int(kept.sum()) // 2, 150), len(gradient))
         if size > LARGEST_SET:
             return
         chosen = np.sort(np.argpartition(-excess, size - 1)[:size])
@@ -65,6 +67,6 @@ def wide_path(problem: Problem, alphas: np.ndarray) -> Iterator[Point]:
             objective = losses[step] + problem.changed(alpha=block[step]).penalty.value(weights)
             yield Point(weights, float(objective), gradients[step : step + 1], masses[step : step + 1])
         done += count
-        pull = abs(gradients[min(count, len(block) - 1) :]).max(axis=0)
+        gradient = abs(gradients[min(count, len(block) - 1) :]).max(axis=0)
         kept = problem.factors == 0
         kept[chosen] |= solved[max(count - 1, 0) :].any(axis=0) | (count == 0)

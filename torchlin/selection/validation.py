@@ -11,7 +11,7 @@ import numpy as np
 from torchlin.errors import ConvergenceWarning, InputError
 from torchlin.objective.arrays import to_numpy
 from torchlin.objective.penalties import Penalty
-from torchlin.problem.gram import GramForm, suits_gram
+from torchlin.problem.gram import GramLoss, suits_gram
 from torchlin.problem.scaling import Standardisation
 from torchlin.rows import Rows
 from torchlin.rows.parallel import mapped
@@ -61,22 +61,23 @@ def cross_validate(
     The folds cover the rows of all shards.
     """
 
-    def pose(part: Rows) -> Problem:
-        return standardisation.problem_of(
-            part, np.zeros(standardisation.outputs), np.ones(standardisation.outputs)
-        ).problem
+    def problem_of(part: Rows) -> Problem:
+        outputs = standardisation.outputs
+        return standardisation.problem_of(part, np.zeros(outputs), np.ones(outputs)).problem
 
     for number, fold in enumerate(folds, 1):
         if not all(_counts(rows, side) for side in fold):
             raise InputError(f"In fold {number}, all training or all validation rows have weight 0. Use other folds.")
     view = _pooled_views(rows, folds) if suits_gram(standardisation.loss, rows) else partial(_view, rows)
-    whole = pose(rows)
-    if whole.form is not None and whole.rows.matrix is not rows.matrix:  # the sums cancelled, and the origin has moved
+    whole = problem_of(rows)
+    if (
+        whole.gram_loss is not None and whole.rows.matrix is not rows.matrix
+    ):  # the sums cancelled, and the origin has moved
         view = _pooled_views(rows.replace(matrix=whole.rows.matrix), folds)
     grids = [-np.sort(-alpha_grid(whole.changed(regulariser=penalty), alphas)) for penalty in penalties]
 
     def validate(fold: Fold) -> tuple[np.ndarray, int]:
-        problem = pose(view(fold.train))
+        problem = problem_of(view(fold.train))
         test = view(fold.test).replace(coordinates=problem.rows.coordinates)
         if test.matrix is not problem.rows.matrix:
             test = test.replace(matrix=problem.rows.matrix)
@@ -84,7 +85,7 @@ def cross_validate(
         return np.concatenate([_losses(problem, test, weights) for weights, _ in paths]), sum(n for _, n in paths)
 
     # Once the Gram matrices are there, a fold is compiled code that leaves the other cores idle.
-    threaded = whole.form is not None and not rows.sharded and penalties[0].is_elastic_net
+    threaded = whole.gram_loss is not None and not rows.sharded and penalties[0].is_elastic_net
     losses, short = zip(*(mapped if threaded else map)(validate, folds), strict=True)
     if sum(short):
         warnings.warn(
@@ -99,17 +100,17 @@ def cross_validate(
 
 def _path(problem: Problem, alphas: np.ndarray) -> tuple[np.ndarray, int]:
     """The weights for each α, and how many of them are not at the optimum."""
-    if problem.form is not None and problem.regulariser.is_elastic_net:
+    if problem.gram_loss is not None and problem.regulariser.is_elastic_net:
         weights = gram_path(problem, alphas)
-        if _stationary(problem, problem.form, weights, alphas):
+        if _stationary(problem, problem.gram_loss, weights, alphas):
             return weights, 0
     points = list(solve_path(problem, alphas))
     return np.array([point.weights for point in points]), sum(not point.converged for point in points)
 
 
-def _stationary(problem: Problem, form: GramForm, weights: np.ndarray, alphas: np.ndarray) -> bool:
+def _stationary(problem: Problem, loss: GramLoss, weights: np.ndarray, alphas: np.ndarray) -> bool:
     """Whether J's shortest subgradient vanishes all along a path. One product checks every α."""
-    gradients = 2 * ((weights.reshape(-1, len(form.gram)) @ form.gram).reshape(weights.shape) - form.cross)
+    gradients = 2 * ((weights.reshape(-1, len(loss.gram)) @ loss.gram).reshape(weights.shape) - loss.cross)
     unit = problem.changed(alpha=1.0).elastic_net
     l1, l2 = alphas[:, None, None] * unit.l1, alphas[:, None, None] * unit.l2
     slope = abs(gradients + l2 * weights + l1 * np.sign(weights)) - l1 * (weights == 0)
@@ -117,11 +118,11 @@ def _stationary(problem: Problem, form: GramForm, weights: np.ndarray, alphas: n
 
 
 def _losses(problem: Problem, test: Rows, weights: np.ndarray) -> np.ndarray:
-    if problem.form is not None:
-        form = GramForm.of(test)
-        half = (weights.reshape(-1, test.width) @ form.gram).reshape(weights.shape) - 2 * form.cross
-        losses = (half * weights).sum(axis=(1, 2)) + form.target_square
-        terms = (weights**2 @ form.gram.diagonal()).sum(axis=1) + form.target_square
+    if problem.gram_loss is not None:
+        loss = GramLoss.of(test)
+        half = (weights.reshape(-1, test.width) @ loss.gram).reshape(weights.shape) - 2 * loss.cross
+        losses = (half * weights).sum(axis=(1, 2)) + loss.target_square
+        terms = (weights**2 @ loss.gram.diagonal()).sum(axis=1) + loss.target_square
         if (losses > 1e-8 * terms).all():  # otherwise they have cancelled
             return losses
     test = test.take(np.flatnonzero(to_numpy(test.share)))
@@ -140,7 +141,7 @@ def _counts(rows: Rows, counts: np.ndarray) -> bool:
 def _pooled_views(rows: Rows, folds: list[Fold]) -> Callable[[np.ndarray], Rows]:
     """`_view`, for views whose Gram matrices all come from one pass over the rows.
 
-    Rows that play the same role in every fold form a part. Each side of each fold is a union of parts.
+    Rows that play the same role in every fold loss a part. Each side of each fold is a union of parts.
     """
     role = np.zeros(len(rows), dtype=np.int64)
     for counts in (counts for fold in folds for counts in fold):

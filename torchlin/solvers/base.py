@@ -14,6 +14,8 @@ from torchlin.problem.duality import bound_at
 from torchlin.problem.problem import Problem
 from torchlin.problem.reporting import STATIONARY
 
+Names = tuple[str, ...]
+
 
 class Solver(ABC):
     """Minimises a `Problem`, one step at a time. Under a Trainer one step is one epoch.
@@ -22,7 +24,7 @@ class Solver(ABC):
     """
 
     name: ClassVar[str]
-    takes: ClassVar[tuple[str, ...]] = ()
+    takes: ClassVar[Names] = ()
     """What it takes beyond a smooth loss with an L2 term: a loss with a "kink", "l1", or any penalty with a "prox"."""
     exact: ClassVar[bool] = True
     """Whether it runs until the gap meets `tol`, and warns otherwise. Only the others take a learning rate."""
@@ -30,7 +32,7 @@ class Solver(ABC):
     """The number of steps after which it gives up, unless the user sets another."""
     joint: ClassVar[bool] = True
     """Whether it takes several independent outputs at once. If not, each output gets a solver of its own."""
-    carried: ClassVar[tuple[str, ...]] = ()
+    checkpointed: ClassVar[Names] = ()
     """The attributes, numbers or arrays, that a checkpoint needs besides the weights."""
     per_row: ClassVar[bool] = False
     """Whether some of those have an entry per row. One process writes the checkpoint, so sharded rows go without."""
@@ -103,11 +105,11 @@ class Solver(ABC):
         return bool(self.stopped) or self.proved
 
     def step(self, certify: bool = False) -> None:
-        """Take one step. A certificate costs a pass, so unless asked for it is drawn up only when it may succeed."""
+        """Take one step. A certificate costs a pass, so unless asked for it is computed only when it may succeed."""
         self._step()
         self.iterations += 1
         if not self.problem.penalty.has_conjugate:
-            self.stopped = STATIONARY if self._may_converge() else self.stopped
+            self.stopped = STATIONARY if self._may_converge() or self.proved else self.stopped
         elif certify or self.stopped or self._may_converge():
             self.certify()
 
@@ -121,26 +123,26 @@ class Solver(ABC):
         self.bound = max(self.bound, bound_at(self.problem, self.point, thorough=bool(self.stopped)))
 
     def state_dict(self) -> dict[str, Any]:
-        carried = () if self.per_row and self.problem.rows.sharded else self.carried
-        return {"weights": self.weights} | {name: getattr(self, name) for name in ("iterations", *carried)}
+        names = () if self.per_row and self.problem.rows.sharded else self.checkpointed
+        return {"weights": self.weights} | {name: getattr(self, name) for name in ("iterations", *names)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Continue from a checkpoint. The bound is proved anew, since the rows may have changed."""
         self.point, self.iterations = self.problem.evaluate(state["weights"]), state["iterations"]
-        if self._can_carry(state):
-            vars(self).update({name: state[name] for name in self.carried if name in state})
+        if self._can_restore(state):
+            vars(self).update({name: state[name] for name in self.checkpointed if name in state})
 
-    def _can_carry(self, state: dict[str, Any]) -> bool:
+    def _can_restore(self, state: dict[str, Any]) -> bool:
         """Whether the stored arrays with an entry per row are there, and are those of these rows."""
-        return not self.per_row or (
-            not self.problem.rows.sharded
-            and all(np.shape(state[name]) == np.shape(getattr(self, name)) for name in self.carried if name in state)
-        )
+        stored = (name for name in self.checkpointed if name in state)
+        same_shapes = (np.shape(state[name]) == np.shape(getattr(self, name)) for name in stored)
+        return not self.per_row or (not self.problem.rows.sharded and all(same_shapes))
 
     def _start(self) -> np.ndarray:
         return self.problem.zeros()
 
     def _may_converge(self) -> bool:
+        """Whether the weights look good enough for `tol`, judged at no cost and without proof."""
         return True
 
     @abstractmethod

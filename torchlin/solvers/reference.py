@@ -1,4 +1,4 @@
-"""A tight lower bound on J for the inexact solvers, borrowed from an exact fit.
+"""A tight lower bound on J for the inexact solvers, taken from an exact fit.
 
 The slopes at noisy weights make a poor dual point: with a small α they can leave a gap a thousand times the true
 error. Any lower bound on J holds for all weights, so the bound of an exact fit serves instead. Its weights are dropped.
@@ -38,7 +38,7 @@ def _is_cheap(problem: Problem, epochs: int) -> bool:
     rows = problem.rows
     if problem.linear_term is not None:
         return False
-    if problem.form is not None and rows.width**3 <= 30 * rows.size * max(epochs, 1):
+    if problem.gram_loss is not None and rows.width**3 <= 30 * rows.size * max(epochs, 1):
         return True  # the Gram matrix is there already, and factorising it costs less than the epochs
     if rows.width * (problem.outputs if problem.loss.coupled else 1) > MOST_WEIGHTS:
         return False

@@ -39,7 +39,7 @@ class Loss:
     max_curvature: ClassVar[float | None] = None
     """An upper bound on the second derivative, from which gradient methods derive their step."""
     quadratic: ClassVar[bool] = False
-    """Whether the loss is (f − y)², so that the Gram matrix says all there is to know about the rows."""
+    """Whether the loss is (f − y)², so that the mean loss depends on the rows only through their Gram matrix."""
     coupled: ClassVar[bool] = False
     """Whether a row's Hessian is diag(c) − ccᵀ for its `curvature` c, as in softmax. Otherwise it is diag(c)."""
     log_odds: ClassVar[float | None] = None
@@ -137,13 +137,13 @@ class Loss:
         return (1 - share) * (u_low * low - value_low) + share * (u_high * high - value_high)
 
     def mass(self, dual: Array, target: Array) -> Array:
-        """What `balance` needs to know the mean of, besides the dual point itself."""
+        """The per-row statistic, |u| by default, whose mean `balance` needs besides that of the dual point u."""
         return abs(dual)
 
     def balance(self, dual: Array, target: Array, mean: np.ndarray, mass: np.ndarray) -> Array:
         """Move a dual point, which has this `mean` and this mean `mass` over all rows, to mean zero.
 
-        A free intercept demands it. Subtracting the mean could leave the domain; shrinking one sign cannot.
+        An unpenalised intercept requires that. Subtracting the mean could leave the domain; shrinking one sign cannot.
         """
         smaller, larger = (mass - abs(mean)).clip(0), (mass + abs(mean)).clip(1e-300)
         return namespace(dual).where(dual * like(np.sign(mean), dual) > 0, dual * like(smaller / larger, dual), dual)

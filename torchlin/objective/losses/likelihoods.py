@@ -1,4 +1,4 @@
-"""Negative log-likelihoods of classes: logistic, its tanh form, and softmax."""
+"""Negative log-likelihoods of classes: logistic, its tanh variant, and softmax."""
 
 import math
 from typing import Any, ClassVar

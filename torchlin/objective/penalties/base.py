@@ -94,11 +94,12 @@ class ScaledPenalty:
         self.curvature, self.penalised = np.zeros_like(factors), factors > 0
 
     def value(self, weights: np.ndarray) -> float:
-        value = float(self.regulariser.total(self.own_weights(weights)))
-        if value == np.inf and self.has_prox:  # rounding to float32 can carry a weight just past a constraint
-            inside = self.prox(weights, TINY_STEP)
-            if abs(inside - weights).max() <= 1e-6 * abs(weights).max():
-                value = float(self.regulariser.total(self.own_prox(self.own_weights(weights), TINY_STEP)))
+        v = self.own_weights(weights)
+        value = float(self.regulariser.total(v))
+        if value == np.inf and self.has_prox:  # rounding to float32 can move a weight just past a constraint
+            inside = self.own_prox(v, TINY_STEP)
+            if abs(inside - v).max() <= 1e-6 * abs(v).max():
+                value = float(self.regulariser.total(inside))
         return self.alpha * value
 
     def prox(self, weights: np.ndarray, step: Any) -> np.ndarray:
@@ -147,13 +148,10 @@ class ScaledPenalty:
         room = torch.from_numpy(np.broadcast_to(rounding, allowed.shape)[:, self.penalised] / units)
         v = (wanted - outside).clamp(wanted - room, wanted + room)
         allowed[:, self.penalised] = -to_numpy(v) * units
-        low, high = 0.0, 1.0
-        for _ in range(50):  # R* is convex and finite at zero, so bisection finds the largest θ that is feasible
-            shrink = (low + high) / 2 if high < 1 or low else 1.0
-            feasible = self._conjugate(shrink * v) < np.inf
-            low, high = (shrink, high) if feasible else (low, min(shrink, 1 - EPS))
-            if low == 1:
-                break
+        low, high = float(self._conjugate(v) < np.inf), 1.0
+        while high - low > 4 * EPS:  # R* is convex and finite at zero, so bisection finds the largest feasible θ
+            middle = (low + high) / 2
+            low, high = (middle, high) if self._conjugate(middle * v) < np.inf else (low, middle)
         if low > 0:
             cost, pairing = self.alpha * self._conjugate(low * v), -low * float(np.vdot(allowed, weights))
             least = pairing - self.value(weights)
@@ -168,4 +166,5 @@ class ScaledPenalty:
         return float(self.regulariser._checked("conjugate", self.regulariser.conjugate(v), v).sum())
 
     def own_weights(self, weights: np.ndarray) -> Tensor:
+        """The weights that R sees."""
         return torch.from_numpy(np.ascontiguousarray((weights * self.factors)[:, self.penalised]))

@@ -66,7 +66,7 @@ class ScaledElasticNet(ScaledPenalty):
         self.is_smooth = not self.has_l1
 
     @lazy
-    def is_zero(self) -> bool:  # type: ignore[override]
+    def is_zero(self) -> bool:
         return not (self.has_l1 or self.l2.any())
 
     def value(self, weights: np.ndarray) -> float:

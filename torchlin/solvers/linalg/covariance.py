@@ -1,9 +1,9 @@
-"""A stand-in for the Hessian that costs one Gram matrix, however many outputs there are."""
+"""An approximation of the Hessian that costs one Gram matrix, however many outputs there are."""
 
 import numpy as np
 import scipy.linalg
 
-from torchlin.objective.arrays import Array
+from torchlin.objective.arrays import Array, divide_or_zero
 from torchlin.problem.hessian import basis_for, cholesky
 from torchlin.problem.problem import Problem
 
@@ -28,13 +28,10 @@ class CovarianceModel:
             self.values, self.ridge = rows.gram_diagonal(), l2
             return
         # In one basis both the Gram matrix and L2 are diagonal, so every c is served by the same two products.
-        basis = basis_for(problem, rows.matrix.precision)
+        basis = basis_for(problem, rows.precision)
         gram, ridge = (rows.gram(), np.diag(l2)) if basis is None else (np.eye(len(basis)), (basis * l2) @ basis.T)
-        inverse = (
-            scipy.linalg.solve_triangular(cholesky(self.reference * gram + ridge), np.eye(len(gram)))
-            if len(gram)
-            else gram
-        )
+        factor = cholesky(self.reference * gram + ridge) if len(gram) else None
+        inverse = gram if factor is None else scipy.linalg.solve_triangular(factor, np.eye(len(gram)))
         values, vectors = np.linalg.eigh(inverse.T @ gram @ inverse)
         self.vectors = inverse @ vectors if basis is None else basis.T @ inverse @ vectors
         self.values, self.ridge = values.clip(0), (1 - self.reference * values).clip(0)
@@ -45,8 +42,8 @@ class CovarianceModel:
 
         def respond(scores: Array, span: slice) -> tuple[Array, Array]:
             curvature = loss.derivatives(scores, rows.target[span])[2]
-            own = curvature * (1 - curvature) if loss.coupled else curvature
-            return own, own
+            diagonal = curvature * (1 - curvature) if loss.coupled else curvature
+            return diagonal, diagonal
 
         first, curvature = rows.sweep(weights, respond)
         # On a straight stretch of the loss the curvature is zero; the steps then grow until they leave it.
@@ -59,8 +56,8 @@ class CovarianceModel:
         step = gradient - self.centre * gradient[:, -1:]
         step = step if self.vectors is None else step @ self.vectors
         diagonal = self.curvature * self.values + self.ridge
-        step = np.divide(step, diagonal, out=np.zeros_like(step), where=diagonal > 0)
+        step = divide_or_zero(step, diagonal)
         step = step if self.vectors is None else step @ self.vectors.T
         step[:, -1] -= (self.centre * step).sum(axis=1)
-        # Softmax ignores what all classes share, and the penalty is least where they share nothing.
+        # Softmax ignores the mean of the weights over the classes, and the penalty is least where that mean is zero.
         return step - step.mean(axis=0) if self.problem.loss.coupled else step

@@ -94,8 +94,8 @@ def _sweep(H: np.ndarray, g: np.ndarray, l1: np.ndarray, x: np.ndarray) -> tuple
     gain, changes = 0.0, 0
     for j in range(len(x)):
         if H[j, j] > 0:
-            pull = H[j, j] * x[j] - g[j]
-            moved = np.sign(pull) * max(abs(pull) - l1[j], 0.0) / H[j, j]
+            unshrunk = H[j, j] * x[j] - g[j]
+            moved = np.sign(unshrunk) * max(abs(unshrunk) - l1[j], 0.0) / H[j, j]
             change = moved - x[j]
             if abs(change) > 1e-14 * (abs(x[j]) + l1[j] / H[j, j]):
                 changes += np.sign(moved) != np.sign(x[j])
@@ -155,10 +155,10 @@ def _remove(L: np.ndarray, support: np.ndarray, count: int, position: int) -> in
         old, row = L[i + 1], L[i]
         for j in range(position):
             row[j] = old[j]
-        carried = old[position]
+        rotated = old[position]
         for j in range(position, i):
-            row[j] = cosine[j] * carried + sine[j] * old[j + 1]
-            carried = cosine[j] * old[j + 1] - sine[j] * carried
-        row[i] = np.hypot(carried, old[i + 1])
-        cosine[i], sine[i] = carried / row[i], old[i + 1] / row[i]
+            row[j] = cosine[j] * rotated + sine[j] * old[j + 1]
+            rotated = cosine[j] * old[j + 1] - sine[j] * rotated
+        row[i] = np.hypot(rotated, old[i + 1])
+        cosine[i], sine[i] = rotated / row[i], old[i + 1] / row[i]
     return count - 1

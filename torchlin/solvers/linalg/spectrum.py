@@ -9,8 +9,8 @@ from torchlin.problem.problem import Problem
 
 def gram_times(problem: Problem, direction: np.ndarray) -> np.ndarray:
     """direction·mean(z·zᵀ)."""
-    if problem.form is not None:
-        return direction @ problem.form.gram
+    if problem.gram_loss is not None:
+        return direction @ problem.gram_loss.gram
     return problem.rows.sweep(direction, lambda scores, span: (scores,))[0]
 
 

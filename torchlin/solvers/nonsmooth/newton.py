@@ -1,4 +1,4 @@
-"""Which of its forms Newton's method takes for a loss with a kink."""
+"""The choice between the variants of Newton's method for a loss with a kink."""
 
 from typing import Any
 
@@ -14,8 +14,11 @@ from torchlin.solvers.nonsmooth.smoothing import SmoothedNewton
 from torchlin.solvers.smooth.line_search import NO_PROGRESS
 
 LARGEST_MATRIX = 3000
+"""The largest side of a matrix that the interior-point method factorises in each step."""
 ROWS_PER_WEIGHT = 50
 """With fewer, too many rows lie near the kink for smoothing to save work."""
+SCREENED_WIDTH = 500
+"""Beyond this many columns, several fits on a working set cost less than one on all columns."""
 
 
 class NonsmoothNewton(Solver):
@@ -38,9 +41,9 @@ class NonsmoothNewton(Solver):
         self.affordable = problem.penalty.separable and side <= largest
         short = problem.is_small or count < ROWS_PER_WEIGHT * width
         kind: Any = InteriorPoint if short and self.affordable else SmoothedNewton
-        self.inner: Any = (GrowingColumns if short and screens and problem.penalty.has_l1 and width > 500 else kind)(
-            problem, start
-        )
+        if short and screens and problem.penalty.has_l1 and width > SCREENED_WIDTH:
+            kind = GrowingColumns
+        self.inner = kind(problem, start)
         self.problem, self.lr, self.iterations, self.bound = problem, None, 0, 0.0
         self._gather()
 
@@ -85,19 +88,19 @@ class NonsmoothNewton(Solver):
 class GrowingColumns(Solver):
     """Under L1, solve on a few columns, add those that correlate too much with the multipliers, and repeat."""
 
-    carried = ("chosen", "pull")
+    checkpointed = ("chosen", "correlation")
 
     def __init__(self, problem: Problem, start: np.ndarray | None = None) -> None:
         super().__init__(problem, start)
         self.chosen = (self.weights[0] != 0) | (problem.elastic_net.l1 == 0)
-        self.pull = abs(self.point.gradient[0])
+        self.correlation = abs(self.point.gradient[0])
 
     def certify(self) -> None:
-        """Each step has done so, while it had the multipliers."""
+        """`_step` has already proved the bound, while it had the multipliers."""
 
     def _step(self) -> None:
         problem, l1 = self.problem, self.problem.elastic_net.l1
-        excess = np.divide(self.pull, l1, out=np.zeros_like(l1), where=~self.chosen)
+        excess = np.divide(self.correlation, l1, out=np.zeros_like(l1), where=~self.chosen)
         if self.iterations and excess.max() <= 1:
             self.stopped = NO_PROGRESS
         count = min(max(int(self.chosen.sum()) // 2, 100), 2 * int((excess > 1).sum()) + 50)
@@ -106,5 +109,5 @@ class GrowingColumns(Solver):
         part = NonsmoothNewton(problem.columns(np.flatnonzero(self.chosen)), screens=False)
         weights = problem.zeros()
         weights[:, self.chosen] = part.run().weights
-        self.point, self.pull = problem.evaluate(weights), abs(problem.rows.correlate(part.inner.dual)[0])
+        self.point, self.correlation = problem.evaluate(weights), abs(problem.rows.correlate(part.inner.dual)[0])
         self.bound = max(self.bound, bound_from(problem, weights, part.inner.dual))

@@ -14,17 +14,19 @@ from torchlin.solvers.smooth.line_search import NO_PROGRESS
 
 NARROWING = 0.2
 """The width of each stage beside the last. Less means fewer stages, but more Newton steps in each."""
+MOST_STAGES = 16
+"""Five to ten stages are usual. After this many, the interior-point method is likely to finish sooner."""
 
 
 class SmoothedNewton(Solver):
-    """The method of multipliers. Each step rounds the kink off over a width μ and runs Newton's method on the result.
+    """The method of multipliers (Rockafellar 1976): Newton's method on the loss's Moreau envelope of width μ.
 
     The smoothed slope u = clip(u₀ + r/μ) is centred on the last step's slope u₀, so it converges to the dual optimum
     before μ reaches zero, and serves as the dual point. Rows far from the kink keep their slope, and enter a step only
-    as one linear term, so late steps cost about three passes.
+    as one linear term (Portnoy and Koenker 1997), so late steps cost about three passes.
     """
 
-    carried = ("width", "dual", "slack", "unsolved")
+    checkpointed = ("width", "dual", "slack", "unsolved")
     per_row = True
 
     def __init__(self, problem: Problem, start: np.ndarray | None = None, **settings: Any) -> None:
@@ -43,8 +45,7 @@ class SmoothedNewton(Solver):
 
     @property
     def stalled(self) -> bool:
-        """Five to ten stages are usual, and each is usually solved at the first attempt."""
-        return bool(self.stopped) or self.unsolved > 1 or self.iterations >= 16
+        return bool(self.stopped) or self.unsolved > 1 or self.iterations >= MOST_STAGES
 
     def certify(self) -> None:
         self.bound = max(self.bound, bound_from(self.problem, self.weights, self.dual, thorough=bool(self.stopped)))
@@ -52,7 +53,7 @@ class SmoothedNewton(Solver):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         rows = self.problem.rows
-        self.dual = rows.matrix.array(self.dual).clip(self.low, self.high)
+        self.dual = rows.array(self.dual).clip(self.low, self.high)
         self.residual, self.cold = rows.scores(self.weights) - rows.target, False
 
     def _may_converge(self) -> bool:
@@ -117,10 +118,10 @@ class SmoothedNewton(Solver):
         self.correlated = slope, correlation + self.problem.rows.correlate(slope - before)
         return self.correlated[1]
 
-    def _nearest(self, distance: np.ndarray, reach: float, count: int = 0) -> np.ndarray | None:
+    def _nearest(self, distance: np.ndarray, radius: float, count: int = 0) -> np.ndarray | None:
         """Which rows may reach the kink in this stage, or None if they are too many to be worth a copy."""
         rows, comm = self.problem.rows, self.problem.rows.comm
-        count = max(count, 12 * rows.width, int(comm.sum((distance <= reach).sum())))
+        count = max(count, 12 * rows.width, int(comm.sum((distance <= radius).sum())))
         if self.cold or count > len(rows) // 6 or not self.problem.penalty.separable:
             return None
         near = distance <= comm.ranked(distance, count)

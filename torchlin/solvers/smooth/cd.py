@@ -9,22 +9,28 @@ from torchlin.problem.problem import Problem
 from torchlin.solvers.smooth.line_search import NO_PROGRESS
 from torchlin.solvers.smooth.newton import Newton
 
+FEW_COLUMNS = 100
+"""Up to this many columns, copying a working set costs more than its smaller Hessian saves."""
+
 
 class WorkingSets(Newton):
-    """Solve the problem on the support and the columns that most want to join it, then check all columns, and repeat.
+    """Solve on the support and the columns that most violate optimality, then check all columns, and repeat.
 
     On the working set, each Newton model is minimised by coordinate descent, finished by Cholesky solves on the
     support. A step costs one pass over all columns. Where the set would hold most of the data, a step is one proximal
-    Newton step on everything. `auto` picks this for an L1 term on many columns.
+    Newton step on everything. `auto` picks this for an L1 term on many columns. See Friedman, Hastie and Tibshirani
+    (2010) for the descent, and Johnson and Guestrin (2015) for working sets.
     """
 
     name = "cd"
     takes = ("l1",)
-    carried = (*Newton.carried, "everything")
+    checkpointed = (*Newton.checkpointed, "everything")
 
     def __init__(self, problem: Problem, start: np.ndarray | None = None, **settings: Any) -> None:
         super().__init__(problem, start, **settings)
-        self.everything = not problem.penalty.has_l1 or problem.form is not None or problem.rows.width <= 100
+        self.everything = (
+            not problem.penalty.has_l1 or problem.gram_loss is not None or problem.rows.width <= FEW_COLUMNS
+        )
 
     def _start(self) -> np.ndarray:
         """A small α on wide rows is approached from above, so that the support never outgrows the rows by much."""
@@ -59,22 +65,17 @@ class WorkingSets(Newton):
     def _choose(self) -> tuple[np.ndarray, bool]:
         """The working set, and whether it holds every column whose weight should move."""
         l1, weights = self.problem.elastic_net.l1, self.weights
-        pull = np.divide(abs(self.point.gradient).max(axis=0), l1, out=np.full(len(l1), np.inf), where=l1 > 0)
-        pull[weights.any(axis=0)] = np.inf
-        support, wanted = int(np.isinf(pull).sum()), int((pull > 1).sum())
+        violation = np.divide(abs(self.point.gradient).max(axis=0), l1, out=np.full(len(l1), np.inf), where=l1 > 0)
+        violation[weights.any(axis=0)] = np.inf
+        support, wanted = int(np.isinf(violation).sum()), int((violation > 1).sum())
         # A few spare columns cost little, and often save another pass over all of them. With many rows per
         # column the set stays well conditioned, so it may grow faster.
-        size = min(support + max(support, 40, len(self.problem.rows) // 10), wanted + max(wanted // 8, 20), len(pull))
-        return np.sort(np.argpartition(-pull, size - 1)[:size]), size >= wanted
+        size = min(support + max(support, 40, len(self.problem.rows) // 10), wanted + max(wanted // 8, 20), len(l1))
+        return np.sort(np.argpartition(-violation, size - 1)[:size]), size >= wanted
 
     def _is_bulky(self, chosen: np.ndarray) -> bool:
         """A few frequent words hold most of a text's values. Such a set pays only if its Hessian can be formed."""
-        if is_explicit(self.problem, width=len(chosen)):
-            return False
-        rows = self.problem.rows
-        some = rows.matrix.rows(np.arange(0, len(rows.share), len(rows) // 100 + 1))
-        part = some.columns(chosen[: len(chosen) - rows.coordinates.intercept])
-        return rows.comm.sum(part.size - some.size / 2) > 0
+        return not is_explicit(self.problem, width=len(chosen)) and self.problem.rows.holds_most_values(chosen)
 
     def _settled(self) -> bool:
         return not self.everything or super()._settled()

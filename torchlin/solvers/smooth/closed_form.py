@@ -18,13 +18,15 @@ from torchlin.solvers.smooth.line_search import NO_PROGRESS
 
 TRUSTED_CONDITION = 1e5
 """Up to this condition number one solve leaves about 11 correct digits, and is not refined."""
+PENALISED_CONDITION = 1e11
+"""With a penalty the minimiser is unique, so up to here refinement suffices, and whitening is not worth its passes."""
 
 
 class ClosedForm(Solver):
     """W = (ZᵀZ/n + α/2·I)⁻¹·Zᵀy/n, from one pass over the rows and one Cholesky factorisation.
 
     Ill-conditioned columns are first whitened, which also gives the answer of least norm where there are many, and the
-    result is refined with residuals in extended precision. With more columns than rows, the equations are solved for
+    result is refined with residuals in extended precision (Björck 1967). With more columns than rows, it solves for
     one multiplier per row instead. `auto` picks this for `mse` without an L1 term, unless both sides are large.
     """
 
@@ -62,7 +64,7 @@ class ClosedForm(Solver):
     def _factorised(self) -> tuple[Callable[[np.ndarray], np.ndarray], float]:
         """A function that divides by J's Hessian, and the Hessian's condition number."""
         problem = self.problem
-        matrix = 2 * problem.rows.gram() if problem.form is None else 2 * problem.form.gram
+        matrix = 2 * problem.rows.gram() if problem.gram_loss is None else 2 * problem.gram_loss.gram
         diagonal = matrix.diagonal() + problem.penalty.curvature
         scale = 1 / np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
         scaled = matrix * scale * scale[:, None]
@@ -70,31 +72,30 @@ class ClosedForm(Solver):
         factor, failed = lapack.dpotrf(scaled.T)
         condition = np.inf if failed else 1 / max(lapack.dpocon(factor, abs(scaled).sum(axis=0).max())[0], 1e-300)
         penalised = problem.penalty.curvature.max() > NEGLIGIBLE_L2
-        if condition <= (1e11 if penalised else TRUSTED_CONDITION):
+        if condition <= (PENALISED_CONDITION if penalised else TRUSTED_CONDITION):
             return lambda gradient: lapack.dpotrs(factor, (gradient * scale).T)[0].T * scale, condition
-        whitening = problem.whitening(problem.rows.matrix.precision)
+        whitening = problem.whitening(problem.rows.precision)
         return MatrixHessian(problem, 2 * np.eye(len(whitening.basis)), whitening.basis).solve, whitening.condition
 
     def _by_rows(self, weights: np.ndarray) -> np.ndarray:
         """W = A·Z/factors², where the multipliers A solve a system with one equation per row."""
         rows, alpha = self.problem.rows, self.problem.alpha
-        inverse_square, root, values, vectors = self._row_system
+        root, values, vectors = self._row_system
         weights = self.problem.zeros() if alpha or not self.iterations else weights.copy()
         if rows.coordinates.intercept:  # the columns are centred, so the intercept is on its own
             weights[:, -1] = rows.mean(rows.target)
         residual = root * to_numpy(rows.target - rows.scores(weights))
         multipliers = vectors @ (vectors.T @ residual / (values + alpha / 2)[:, None])
         per_share = np.divide(multipliers, root, out=np.zeros_like(multipliers), where=root > 0)
-        return weights + rows.correlate(rows.matrix.array(per_share)) * inverse_square
+        return weights + rows.correlate(rows.array(per_share)) * self.problem.inverse_squares
 
     @lazy
     def _row_system(self) -> tuple[np.ndarray, ...]:
-        rows, factors = self.problem.rows, self.problem.factors
-        inverse_square = np.divide(1, factors**2, out=np.zeros_like(factors), where=factors > 0)
+        rows = self.problem.rows
         root = np.sqrt(to_numpy(rows.share))[:, None]
         values, vectors = scipy.linalg.eigh(root * self.problem.row_kernel * root.T)
         kept = values > 1e-14 * values[-1]
-        return inverse_square, root, values[kept], vectors[:, kept]
+        return root, values[kept], vectors[:, kept]
 
 
 def is_wide(columns: int, rows: int) -> bool:

@@ -1,4 +1,4 @@
-"""L-BFGS, started from the covariance of the features instead of the identity."""
+"""L-BFGS (Liu and Nocedal 1989), started from the covariance of the features instead of the identity."""
 
 from collections import deque
 from typing import Any
@@ -10,10 +10,10 @@ from torchlin.problem.problem import Problem
 from torchlin.problem.separation import SEPARABLE, separates
 from torchlin.solvers.base import Solver
 from torchlin.solvers.linalg.covariance import CovarianceModel
-from torchlin.solvers.smooth.line_search import NO_PROGRESS, line_search
+from torchlin.solvers.smooth.line_search import NEGLIGIBLE, NO_PROGRESS, line_search
 
-MEMORY = 20
-UPDATES_PER_STEP = 10
+MEMORY, UPDATES_PER_STEP = 20, 10
+"""How many updates are remembered, which saves passes and costs products; and how many lie between two reports."""
 
 
 class Lbfgs(Solver):
@@ -26,13 +26,14 @@ class Lbfgs(Solver):
 
     name = "lbfgs"
     max_iter = 500
-    carried = ("updates", "scale", "predicted_decrease")
+    checkpointed = ("updates", "scale", "predicted_decrease")
 
     def __init__(self, problem: Problem, start: np.ndarray | None = None, **settings: Any) -> None:
         if start is not None and problem.loss.coupled:  # see `CovarianceModel.divide`
             start = start - start.mean(axis=0)
         super().__init__(problem, start, **settings)
         self.history: deque[tuple[np.ndarray, np.ndarray, float]] = deque(maxlen=MEMORY)
+        """For each update: the change s of the weights, the change y of the gradient, and 1/(s·y)."""
         self.predicted_decrease = np.inf
         self.model = CovarianceModel(problem)
         self.updates = 0 if start is None else 3
@@ -61,46 +62,46 @@ class Lbfgs(Solver):
             self.stopped = SEPARABLE
 
     def _update(self) -> None:
-        problem, point, l2 = self.problem, self.point, self.problem.penalty.curvature
+        problem, point, penalty = self.problem, self.point, self.problem.penalty
         # The curvature changes most in the first updates, so it is measured at updates 1, 3, 9, 27 and so on.
         if self.updates and 3**20 % self.updates == 0 and not problem.loss.quadratic:
             self.model.refresh(point.weights)
             self.history.clear()
             self.scale = 1.0
         self.updates += 1
-        step = -self._divide(point.gradient + l2 * point.weights)
+        step = -self._divide(penalty.smooth_gradient(point.weights, point.gradient))
         self.predicted_decrease = problem.predicted_decrease(point, step)
         self.point, length = line_search(problem, point, step)
         if length == 0:
             self.stopped = "" if self.history else NO_PROGRESS
             self.history.clear()
             return
-        moved = self.weights - point.weights
-        turned = self.point.gradient - point.gradient + l2 * moved
-        bend = float(np.vdot(moved, turned))
-        if bend > 1e-6 * length * self.predicted_decrease:
-            self.history.append((moved, turned, 1 / bend))
-            self.scale = bend / float(np.vdot(turned, self.model.divide(turned)))
+        s = self.weights - point.weights
+        y = penalty.smooth_gradient(s, self.point.gradient - point.gradient)
+        curvature = float(np.vdot(s, y))
+        if curvature > 1e-6 * length * self.predicted_decrease:
+            self.history.append((s, y, 1 / curvature))
+            self.scale = curvature / float(np.vdot(y, self.model.divide(y)))
         else:
             self.history.clear()
             self.scale *= 10
 
     def _divide(self, gradient: np.ndarray) -> np.ndarray:
         """H⁻¹·gradient, by the two-loop recursion."""
-        shares = []
-        for moved, turned, inverse in reversed(self.history):
-            shares.append(inverse * np.vdot(moved, gradient))
-            gradient = gradient - shares[-1] * turned
+        coefficients = []
+        for s, y, inverse in reversed(self.history):
+            coefficients.append(inverse * np.vdot(s, gradient))
+            gradient = gradient - coefficients[-1] * y
         result = self.scale * self.model.divide(gradient)
-        for moved, turned, inverse in self.history:
-            result += (shares.pop() - inverse * np.vdot(turned, result)) * moved
+        for s, y, inverse in self.history:
+            result += (coefficients.pop() - inverse * np.vdot(y, result)) * s
         return result
 
     def _may_converge(self) -> bool:
         allowed = self.problem.allowed_gap(self.objective)
-        if self.predicted_decrease <= 1e-6 * allowed:
+        if self.predicted_decrease <= NEGLIGIBLE * allowed:
             return True
-        if self.problem.is_small:  # the gap bounds J, not the weights, and here their digits are cheap
+        if self.problem.is_small:  # the gap bounds J, not the weights, and here more exact weights are cheap
             return False
         if self.problem.penalty.is_zero:
             return self.predicted_decrease <= allowed / 100

@@ -1,4 +1,4 @@
-"""How far to go along a step."""
+"""A backtracking line search (Armijo 1966)."""
 
 import numpy as np
 
@@ -6,6 +6,10 @@ from torchlin.problem.certificate import ROUNDING
 from torchlin.problem.problem import Point, Problem
 
 NO_PROGRESS = "no step lowers the objective in float64"
+NEGLIGIBLE = 1e-6
+"""Below this share of the allowed gap, a predicted decrease is always worth a certificate's pass."""
+SUFFICIENT_DECREASE = 0.05
+"""The share of the predicted decrease that a trial must reach. More accepts fewer poor steps, for more passes."""
 
 
 def line_search(problem: Problem, point: Point, step: np.ndarray, orthant: bool = False) -> tuple[Point, float]:
@@ -32,9 +36,9 @@ def line_search(problem: Problem, point: Point, step: np.ndarray, orthant: bool 
                 return trial, length
             if gained > -10 * noise:
                 break
-        elif gained >= 0.05 * predicted_decrease:
+        elif gained >= SUFFICIENT_DECREASE * predicted_decrease:
             return trial, length
-        # The minimum of the parabola through both values, with the promised slope at the start.
+        # The minimum of the parabola through both values, with the predicted slope at the start.
         share = predicted_decrease / (2 * (predicted_decrease - gained)) if np.isfinite(gained) else 0.0
         length *= min(max(share, 0.1), 0.5)
     return point, 0.0

@@ -1,4 +1,4 @@
-"""Newton's method for smooth losses, proximal where there is an L1 term."""
+"""Newton's method for smooth losses, proximal where the penalty is not smooth (Lee, Sun and Saunders 2014)."""
 
 from typing import Any, ClassVar
 
@@ -8,36 +8,35 @@ from torchlin.problem.hessian import Hessian, MatrixHessian, ProductHessian, bas
 from torchlin.problem.problem import Problem
 from torchlin.problem.separation import SEPARABLE, separates
 from torchlin.rows import Rows
-from torchlin.solvers.base import Solver
+from torchlin.solvers.base import Names, Solver
 from torchlin.solvers.linalg.proximal import newton_step
-from torchlin.solvers.smooth.line_search import NO_PROGRESS, line_search
+from torchlin.solvers.smooth.line_search import NEGLIGIBLE, NO_PROGRESS, line_search
 from torchlin.solvers.smooth.subsample import Minorant, draw, misses_columns
 
 ROWS_PER_WEIGHT = 150
 """The size of the Hessian's row sample. A step then divides J − J* by about 50, and costs about two passes."""
 PILOT_ROWS_PER_WEIGHT = 30
 """The same for the first steps, which need only come within a few percent."""
+FAST, SLOW = 0.05, 0.25
+"""Ratios of successive predicted decreases. Below FAST a new Hessian would cost more than the steps that it saves,
+and above SLOW the row sample is too small."""
+NEAR = 0.02
+"""Within this share of J from the optimum, the curvature changes so little that a Hessian can be kept."""
+MOST_DAMPING = 1e3
 
 
 class Newton(Solver):
     """W ← W + t·argmin_D (g·D + ½·DᵀHD + R(W + D)), with the length t from a line search.
 
     The gradient g comes from all rows, in one pass per step. The Hessian H is kept while steps are quick. It comes from
-    a sample of the rows, which grows if it misses a rare level, or if steps disappoint. Beyond a thousand weights H is
+    a sample of the rows, which grows if it misses a rare level, or if progress is slow. Beyond a thousand weights H is
     not formed, and conjugate gradients solve for D. `auto` picks this for most smooth losses.
     """
 
     name = "newton"
-    takes: ClassVar[tuple[str, ...]] = ("l1", "prox")
+    takes: ClassVar[Names] = ("l1", "prox")
     joint = False
-    carried: ClassVar[tuple[str, ...]] = (
-        "stale",
-        "damping",
-        "predicted_decrease",
-        "contraction",
-        "products",
-        "cut_short",
-    )
+    checkpointed: ClassVar[Names] = ("stale", "damping", "predicted_decrease", "contraction", "products", "cut_short")
 
     def __init__(self, problem: Problem, start: np.ndarray | None = None, **settings: Any) -> None:
         self.problem = problem
@@ -51,9 +50,8 @@ class Newton(Solver):
         """Limits a step to about 1/damping typical scores, which matters where the loss has no curvature."""
         self.predicted_decrease = np.inf
         """The decrease that the latest step aimed at: about twice J − J* before it."""
-        self.contraction = 1.0
-        self.products = 0
-        self.cut_short = False
+        self.contraction, self.products, self.cut_short = 1.0, 0, False
+        """The latest ratio of predicted decreases, all Hessian products so far, and whether any step was shortened."""
         super().__init__(problem, start, **settings)
         while self.sample is not problem.rows and problem.linear_term is None and misses_columns(self.sample):
             self._grow_sample()
@@ -96,46 +94,35 @@ class Newton(Solver):
         pilot = Newton(problem.changed(rows=self.sample), problem.zeros())
         fewer = draw(self.sample, PILOT_ROWS_PER_WEIGHT * problem.rows.width, largest=len(self.sample) // 2)
         pilot.sample = self.sample if misses_columns(fewer) else fewer
-        pilot.descend(0.02 * pilot.objective, max_steps=3)
-        return pilot.descend(0.02 * pilot.objective, max_steps=8).weights
+        pilot.descend(NEAR * pilot.objective, max_steps=3)
+        return pilot.descend(NEAR * pilot.objective, max_steps=8).weights
 
     def _step(self) -> None:
-        problem, point = self.problem, self.point
-        fresh = self.stale
+        problem, point, fresh = self.problem, self.point, self.stale
         model = self.model = self._new_model() if fresh or self.model is None else self.model
-        slope = problem.gradient_norm(point)
         orthant = isinstance(model, ProductHessian) and problem.penalty.has_l1
-        damping = (
-            0.0
-            if problem.loss.quadratic and not orthant and problem.penalty.separable
-            else self.damping * slope / problem.unit
-        )
+        is_exact = problem.loss.quadratic and problem.penalty.separable and not orthant
+        damping = 0.0 if is_exact else self.damping * problem.gradient_norm(point) / problem.unit
         accuracy = min(max((self.predicted_decrease / (abs(point.objective) or 1.0)) ** 0.25, 0.02), 0.3)
         step = newton_step(model, point, damping, accuracy, rounds=5 if self.cut_short else 0)
-        predicted_decrease = abs(
-            problem.predicted_decrease(point, step)
-        )  # an orthant step may overshoot zero, where the search stops it
+        # The sign can be wrong where an orthant step overshoots zero. The line search stops it there.
+        decrease = abs(problem.predicted_decrease(point, step))
         self.point, length = line_search(problem, point, step, orthant)
-        self.contraction, self.predicted_decrease = (
-            predicted_decrease / self.predicted_decrease if self.predicted_decrease > 0 else 1.0,
-            predicted_decrease,
-        )
+        self.contraction = decrease / self.predicted_decrease if self.predicted_decrease > 0 else 1.0
+        self.predicted_decrease = decrease
         self.products += model.products
         self.cut_short |= length < 1
 
-        self.damping = self.damping / 4 if length == 1 else min(max(self.damping, 1e-4) * 4 / (length or 0.01), 1e3)
+        raised = min(max(self.damping, 1e-4) * 4 / (length or 0.01), MOST_DAMPING)
+        self.damping = self.damping / 4 if length == 1 else raised
         sampled = self.sample is not problem.rows
-        quick = length == 1 and self.contraction < 0.05 and predicted_decrease < 0.02 * abs(point.objective)
+        quick = length == 1 and self.contraction < FAST and decrease < NEAR * abs(point.objective)
         constant = problem.loss.quadratic and not sampled and (model.products == 0 or not self._products_are_slow())
         self.stale = not (constant or (quick and not problem.is_small))
-        if sampled and fresh and (length < 1 or self.contraction > 0.25):
+        if sampled and fresh and (length < 1 or self.contraction > SLOW):
             self._grow_sample()
-        if (
-            length == 0
-            and not sampled
-            and (fresh or constant)
-            and (damping == 0 or self.damping >= 1e3 or predicted_decrease <= 1e-12 * point.objective)
-        ):
+        damping_cannot_help = damping == 0 or self.damping >= MOST_DAMPING or decrease <= 1e-12 * point.objective
+        if length == 0 and not sampled and (fresh or constant) and damping_cannot_help:
             self.stopped = NO_PROGRESS
         if separates(problem, self.point):
             self.stopped = SEPARABLE
@@ -145,11 +132,10 @@ class Newton(Solver):
         return self._hessian(self.weights, self.sample, self.recipe["insist"])
 
     def _hessian(self, weights: np.ndarray, rows: Rows, insist: bool) -> Hessian:
-        problem = self.problem
-        precision = problem.rows.matrix.precision
-        if problem.form is not None:
+        problem, precision = self.problem, self.problem.rows.precision
+        if problem.gram_loss is not None:
             basis = basis_for(problem, precision)
-            return MatrixHessian(problem, 2 * (problem.form.gram if basis is None else np.eye(len(basis))), basis)
+            return MatrixHessian(problem, 2 * (problem.gram_loss.gram if basis is None else np.eye(len(basis))), basis)
         curvature = problem.loss.derivatives(rows.scores(weights), rows.target)[2]
         return hessian(problem, rows, curvature, precision, insist)
 
@@ -187,17 +173,18 @@ class Newton(Solver):
 
     def _settled(self) -> bool:
         """The gap bounds J, not the weights. Where it is cheap, one more step gives them twice the digits."""
-        return (
-            not self.problem.is_small
-            or self.problem.loss.quadratic
-            or self.predicted_decrease <= self.problem.allowed_gap(self.objective)
-        )
+        worth_a_step = self.problem.is_small and not self.problem.loss.quadratic
+        return not worth_a_step or self.predicted_decrease <= self.problem.allowed_gap(self.objective)
 
     def _may_converge(self) -> bool:
         allowed = self.problem.allowed_gap(self.objective)
         if not self.problem.penalty.separable:
             return self.predicted_decrease <= allowed / 100
-        if self.problem.form is not None or self.predicted_decrease <= 1e-6 * allowed or self._sample_may_prove():
+        if (
+            self.problem.gram_loss is not None
+            or self.predicted_decrease <= NEGLIGIBLE * allowed
+            or self._sample_may_prove()
+        ):
             return True
         if self.problem.penalty.is_zero:
             return self.predicted_decrease * min(self.contraction, 1) <= allowed / 10 and self._settled()
@@ -207,6 +194,6 @@ class Newton(Solver):
 def _first_sample(problem: Problem) -> Rows:
     """At most an eighth of the rows, or all of them where a sample would save little."""
     rows, largest = problem.rows, len(problem.rows) // 8
-    if problem.form is not None or problem.is_small or not (is_explicit(problem) and problem.penalty.separable):
+    if problem.gram_loss is not None or problem.is_small or not (is_explicit(problem) and problem.penalty.separable):
         return rows
     return draw(rows, min(max(ROWS_PER_WEIGHT * rows.width, 2000), largest), largest)

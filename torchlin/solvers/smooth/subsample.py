@@ -1,4 +1,4 @@
-"""A sample of the rows, which stands in for all of them in a Hessian, and shortens the proof."""
+"""A sample of the rows, from which Newton's method takes its Hessian and a cheaper certificate."""
 
 import numpy as np
 
@@ -11,13 +11,7 @@ from torchlin.rows import Rows
 
 def draw(rows: Rows, count: int, largest: int) -> Rows:
     """A copy of `count` rows. Or `rows` itself, if that is more than `largest` or too few for their columns."""
-    if not 20 * rows.width <= count <= largest:
-        return rows
-    # One row from each of `count` equal runs, so that sorted or periodic data is fairly represented.
-    edges = np.arange(count + 1) * len(rows) // count
-    positions = np.random.default_rng(0).integers(edges[:-1], edges[1:])
-    own = positions[slice(*np.searchsorted(positions, [rows.shard.start, rows.shard.stop]))] - rows.shard.start
-    return rows.take(own) if rows.comm.sum(rows.share[own].sum()) > 0.2 * count / len(rows) else rows
+    return rows.sample(count) if 20 * rows.width <= count <= largest else rows
 
 
 def misses_columns(sample: Rows) -> bool:
@@ -49,8 +43,8 @@ class Minorant:
         rows, loss = self.problem.rows, self.problem.loss
         _, dual, curvature = loss.derivatives(rows.scores(weights), rows.target)
         if rows.coordinates.intercept:  # Newton's step in the intercepts balances the slopes exactly
-            bends = [rows.mean(loss.curvature_times(curvature, like(unit, dual))) for unit in np.eye(len(weights))]
-            step = np.linalg.lstsq(np.array(bends), rows.mean(dual) + self.linear_term[:, -1], rcond=1e-12)[0]
+            hessian = [rows.mean(loss.curvature_times(curvature, like(unit, dual))) for unit in np.eye(len(weights))]
+            step = np.linalg.lstsq(np.array(hessian), rows.mean(dual) + self.linear_term[:, -1], rcond=1e-12)[0]
             dual = loss.confine(dual - loss.curvature_times(curvature, like(step, dual)), rows.target)
         rounding = correlation_rounding(self.problem, rows.mean(dual * dual)) / self.part
         offset = self.offset - float(np.vdot(rounding, abs(weights)))

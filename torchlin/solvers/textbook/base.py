@@ -1,4 +1,4 @@
-"""What the textbook methods share: a learning rate, the watch for divergence, and a borrowed certificate."""
+"""What the textbook methods share: a learning rate, a check for divergence, and a bound from an exact fit."""
 
 import math
 from abc import abstractmethod
@@ -10,14 +10,14 @@ import numpy as np
 from torchlin.errors import DivergenceError, InputError
 from torchlin.lazy import lazy
 from torchlin.problem.problem import Point, Problem
-from torchlin.solvers.base import Solver
+from torchlin.solvers.base import Names, Solver
 from torchlin.solvers.linalg.spectrum import typical_curvature
 from torchlin.solvers.reference import reference_bound
 
 BLOWN_UP = 1e6
 """J this many times its first value has diverged. Less would stop schedules that start too fast, and recover."""
 RISES = 10
-"""So has a J that is above its first value and has risen for this many epochs in a row, which noise does not do."""
+"""J has also diverged if it is above its first value and has risen for this many epochs, which noise does not do."""
 
 
 class Textbook(Solver):
@@ -29,7 +29,7 @@ class Textbook(Solver):
 
     exact = False
     options: Any
-    carried: ClassVar[tuple[str, ...]] = ("step_multiplier", "rises", "ceiling")
+    checkpointed: ClassVar[Names] = ("step_multiplier", "rises", "ceiling")
 
     def __init__(self, problem: Problem, start: np.ndarray | None = None, **settings: Any) -> None:
         super().__init__(problem, start, **settings)
@@ -73,9 +73,8 @@ class Textbook(Solver):
         self.change = abs(point.objective - before)
         if self.fixed:
             self.rises = self.rises + 1 if point.objective > before else 0
-            if not point.objective <= BLOWN_UP * self.ceiling or (
-                self.rises >= RISES and point.objective > self.ceiling
-            ):
+            keeps_rising = self.rises >= RISES and point.objective > self.ceiling
+            if keeps_rising or not point.objective <= BLOWN_UP * self.ceiling:
                 raise self._diverged(point.objective)
             self.point = point
         elif self._adapt(point):
@@ -117,7 +116,6 @@ def check_whole(name: str, value: Any, least: int) -> None:
 
 def check_positive(name: str, value: Any) -> None:
     """None, which leaves an option unset, passes too."""
-    if value is not None and (
-        isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf
-    ):
+    is_positive = isinstance(value, Real) and not isinstance(value, bool) and 0 < float(value) < math.inf
+    if value is not None and not is_positive:
         raise InputError(f"solver_options: {name} must be a positive number, but is {value!r}.")

@@ -1,4 +1,4 @@
-"""Gradient descent on all rows."""
+"""Gradient descent on all rows, proximal under L1 (Daubechies, Defrise and De Mol 2004)."""
 
 from dataclasses import dataclass
 from functools import partial

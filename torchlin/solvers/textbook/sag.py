@@ -1,4 +1,4 @@
-"""SAG and SAGA: stochastic steps that remember each row's last gradient, and so converge at a constant rate."""
+"""SAG (Le Roux, Schmidt and Bach 2012) and SAGA (Defazio, Bach and Lacoste-Julien 2014)."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -15,12 +15,12 @@ class Sag(Stochastic):
 
     A row's gradient is its slope times its features, so the memory is one number per row and output. It starts at
     zero. Rows are drawn with replacement, since a shuffle makes SAG unstable. The automatic rate is 1/L, for the
-    largest curvature L of a visit. A step costs the values stored in its row. `auto` never picks this.
+    largest curvature L of one draw. A step costs the values stored in its row. `auto` never picks this.
     """
 
     name = "sag"
     max_iter = 1000
-    carried = (*Stochastic.carried, "memory", "mean")
+    checkpointed = (*Stochastic.checkpointed, "memory", "mean")
     rate_factor: ClassVar[float] = 1.0
     """The automatic rate, times L."""
     memory: np.ndarray
@@ -49,7 +49,7 @@ class Sag(Stochastic):
         if self.memory.shape != (len(rows), self.problem.outputs):
             self._forget()
             return
-        mean = self.row_pass.gradient_to_steps(rows.correlate(rows.matrix.array(self.memory)))
+        mean = self.row_pass.gradient_to_steps(rows.correlate(rows.array(self.memory)))
         if abs(mean - self.mean).max() > 1e-10 * abs(self.memory).max():
             self.mean = mean
 

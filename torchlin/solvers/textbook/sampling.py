@@ -1,4 +1,4 @@
-"""What the stochastic methods share: which rows an epoch visits, and how much each visit counts."""
+"""What the stochastic methods share: which rows an epoch draws, and how much each draw counts."""
 
 from typing import Any, NamedTuple
 
@@ -13,24 +13,24 @@ from torchlin.solvers.textbook.base import Textbook
 
 SAMPLINGS = ("shuffle", "replacement")
 HEAVY = 2.0
-"""A row is split if it has this many times the mean load. Epochs are then at most 1 + 1/HEAVY times as long."""
+"""A row is split if it has this many times the mean importance. Epochs then grow by at most a share 1/HEAVY."""
 
 
 class Pool(NamedTuple):
-    """The visits that make up an epoch."""
+    """The draws that make up an epoch."""
 
     rows: np.ndarray
-    """The row of each visit. A row of weight zero has none."""
+    """The row of each draw. A row of weight zero has none."""
     factor: np.ndarray
-    """Per row, what its gradient is multiplied by, so that the mean over the visits is the gradient of the loss."""
+    """Per row, what its gradient is multiplied by, so that the mean over the draws is the gradient of the loss."""
 
 
 class Stochastic(Textbook):
     """A method that steps on rows drawn at random. The draws depend only on the seed and the epoch's number.
 
     At a fixed rate every row is equally likely, as in the textbook. The stable rate is then set by the row of largest
-    load, its weight times ‖z‖². So the automatic rate splits such a row into several lighter visits, which leaves J
-    alone, and shrinks the columns whose L2 term is stiffer than the loss.
+    importance, its weight times ‖z‖². So the automatic rate splits such a row into several lighter draws, which does
+    not change J, and shrinks the columns whose L2 term has more curvature than the loss.
     """
 
     serial = True
@@ -56,20 +56,20 @@ class Stochastic(Textbook):
     @lazy
     def pool(self) -> Pool:
         share = self.row_pass.share
-        visits = (share > 0).astype(np.intp)
-        if not self.fixed and self._loads.any():
-            limit = HEAVY * self.batch_size * self._loads.sum() / visits.sum()
-            visits = np.maximum(visits, np.ceil(self._loads / limit).astype(np.intp))
-        rows = np.arange(len(share)) if (visits == 1).all() else np.repeat(np.arange(len(share)), visits)
-        return Pool(rows, share * len(rows) / np.maximum(visits, 1))
+        draws = (share > 0).astype(np.intp)
+        if not self.fixed and self._importance.any():
+            limit = HEAVY * self.batch_size * self._importance.sum() / draws.sum()
+            draws = np.maximum(draws, np.ceil(self._importance / limit).astype(np.intp))
+        rows = np.arange(len(share)) if (draws == 1).all() else np.repeat(np.arange(len(share)), draws)
+        return Pool(rows, share * len(rows) / np.maximum(draws, 1))
 
     @lazy
     def row_smoothness(self) -> float:
-        """The largest curvature that the loss of one visit can have."""
+        """The largest curvature that the loss of one draw can have."""
         return self.curvature * (float((self.pool.factor * self._norms).max()) or 1.0)
 
     def order(self, sampling: str) -> np.ndarray:
-        """The rows that the coming epoch visits."""
+        """The rows that the coming epoch draws."""
         generator = np.random.default_rng([self.options.seed, self.iterations])
         return self.row_pass.order(generator, self.pool.rows, replace=sampling == "replacement")
 
@@ -78,7 +78,7 @@ class Stochastic(Textbook):
         return np.where(self.row_pass.share > 0, self.row_pass.square_norms(), 0.0)
 
     @lazy
-    def _loads(self) -> np.ndarray:
+    def _importance(self) -> np.ndarray:
         return self.row_pass.share * self._norms
 
 

@@ -1,4 +1,4 @@
-"""Stochastic gradient descent, on batches of any size."""
+"""Stochastic gradient descent (Robbins and Monro 1951), on batches of any size."""
 
 import math
 from dataclasses import dataclass
@@ -78,10 +78,10 @@ class StochasticGradient(Stochastic):
 
     def _smoothness(self, batch_size: int) -> float:
         """The curvature that a batch can be expected to have: between that of one row and that of all."""
-        visits = len(self.pool.rows)
+        draws = len(self.pool.rows)
         alone = 1 / batch_size
-        if self.options.sampling == "shuffle" and visits > 1:
-            alone *= (visits - batch_size) / (visits - 1)
+        if self.options.sampling == "shuffle" and draws > 1:
+            alone *= (draws - batch_size) / (draws - 1)
         together = (1 - alone) * self._mean_smoothness if alone < 1 else 0.0
         return alone * self.row_smoothness + together + float(self.row_pass.l2.max())
 
@@ -115,7 +115,6 @@ class StochasticGradient(Stochastic):
         return np.exp(exponents, out=exponents)
 
     def _adapt(self, point: Point) -> bool:
-        self.step_multiplier = min(
-            max(self.step_multiplier * (FASTER if point.objective < self.objective else SLOWER), EPS), 1.0
-        )
+        factor = FASTER if point.objective < self.objective else SLOWER
+        self.step_multiplier = min(max(self.step_multiplier * factor, EPS), 1.0)
         return point.objective <= self.ceiling

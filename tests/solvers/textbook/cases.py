@@ -27,11 +27,11 @@ CASES = {
     "quantile": (losses.Quantile(0.8), NOISY[:, :1], 1),
     "hinge": (losses.Hinge(), np.sign(NOISY[:, :1]), 1),
 }
-SMOOTH = [case for case, (loss, *_) in CASES.items() if loss.smooth]
+SMOOTH = ["mse", "two targets", "huber", "logistic", "cross_entropy", "squared_hinge", "softmax"]
 NAMES = ["gd", "sgd", "sag", "saga"]
 
 
-def pose(features, loss, target, outputs=1, alpha=0.05, l1_ratio=0.0, weight=None, **standardisation):
+def make_problem(features, loss, target, outputs=1, alpha=0.05, l1_ratio=0.0, weight=None, **standardisation):
     standardisation = Standardisation(
         loss, outputs, **{"standardize": True, "intercept": True, "tol": 1e-6} | standardisation
     )

@@ -1,8 +1,8 @@
-"""What the compiled stochastic loops do on each visit to a row, whichever way it is stored.
+"""How the compiled stochastic loops read a row, whichever way it is stored.
 
 A loop gets `dense` or `csr`, and None for the other; Numba compiles a version for each, without the unused branches.
 A row has two parts. Its *eager* columns are read into the vector z, and their weights move at every step. The *lazy*
-columns, which only sparse rows have, each own one line of a table, and catch up when a row holds them.
+columns, which only sparse rows have, have a record in a table, and get their missed steps when a row holds them.
 """
 
 import math
@@ -13,14 +13,14 @@ import numpy as np
 from torchlin.objective.compiled import kernel, prefetch
 
 GAIN, L1, L2, LAST = range(4)
-"""How a lazy column's line begins. A line keeps all that a step needs of the column in one place in memory."""
+"""The first fields of a lazy column's record, which keeps all that a step needs together in memory."""
 AHEAD = 16
-"""How many visits early a row is requested: enough to hide the wait for memory, too few to be evicted again."""
+"""How many steps early a row is prefetched: enough to hide the wait for memory, too few to be evicted again."""
 
 
 @kernel
 def request(dense: Any, csr: Any, row: int) -> None:
-    """Ask for the start of a row that will be needed soon. The processor finds the rest of a long one by itself."""
+    """Prefetch the start of a row that will be needed soon. The processor finds the rest of a long one by itself."""
     if dense is not None:
         for offset in range(0, min(dense.shape[1] * dense.itemsize + 63, 1024), 64):
             prefetch(dense, row, offset)
@@ -31,8 +31,8 @@ def request(dense: Any, csr: Any, row: int) -> None:
 
 
 @kernel
-def request_lines(csr: Any, row: int, table: np.ndarray) -> None:
-    """Ask for the lines of a sparse row's columns. A line may straddle two blocks of the cache."""
+def request_records(csr: Any, row: int, table: np.ndarray) -> None:
+    """Prefetch the records of a sparse row's columns. A record may straddle two cache lines."""
     for entry in range(csr[0][row], csr[0][row + 1]):
         prefetch(table, csr[1][entry], 0)
         prefetch(table, csr[1][entry], 56)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
-from tests.solvers.textbook_cases import CASES, NAMES, NOISY, X, assert_reached, excess, pose
+from tests.solvers.textbook.cases import CASES, NAMES, NOISY, X, assert_reached, excess, make_problem
 from torchlin.errors import DivergenceError, InputError
 from torchlin.objective import losses
 from torchlin.solvers import make_solver
@@ -18,7 +18,7 @@ def toy_line():
     x = 2 * generator.random((100, 1))
     y = 4 + 3 * x[:, 0] + generator.normal(size=100)
     answer = np.linalg.lstsq(np.column_stack([x, np.ones(100)]), y)[0]
-    return pose(x, losses.SquaredError(), y, alpha=0.0, standardize=False, raw=True), answer
+    return make_problem(x, losses.SquaredError(), y, alpha=0.0, standardize=False, raw=True), answer
 
 
 def test_the_textbook_rates_find_the_toy_line():
@@ -43,7 +43,7 @@ def test_gd_stops_at_the_first_small_gradient():
     ("name", "options"), [("gd", {}), ("sgd", {}), ("sgd", {"batch_size": 64}), ("sag", {}), ("saga", {})], ids=str
 )
 def test_divergence_suggests_a_rate_that_works(name, options, lr, storage):
-    problem = pose(storage(X), *CASES["mse"], l1_ratio=0.5 * (name != "sag"))
+    problem = make_problem(storage(X), *CASES["mse"], l1_ratio=0.5 * (name != "sag"))
     with pytest.raises(DivergenceError, match=f"'{name}' diverged") as error:
         make_solver(name, problem, lr=lr, options=options).run()
     suggested = float(re.search(r"Use lr=([^,]+),", str(error.value))[1])
@@ -72,7 +72,7 @@ def test_a_schedule_that_diverges_gets_another_t1():
     ("name", "options"), [(name, {}) for name in NAMES] + [("sgd", {"t0": 1, "t1": 200, "batch_size": 7})], ids=str
 )
 def test_a_resumed_run_repeats_exactly(name, options, storage):
-    problem = pose(storage(X), *CASES["huber"], l1_ratio=0.5 * (name != "sag"), tol=1e-14)
+    problem = make_problem(storage(X), *CASES["huber"], l1_ratio=0.5 * (name != "sag"), tol=1e-14)
     whole = make_solver(name, problem, options=options).run(6)
     state = whole.state_dict()
     saved = copy.deepcopy(state)
@@ -87,8 +87,8 @@ def test_a_resumed_run_repeats_exactly(name, options, storage):
 @pytest.mark.parametrize("kept", [slice(None, None, -1), slice(200)], ids=["reordered", "fewer"])
 def test_saga_resumed_on_other_rows_reaches_their_optimum(kept):
     loss, y, _ = CASES["mse"]
-    resumed = make_solver("saga", pose(X[kept].copy(), loss, y[kept]))
-    resumed.load_state_dict(make_solver("saga", pose(X, loss, y)).run(3).state_dict())
+    resumed = make_solver("saga", make_problem(X[kept].copy(), loss, y[kept]))
+    resumed.load_state_dict(make_solver("saga", make_problem(X, loss, y)).run(3).state_dict())
     assert_reached(resumed.run())
 
 
@@ -100,7 +100,7 @@ class Quartic(losses.Loss):
 
 
 def test_gd_takes_a_loss_that_only_defines_its_value():
-    assert_reached(make_solver("gd", pose(X, Quartic(), NOISY[:, 0])).run())
+    assert_reached(make_solver("gd", make_problem(X, Quartic(), NOISY[:, 0])).run())
 
 
 @pytest.mark.parametrize(
@@ -111,7 +111,7 @@ def test_gd_takes_a_loss_that_only_defines_its_value():
 )
 def test_a_refusal_names_the_reason_and_a_solver_that_can(name, loss, l1_ratio, reason):
     with pytest.raises(InputError, match=reason):
-        make_solver(name, pose(X, loss, NOISY[:, 0], l1_ratio=l1_ratio))
+        make_solver(name, make_problem(X, loss, NOISY[:, 0], l1_ratio=l1_ratio))
 
 
 @pytest.mark.parametrize(
@@ -124,4 +124,4 @@ def test_a_refusal_names_the_reason_and_a_solver_that_can(name, loss, l1_ratio, 
 )
 def test_a_bad_option_is_named(name, options):
     with pytest.raises(InputError, match=next(iter(options))):
-        make_solver(name, pose(X, *CASES["mse"]), lr=0.01, options=options)
+        make_solver(name, make_problem(X, *CASES["mse"]), lr=0.01, options=options)
