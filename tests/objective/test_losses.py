@@ -83,3 +83,35 @@ def test_general_conjugate_is_a_tight_upper_bound():
 def test_a_loss_that_breaks_the_contract_is_refused(value, message):
     with pytest.raises(InputError, match=message):
         type("Broken", (Loss,), {"value": value})().derivatives(*sample(losses.Absolute()))
+
+
+def test_a_loss_is_built_from_the_value_of_its_keyword():
+    assert losses.Quantile.build(0.2, 1).parameters.tolist() == [0.2]
+    assert losses.Absolute.build(0.2, 1).parameters.tolist() == [0]
+    given, default = losses.Huber.build(2, 2), losses.Huber.build(None, 2)
+    assert (given.parameters.tolist(), given.needs_scale) == ([2, 2], False)
+    assert (default.parameters.tolist(), default.needs_scale) == ([1.345, 1.345], True)
+    assert default.with_scale(np.array([2.0, 0.0])).parameters.tolist() == [2.69, 1]
+    with pytest.raises(InputError, match="delta has 3 values, but y has 2 columns"):
+        losses.Huber.build([1, 2, 3], 2)
+
+
+@pytest.mark.parametrize("parent", [losses.Quantile, losses.Huber])
+def test_a_subclass_that_fixes_its_parameters_keeps_them(parent):
+    fixed = type("Fixed", (parent,), {"__init__": lambda self: parent.__init__(self, 0.9)})
+    assert fixed.build(0.5, 1).parameters.tolist() == [0.9]
+
+
+def test_the_inverse_link_gives_scores_or_class_probabilities():
+    scores = torch.tensor([[0.0, np.log(3)]])
+    assert losses.Absolute().inverse_link(scores) is scores
+    assert_allclose(losses.Softmax().inverse_link(scores), [[0.25, 0.75]])
+    assert_allclose(losses.Logistic().inverse_link(scores[:, 1:]), [[0.25, 0.75]])
+    assert_allclose(losses.CrossEntropy().inverse_link(scores[:, 1:]), [[0.1, 0.9]])
+
+
+def test_the_first_invalid_target_is_named():
+    counts = type("Counts", (Loss,), {"valid_targets": lambda self, target: target >= 0})()
+    losses.Absolute().check_target(np.array([[-1.0]]))
+    with pytest.raises(InputError, match=r"'Counts'.* -2\.0 in row 1"):
+        counts.check_target(np.array([[1.0], [-2.0], [-3.0]]))

@@ -6,9 +6,8 @@ import scipy.sparse as sp
 import torch
 from numpy.testing import assert_allclose
 
+from tests.problem.cases import scaled_problem
 from tests.reference import CLASSIFICATION, L1_RATIO, REGRESSION, Case, make_data
-from torchlin.data.arrays import TrainingData
-from torchlin.models.posing import Posing
 from torchlin.objective.arrays import to_numpy
 from torchlin.objective.losses import SquaredError
 from torchlin.rows import Rows
@@ -46,8 +45,7 @@ def test_questions(store, outputs, intercept):
 
 
 def solve_in_torch(case, device):
-    model, data = case.model(), TrainingData(torch.tensor(case.X, device=device), case.y)
-    (problem, scaling), _ = Posing(model, data, model.read_target(data)).settle()
+    problem, scaling = scaled_problem(case, features=torch.tensor(case.X, device=device))
     solver = make_solver("auto", problem).run()
     assert solver.proved
     return scaling.to_user(solver.weights)

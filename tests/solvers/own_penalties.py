@@ -9,11 +9,8 @@ import torch
 
 from tests.problem.cases import scaled_problem
 from tests.reference import Case, make_data
-from torchlin.objective.losses import LOSSES
 from torchlin.objective.penalties import Penalty
 from torchlin.problem.reporting import report_on
-from torchlin.problem.scaling import Standardisation
-from torchlin.rows import Rows
 from torchlin.solvers import make_solver
 
 

@@ -8,7 +8,18 @@ import scipy.sparse as sp
 import torch
 from sklearn.datasets import load_breast_cancer, load_diabetes
 
-from tests.solvers.textbook.cases import CASES, NAMES, NOISY, SIGNAL, SMOOTH, X, assert_reached, excess, optimum, make_problem
+from tests.solvers.textbook.cases import (
+    CASES,
+    NAMES,
+    NOISY,
+    SIGNAL,
+    SMOOTH,
+    X,
+    assert_reached,
+    excess,
+    make_problem,
+    optimum,
+)
 from torchlin.objective import losses
 from torchlin.solvers import make_solver, reference
 
@@ -69,9 +80,13 @@ def test_l1_gives_the_exact_zeros_of_the_optimum(name, storage):
 
 def test_sgd_needs_no_tuning_on_real_data():
     features, target = load_diabetes(return_X_y=True, scaled=False)
-    assert excess(make_solver("sgd", make_problem(features, losses.SquaredError(), 1e4 * target, alpha=0.01)).run()) < 2e-3
+    assert (
+        excess(make_solver("sgd", make_problem(features, losses.SquaredError(), 1e4 * target, alpha=0.01)).run()) < 2e-3
+    )
     features, target = load_breast_cancer(return_X_y=True)
-    assert excess(make_solver("sgd", make_problem(features, losses.Logistic(), 2.0 * target - 1, alpha=0.01)).run()) < 2e-3
+    assert (
+        excess(make_solver("sgd", make_problem(features, losses.Logistic(), 2.0 * target - 1, alpha=0.01)).run()) < 2e-3
+    )
 
 
 def test_sgd_fits_a_target_in_fractions_beside_one_in_millions():
