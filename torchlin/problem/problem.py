@@ -45,7 +45,7 @@ class Problem:
     regulariser: Penalty
     tol: float
     linear_term: np.ndarray | None = None
-    """The gradient of a linear term that stands for rows left out. With one, there is no certificate."""
+    """The gradient of a linear term that replaces the loss of rows left out. With one, there is no certificate."""
     _cache: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
     def changed(self, **fields: Any) -> "Problem":

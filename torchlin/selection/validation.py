@@ -141,7 +141,7 @@ def _counts(rows: Rows, counts: np.ndarray) -> bool:
 def _pooled_views(rows: Rows, folds: list[Fold]) -> Callable[[np.ndarray], Rows]:
     """`_view`, for views whose Gram matrices all come from one pass over the rows.
 
-    Rows that play the same role in every fold loss a part. Each side of each fold is a union of parts.
+    Rows that play the same role in every fold make up a part. Each side of each fold is a union of parts.
     """
     role = np.zeros(len(rows), dtype=np.int64)
     for counts in (counts for fold in folds for counts in fold):

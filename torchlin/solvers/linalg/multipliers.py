@@ -15,7 +15,9 @@ from torchlin.objective.penalties import ScaledPenalty
 from torchlin.problem.hessian import Hessian, Operator, conjugate_gradients
 from torchlin.problem.problem import Point
 
-MOST_UPDATES, MOST_NEWTON_STEPS, PROBES = 30, 30, 3
+MOST_UPDATES = MOST_NEWTON_STEPS = 30
+PROBES = 3
+"""Random products that estimate the Jacobian's diagonal. More cost prox calls, and save conjugate gradients."""
 ACCURACY = 1e-2
 """The step's relative error. Less costs more calls of the prox in each step; more costs more steps over the rows."""
 

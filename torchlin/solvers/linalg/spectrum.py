@@ -26,7 +26,7 @@ def largest_eigenvalue(times: Callable[[np.ndarray], np.ndarray], width: int, ro
 
 
 def typical_curvature(problem: Problem) -> float:
-    """The loss's largest second derivative. If it has none, its slope over the size of a score stands in."""
+    """The loss's largest second derivative. If it has none, its slope over the size of a score is used."""
     if problem.loss.max_curvature is not None:
         return problem.loss.max_curvature
     rows = problem.rows
