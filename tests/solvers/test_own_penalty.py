@@ -7,13 +7,15 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tests.problem.cases import scaled_problem
+from tests.distributed.threads import in_ranks, uneven
+from tests.problem.cases import scaled_problem, standardised
 from tests.reference import Case
 from tests.solvers.own_penalties import NonNegative, OwnL1, Pairs, fit, objective, optimum, own_case
 from torchlin import ConvergenceWarning, InputError
 from torchlin.objective.losses import Hinge, SquaredError
 from torchlin.objective.penalties import Penalty
 from torchlin.problem.reporting import warn_if_short
+from torchlin.rows import Rows
 from torchlin.solvers import make_solver, solver_class
 from torchlin.solvers.choice import has_exact_solver
 from torchlin.solvers.reference import reference_bound
@@ -135,3 +137,21 @@ def test_without_a_prox_only_autograd_is_left():
     with pytest.raises(InputError, match=r"has no prox.*choose from autograd\."):
         make_solver("auto", problem)
     assert make_solver("auto", problem.changed(alpha=0.0)).run().proved
+
+
+@pytest.mark.parametrize("loss", ["logistic", "hinge"])
+def test_rows_in_torch_and_rows_in_shards_give_the_same_optimum(loss):
+    case = own_case(loss, rows=60)
+    standardisation, whole = standardised(case)
+
+    def solve(rows):
+        problem = standardisation.problem_of(*standardisation.centre_target(rows)).problem
+        solver = make_solver("auto", problem.changed(alpha=case.alpha, regulariser=Pairs())).run()
+        assert solver.proved
+        return solver.objective
+
+    def solve_shard(comm):
+        return solve(Rows.of(case.X[uneven(comm, 60)], whole.target[uneven(comm, 60)], comm=comm))
+
+    objectives = [solve(Rows.of(torch.tensor(case.X), whole.target)), *in_ranks(solve_shard, 3)]
+    assert objectives == pytest.approx([optimum(case, Pairs())] * 4, rel=1e-6)
