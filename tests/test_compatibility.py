@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 import torchlin
-from torchlin.models.facts import FORMAT_VERSION
+from torchlin.models.state import FORMAT_VERSION
 
 FIXTURES = Path(__file__).parent / "fixtures"
 PACKAGES = ("torchlin", "torchlin.analysis", "torchlin.callbacks", "torchlin.data", "torchlin.integrations.sklearn")

@@ -21,13 +21,15 @@ if TYPE_CHECKING:
         save,
     )
     from torchlin.objective.losses import Loss
+    from torchlin.objective.penalties import Penalty
 
 __all__ = [
     "ConvergenceWarning", "DivergenceError", "ElasticNet", "InputError", "Lasso", "LinearClassifier", "LinearProbe",
     "LinearRegression", "LinearRegressor", "LinearSVM", "LogisticRegression", "Loss", "NotFittedError",
-    "ProbeCallback", "Ridge", "TorchlinError", "load", "regularization_path", "save",
+    "Penalty", "ProbeCallback", "Ridge", "TorchlinError", "load", "regularization_path", "save",
 ]  # fmt: skip
-_HOMES = {"Loss": "objective.losses", "LinearProbe": "integrations.probing", "ProbeCallback": "integrations.probing"}
+_HOMES = {"Loss": "objective.losses", "Penalty": "objective.penalties"}
+_HOMES |= dict.fromkeys(["LinearProbe", "ProbeCallback"], "integrations.probing")
 
 
 def __getattr__(name: str) -> Any:

@@ -19,6 +19,7 @@ from torchlin import InputError, TorchlinError
 from torchlin.data import ArrayDataModule, TableDataModule
 from torchlin.data.loaders import gather
 from torchlin.data.readers import delimited, formats, typed
+from torchlin.models.fitting import fit as fit_rows
 from torchlin.rows import Rows, disk, spill
 from torchlin.rows.disk import is_mapped
 
@@ -80,7 +81,7 @@ def test_a_table_is_prepared_on_disk_exactly_as_in_memory(tmp_path, frame, littl
         assert_same_rows(module, expected)
         assert [(type(n), n) for n in module.notices[:-1]] == [(type(n), n) for n in expected.notices]
         assert module.notices[-1].startswith(verb)
-    models = [torchlin.LogisticRegression().fit_to(module.rows_of("train")) for module in (again, expected)]
+    models = [fit_rows(torchlin.LogisticRegression(), module.rows_of("train")) for module in (again, expected)]
     assert_allclose(models[0].coef_, models[1].coef_, rtol=1e-9)
 
 

@@ -19,6 +19,8 @@ from torchlin.data.foreign_module import ForeignDataModule
 from torchlin.data.loaders import read_rows
 from torchlin.data.shards import counted_rows, gather_shard
 from torchlin.metrics import Scored, classification_metrics
+from torchlin.models.fitting import fit as fit_rows
+from torchlin.models.scoring import scored
 
 
 def shard(comm, X, y, weight=None, groups=None):
@@ -34,7 +36,7 @@ def sorted_data(loss, **shape):
 
 def check_fit(case, **options):
     whole = case.fit(**options)
-    models = in_ranks(lambda comm: case.model(**options).fit_to(shard(comm, case.X, case.y, case.weight)), 3)
+    models = in_ranks(lambda comm: fit_rows(case.model(**options), shard(comm, case.X, case.y, case.weight)), 3)
     for model in models:
         assert_array_equal(model.coef_, models[0].coef_)
     report, objective = models[0].report_, case.objective(models[0].coef_, models[0].intercept_)
@@ -84,7 +86,7 @@ def test_every_method_reaches_the_same_optimum(loss, penalty, solver, shape):
 def test_what_is_chosen_from_the_rows_is_chosen_from_all(model, name):
     X, y, weight = sorted_data(model().settings.loss)
     X[:, 0] += 1e9
-    whole, part = model().fit(X, y, weight), in_ranks(lambda comm: model().fit_to(shard(comm, X, y, weight)), 3)[1]
+    whole, part = model().fit(X, y, weight), in_ranks(lambda comm: fit_rows(model(), shard(comm, X, y, weight)), 3)[1]
     assert_allclose(getattr(part, name), getattr(whole, name), rtol=1e-6)
     assert_allclose(part.summary().table, whole.summary().table, rtol=1e-3, atol=1e-9)
     if name == "alpha_":
@@ -95,7 +97,9 @@ def test_what_is_chosen_from_the_rows_is_chosen_from_all(model, name):
 def test_metrics_are_those_of_all_rows(loss, classes):
     X, y, weight = sorted_data(loss, classes=classes)
     model = Case(X, y, loss, "l2").fit()
-    for measured in in_ranks(lambda comm: model.measure(*model.scored(shard(comm, X, y, weight))), 3):
+    for measured in in_ranks(
+        lambda comm: model.target_kind.measure(model, scored(model, shard(comm, X, y, weight))), 3
+    ):
         assert measured == pytest.approx(model.evaluate(X, y, weight), rel=1e-12)
 
 
@@ -127,9 +131,9 @@ def test_the_ranking_of_many_classes_is_exact_while_each_has_few_rows():
 def test_messages_do_not_grow_with_the_rows(loss):
     def longest(rows):
         X, y, _ = sorted_data(loss, rows=rows)
-        return in_ranks(lambda comm: (Case(X, y, loss, "l2").model().fit_to(shard(comm, X, y)), max(comm.sent))[1], 3)[
-            0
-        ]
+        return in_ranks(
+            lambda comm: (fit_rows(Case(X, y, loss, "l2").model(), shard(comm, X, y)), max(comm.sent))[1], 3
+        )[0]
 
     assert longest(200) == longest(50_000) <= 8**2
 
@@ -148,7 +152,7 @@ def test_a_bad_value_in_one_shard_is_named_in_all():
 
     def fit(comm):
         with pytest.raises(InputError, match="NaN at row 119, column 2"):
-            torchlin.Ridge().fit_to(shard(comm, X, y))
+            fit_rows(torchlin.Ridge(), shard(comm, X, y))
 
     in_ranks(fit, 3)
 

@@ -13,7 +13,7 @@ from sklearn.utils.estimator_checks import check_dataframe_column_names_consiste
 
 from torchlin import InputError, LinearClassifier, LinearRegressor
 from torchlin.integrations.sklearn import Classifier, Regressor
-from torchlin.models.base import LinearModel
+from torchlin.models.module import LinearModel
 
 ONLY_FOR_TORCH = {"in_features", "out_features", "num_classes", "batch_keys"}
 

@@ -8,7 +8,7 @@ from sklearn import datasets
 
 from torchlin import LinearRegressor
 from torchlin.errors import DivergenceError, InputError
-from torchlin.models.autograd import parse_options
+from torchlin.training.options import parse_options
 
 X, y = datasets.load_diabetes(return_X_y=True, scaled=False)
 LASSO = {"penalty": "l1", "alpha": 8.0}

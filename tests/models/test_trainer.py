@@ -176,7 +176,7 @@ def test_model_holds_no_rows_afterwards_and_trains_again(trainer):
     again = copy.deepcopy(model)
     trainer().fit(again, data.DataLoader(data.TensorDataset(X[:50] + 1, Y[:50]), 16))
     assert_allclose(again.coef_, LinearRegressor().fit(X[:50] + 1, Y[:50]).coef_)
-    assert model._run is None
+    assert model._training is None
 
 
 @pytest.mark.parametrize("precision", ["bf16-mixed", "64-true"])

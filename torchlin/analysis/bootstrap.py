@@ -12,9 +12,9 @@ from matplotlib.figure import Figure
 from torchlin.analysis.results import Result
 from torchlin.analysis.study import Model, Part, Study, scores_of
 from torchlin.analysis.style import BLUE, GREY, RED, as_text, panels
+from torchlin.arguments import count
 from torchlin.data.arrays import as_target
 from torchlin.errors import InputError
-from torchlin.models.settings import count
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,10 @@ from matplotlib.figure import Figure
 from torchlin.analysis.results import Result
 from torchlin.analysis.study import Model, Study, Trial
 from torchlin.analysis.style import BLACK, BLUE, COLOURS, GREY, RED, as_text, logarithmic, panels
+from torchlin.arguments import count
 from torchlin.data.tables.polynomial import MAX_DEGREE, count_terms
 from torchlin.errors import InputError
-from torchlin.models.settings import check_alphas, count, plain
+from torchlin.models.settings import check_alphas, plain
 
 # By default, degrees are tried up to this one, while they have at most this many weights.
 USUAL_DEGREES, USUAL_WEIGHTS = 8, 300

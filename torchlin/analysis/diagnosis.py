@@ -1,5 +1,6 @@
 """Every analysis of one model, and the verdict that they support."""
 
+import contextlib
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ from torchlin.analysis.style import as_png
 from torchlin.analysis.verdict import Judge, Optimiser, Remedy
 from torchlin.atomic import write_atomically
 from torchlin.errors import ConvergenceWarning
-from torchlin.objective.losses.base import HAS_CLASSES
+from torchlin.training.overrides import STEP, overridden
 from torchlin.wording import joined
 
 # A diagnosis is a few hundred fits. Beyond this many rows it takes a sample.
@@ -94,7 +95,7 @@ def diagnose(
     The model is not changed. If it has been trained, the diagnosis also says whether its optimiser finished.
     `progress` is called with the share that is done and the name of the next step.
     """
-    source, notes = Source.of(X, y, sample_weight, groups, HAS_CLASSES[model.task]), []
+    source, notes = Source.of(X, y, sample_weight, groups, model.target_kind.has_classes), []
     if len(source) > MAX_ROWS and isinstance(options.get("cv", 5), int):
         notes.append(f"This is from a sample of {MAX_ROWS:,} of the {len(source):,} rows. All of them overfit less.")
         source = source.take(
@@ -106,6 +107,10 @@ def diagnose(
         found = _measure(study, progress or (lambda share, step: None))
     if short:
         notes.append("Some fits stopped short of tol, so a few points of the curves are approximate.")
+    if overridden(model, STEP):
+        notes.append(
+            f"The fits train on {type(model).__name__}'s own step, and are judged by the {model.settings.loss} loss."
+        )
     if model.settings.cross_validates:
         notes.append("alpha was chosen once, on all these rows, so the validation scores are slightly too good.")
     if isinstance(model.arguments.get("threshold"), str):
@@ -120,7 +125,7 @@ def diagnose(
         "flexible_model_loss": found["flexible"].val.mean(),
         "constant_loss": judge.constant.val.mean(),
     }
-    optimiser = None if model.facts.report is None else Optimiser.of(model)
+    optimiser = None if model.fitted_state.report is None else Optimiser.of(model)
     results = (found[key] for key in ("scores", "rows", "alphas", "degrees", "errors", "bias", "selection"))
     return Diagnosis(verdict, reason, evidence, remedies, optimiser, notes, *results)
 
@@ -133,12 +138,18 @@ def _measure(study: Study, progress: Callable[[float, str], None]) -> dict[str, 
             part._replace(train_features=np.zeros((len(part.train), 1)), val_features=np.zeros((len(part.val), 1)))
             for part in study.parts(1)
         )
-        return study.trial(blank, fit_intercept=True, penalty="l2", alpha=1.0)
+        return study.trial(blank, builtin=True, fit_intercept=True, penalty="l2", alpha=1.0)
 
     def fewer_features() -> AlphaCurve | None:
         """A path costs too much to try where nothing hints at overfitting."""
         has_gap = found["own"].val.mean() > 1.1 * found["own"].train.mean()
         return penalty_curve(study, 8, "l1") if has_gap and not has_l1 and len(study.features.names) > 1 else None
+
+    def degrees() -> Curve:
+        """A subclass's own term may fit its present number of features only."""
+        with contextlib.suppress(*(RuntimeError, IndexError) if overridden(study.model, STEP) else ()):
+            return polynomial_curve(study)
+        return polynomial_curve(study, [study.degree])
 
     steps: dict[str, tuple[str, Callable[[], Any]]] = {
         "scores": ("cross-validation", lambda: FoldScores.of(study)),
@@ -147,7 +158,7 @@ def _measure(study: Study, progress: Callable[[float, str], None]) -> dict[str, 
         "rows": ("the learning curve", lambda: rows_curve(study)),
         "alphas": ("the penalty", lambda: penalty_curve(study, 17)),
         "l1": ("fewer features", fewer_features),
-        "degrees": ("polynomial degrees", lambda: polynomial_curve(study)),
+        "degrees": ("polynomial degrees", degrees),
         "flexible": ("a richer model", lambda: flexible_trial(study)),
         "errors": ("the errors", lambda: (ClassErrors if study.has_classes else Residuals).of(study)),
         "bias": ("bias and variance", lambda: None if study.has_classes else BiasVariance.of(study, RESAMPLES)),

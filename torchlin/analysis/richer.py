@@ -15,7 +15,7 @@ def flexible_trial(study: Study) -> Trial:
     """The best of a few ridge fits on the features, on bends in each, and on a random ReLU layer over them all."""
     power, scale = study.reference.loss_function.degree or 2, float(study.reference.target_scale.mean())
     alphas = [alpha * scale ** (power - 2) for alpha in ALPHAS]
-    options = {"penalty": "l2", "standardize": True, "fit_intercept": True, "tol": 1e-4}
+    options = {"builtin": True, "penalty": "l2", "standardize": True, "fit_intercept": True, "tol": 1e-4}
     parts = (_widened(part, study) for part in study.parts(degree=1))
     trials = study.trials(parts, lambda part: study.path(part, alphas, **options)[1])
     return min(trials, key=lambda trial: trial.val.mean())

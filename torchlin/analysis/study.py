@@ -3,24 +3,26 @@
 import contextlib
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from types import MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from torchlin.analysis.sources import Source
+from torchlin.arguments import count
+from torchlin.data.arrays import TrainingData
 from torchlin.errors import InputError
 from torchlin.models import LinearClassifier, LinearRegressor, regularization_path
-from torchlin.models.settings import count
-from torchlin.objective.losses.base import HAS_CLASSES
+from torchlin.models.fitting import EXACT, loss_argument, unfitted_copy
 from torchlin.selection.folds import fold_rows
+from torchlin.training.copies import builtin_class
+from torchlin.training.overrides import STEP, overridden
 
 Model = LinearRegressor | LinearClassifier
 Weights = tuple[np.ndarray, np.ndarray]
 """Coefficients of shape (outputs, features), and intercepts."""
-# What only a solver with a learning rate, or a head inside another module, has a use for.
-EXACT: dict[str, Any] = {"solver": "auto", "lr": None, "max_iter": None, "solver_options": None, "in_features": None}
 
 
 class Part(NamedTuple):
@@ -73,7 +75,7 @@ class Study:
             )
         self.model, self.seed = model, seed
         self.source = source = (
-            X if isinstance(X, Source) else Source.of(X, y, sample_weight, groups, HAS_CLASSES[model.task])
+            X if isinstance(X, Source) else Source.of(X, y, sample_weight, groups, model.target_kind.has_classes)
         )
         self.degree = source.degree if degree is None else degree
         self.everything = np.arange(len(source))
@@ -83,14 +85,15 @@ class Study:
         self.reference = self.fit(self.whole)
         """The model on all rows. Its loss judges every other fit."""
         self.pinned = self._pins()
-        self._target, weight = self.reference.encode(source.target, _tensor(source.weight))
+        self._target = model.target_kind.encode(self.reference, source.target)
+        weight = model.target_kind.weigh(self.reference, source.target, source.weight)
         self.share = np.ones(len(source)) if weight is None else weight.numpy()
         self.strata = np.unique(source.target, return_inverse=True)[1].ravel() if self.has_classes else None
-        self.folds = self._deal(cv, count("repeats", repeats))
+        self.folds = self._make_folds(cv, count("repeats", repeats))
 
     @property
     def has_classes(self) -> bool:
-        return self.model.task == "classification"
+        return self.model.target_kind.has_classes
 
     @property
     def loss_label(self) -> str:
@@ -100,26 +103,38 @@ class Study:
             return f"{name} loss" + " (nats)" * getattr(self.model, "has_probabilities", False)
         return f"{name} loss\n(units of {self.source.target_name}{', squared' * (power == 2)})"
 
-    def variant(self, **changes: Any) -> Model:
-        """An unfitted model with the exact solver, and with the α and δ that the reference chose."""
-        arguments = self.model.arguments | EXACT
-        if isinstance(arguments["cv"], list):  # its row numbers mean nothing in a subset
-            arguments["cv"] = 5
-        if isinstance(arguments.get("threshold"), str):
+    def variant(self, builtin: bool = False, **changes: Any) -> Model:
+        """An unfitted copy with the exact solver, and with the α and δ that the reference chose.
+
+        It is of the model's own class, unless it is a `builtin` one to compare with.
+        """
+        model, arguments = self.model, dict(EXACT)
+        arguments["cv"] = 5 if isinstance(cv := model.arguments["cv"], list) else cv  # row numbers fit no subset
+        if isinstance(model.arguments.get("threshold"), str):
             arguments["threshold"] = None
-        kind = LinearClassifier if self.has_classes else LinearRegressor
-        return kind(**arguments | self.pinned | changes)
+        arguments |= self.pinned | changes
+        variant = builtin_class(model)(**model.arguments | arguments) if builtin else unfitted_copy(model, **arguments)
+        if variant.exact and overridden(variant, ["configure_optimizers"]):  # an optimizer does not move the optimum
+            vars(variant)["configure_optimizers"] = MethodType(builtin_class(model).configure_optimizers, variant)
+        return variant
+
+    def rows(self, part: Part, counts: np.ndarray | None = None) -> TrainingData:
+        """The part's training rows. `counts` says how many times each of them counts."""
+        data = replace(self.source.data, features=self.everything).take(part.train)
+        data = replace(data, features=part.train_features, feature_names=None)
+        if counts is None:
+            return data
+        if overridden(self.model, STEP):  # a subclass's step may know nothing of weights
+            return data.take(np.repeat(np.arange(len(counts)), counts))
+        return replace(data, weight=counts * (1.0 if data.weight is None else data.weight))
 
     def fit(self, part: Part, counts: np.ndarray | None = None, **changes: Any) -> Model:
-        """`counts` says how many times each training row counts."""
-        weight = self._of_rows(self.source.weight, part.train)
-        weight = weight if counts is None else counts * (1.0 if weight is None else weight)
-        groups = self._of_rows(self.source.groups, part.train)
-        return self.variant(**changes).fit(part.train_features, self.source.target[part.train], weight, groups=groups)
+        rows = self.rows(part, counts)
+        return self.variant(**changes).fit(rows.features, rows.target, rows.weight, groups=rows.groups)
 
     def path(self, part: Part, alphas: Any, **changes: Any) -> tuple[np.ndarray, list[Weights]]:
-        rows = part.train_features, self.source.target[part.train], self._of_rows(self.source.weight, part.train)
-        path = regularization_path(self.variant(**changes), *rows, alphas=alphas)
+        rows = self.rows(part)
+        path = regularization_path(self.variant(**changes), rows.features, rows.target, rows.weight, alphas=alphas)
         return path.alphas, [(np.atleast_2d(w), b) for w, b in zip(path.coefs, path.intercepts, strict=True)]
 
     def part(self, train: np.ndarray, val: np.ndarray, degree: int | None = None) -> Part:
@@ -163,11 +178,11 @@ class Study:
         pins: dict[str, Any] = {"alphas": 100, "cv_split": "auto"}
         if reference.settings.penalty != "none":
             pins |= {"alpha": reference.alpha_, "l1_ratio": reference.l1_ratio_}
-        if isinstance(reference, LinearClassifier):
-            return pins | ({"positive_class": reference.positive_class_} if len(reference.classes_) == 2 else {})
-        return pins | {"delta": reference.facts.delta}
+        if isinstance(reference, LinearClassifier) and len(reference.classes_) == 2:
+            pins["positive_class"] = reference.positive_class_
+        return pins | loss_argument(reference)
 
-    def _deal(self, cv: Any, repeats: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    def _make_folds(self, cv: Any, repeats: int) -> list[tuple[np.ndarray, np.ndarray]]:
         """Folds that are dealt here have their training rows in an order of which any start is a fair sample."""
         source, generator = self.source, np.random.default_rng(self.seed)
         if not isinstance(cv, int | np.integer):
@@ -205,10 +220,6 @@ class Study:
             firsts = np.unique(strata[train], return_index=True)[1]
             yield np.concatenate([train[firsts], np.delete(train, firsts)]), np.flatnonzero(fold == k)
 
-    @staticmethod
-    def _of_rows(values: np.ndarray | None, rows: np.ndarray) -> np.ndarray | None:
-        return None if values is None else values[rows]
-
 
 def scores_of(features: Any, weights: Weights) -> np.ndarray:
     return np.asarray(features @ weights[0].T + weights[1], dtype=np.float64)
@@ -227,7 +238,3 @@ def counting(category: type[Warning]) -> Iterator[list[str]]:
 
         warnings.showwarning = collect  # type: ignore[assignment]
         yield messages
-
-
-def _tensor(values: np.ndarray | None) -> torch.Tensor | None:
-    return None if values is None else torch.tensor(values, dtype=torch.float64)

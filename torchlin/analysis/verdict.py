@@ -11,6 +11,8 @@ import numpy as np
 from torchlin.analysis.curves import AlphaCurve, Curve
 from torchlin.analysis.results import Result
 from torchlin.analysis.study import Model, Study, Trial
+from torchlin.problem.reporting import is_finished
+from torchlin.training.base import OWN_OBJECTIVE
 
 # A remedy helps if it removes this share of the validation loss, by this many standard errors. The best of several
 # candidates also gains a few rows' worth of loss by luck alone, so it must gain more than that.
@@ -18,7 +20,7 @@ LEAST_GAIN, STANDARD_ERRORS, LUCKY_ROWS = 0.05, 1.5, 9.0
 # Least squares reaches this ratio of validation to training loss at five rows per weight.
 OVERFIT_RATIO = 1.5
 # Below this share of the constant model's loss, a difference is not worth a verdict.
-NEGLIGIBLE = {"regression": 1e-4, "classification": 1e-2}
+NEGLIGIBLE, NEGLIGIBLE_FOR_CLASSES = 1e-4, 1e-2
 # An optimiser has finished once it is proved to be within this share of the optimum.
 FINISHED = 0.01
 
@@ -50,8 +52,10 @@ class Optimiser(Result):
     def of(cls, model: Model) -> "Optimiser":
         report = model.report_
         gap, objective = report.gap, report.objective
-        finished = report.converged or (gap is not None and gap <= FINISHED * (objective - gap))
-        if finished:
+        finished = is_finished(report) or (gap is not None and gap <= FINISHED * (objective - gap))
+        if report.message.startswith(OWN_OBJECTIVE):
+            message = f"Nothing proves that the optimiser finished: {report.message}."
+        elif finished:
             message = "The optimiser finished" + (
                 f": it is within {gap:.2g} of the optimum." if gap is not None else "."
             )
@@ -84,7 +88,7 @@ class Judge:
 
     @property
     def negligible(self) -> float:
-        return NEGLIGIBLE[self.study.model.task] * float(self.constant.val.mean())
+        return (NEGLIGIBLE_FOR_CLASSES if self.study.has_classes else NEGLIGIBLE) * float(self.constant.val.mean())
 
     def best_of(self, action: str, setting: str, curve: Curve | None, chosen: np.ndarray | None = None) -> list[Remedy]:
         """The best of the curve's values that the mask has chosen. `setting` is a format for that value."""

@@ -4,13 +4,14 @@ import copy
 import math
 from typing import Any
 
-from lightning.pytorch import LightningModule, Trainer, callbacks
+from lightning.pytorch import LightningModule, Trainer
 
 from torchlin.callbacks.monitoring import mode_for, selects_an_epoch
 from torchlin.errors import DivergenceError, InputError
+from torchlin.lightning_internals import ConditionalEarlyStopping
 
 
-class EarlyStopping(callbacks.EarlyStopping):
+class EarlyStopping(ConditionalEarlyStopping):
     """Stops when a metric no longer improves. However training ends, the model is left as it was at its best.
 
     It does nothing for an exact solver, or when it monitors a `/val` metric and there are no validation rows.
@@ -39,17 +40,17 @@ class EarlyStopping(callbacks.EarlyStopping):
         self._best_value: float | None = None
         self._best_state: dict[str, Any] | None = None
 
-    def _run_early_stopping_check(self, trainer: Trainer) -> None:
+    def prepare_check(self, trainer: Trainer) -> bool:
         model = trainer.lightning_module
         if trainer.fast_dev_run or not selects_an_epoch(trainer, model, self.monitor):  # type: ignore[attr-defined]
-            return
+            return False
         logged = trainer.callback_metrics
         if (
             self.monitor.endswith("/val")
             and not any(name.endswith("/val") for name in logged)
             and 0 <= trainer.max_steps <= trainer.global_step
         ):
-            return  # `max_steps` came before the first validation
+            return False  # `max_steps` came before the first validation
         if self.monitor in logged:
             self._remember_if_best(float(logged[self.monitor]), model)
         elif self.strict:
@@ -57,7 +58,7 @@ class EarlyStopping(callbacks.EarlyStopping):
                 f'Early stopping monitors "{self.monitor}", which is not logged. '
                 f"Set its monitor to one of: {', '.join(sorted(set(logged) - {'step'}))}."
             )
-        super()._run_early_stopping_check(trainer)
+        return True
 
     def _remember_if_best(self, value: float, model: LightningModule) -> None:
         if not math.isfinite(value):

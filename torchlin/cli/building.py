@@ -3,7 +3,7 @@
 import inspect
 from typing import Any
 
-from torchlin.cli.class_paths import construct
+from torchlin.cli.class_paths import construct, resolve
 from torchlin.cli.loss_file import import_losses
 from torchlin.data import TableDataModule
 from torchlin.data.foreign_module import ForeignDataModule
@@ -32,18 +32,25 @@ def build_data(settings: dict[str, Any], model: LinearRegressor | LinearClassifi
     return TableDataModule(**options)
 
 
-def build_model(settings: dict[str, Any]) -> LinearRegressor | LinearClassifier:
+def build_model(settings: dict[str, Any], loss: str = "mse", **defaults: Any) -> LinearRegressor | LinearClassifier:
+    """`loss` and the `defaults` are the command's. A `class_path` has its own default loss."""
     if settings.get("loss_file"):
         import_losses(settings["loss_file"])
     options, data = dict(settings.get("model", {})), settings.get("data", {})
-    loss = options.get("loss", "mse")
-    if not isinstance(loss, str) or loss not in LOSSES:
+    path, own = options.pop("class_path", None), options.pop("init_args", None) or {}
+    if own and not path:
+        raise InputError("model.init_args needs model.class_path. Set that, or move the arguments up into model.")
+    model = resolve(path, "model") if path else None
+    if path and not (isinstance(model, type) and issubclass(model, LinearRegressor | LinearClassifier)):
+        raise InputError(f'model.class_path "{path}" must be a subclass of LinearRegressor or LinearClassifier.')
+    options = defaults | ({} if path else {"loss": loss}) | own | options
+    if "loss" in options and (not isinstance(loss := options["loss"], str) or loss not in LOSSES):
         raise InputError(
             f'model.loss is "{loss}", which is not a loss. Choose one of {listing(list(LOSSES))}, '
             "or set loss_file to the Python file that defines it."
         )
-    model = MODELS[LOSSES[loss].task]
-    for name in options.keys() - arguments_of(model):
+    model = model or MODELS[LOSSES[loss].task]
+    for name in options.keys() - arguments_of(model) - own.keys():
         raise InputError(f'model.{name} does not apply to the {model.task} loss "{loss}". Remove it.')
     if sections := {key: settings[key] for key in ("optimizer", "lr_scheduler") if settings.get(key)}:
         if options.get("solver") != "autograd":
@@ -53,7 +60,7 @@ def build_model(settings: dict[str, Any]) -> LinearRegressor | LinearClassifier:
         raise InputError('model.cv_split is "grouped". Set data.groups to the column that names the groups.')
     if options.get("alpha") == "cv" and (data.get("time") or data.get("split") == "time"):
         options.setdefault("cv_split", "time")
-    return model(**options)
+    return construct({"class_path": path, "init_args": options}, "model") if path else model(**options)
 
 
 def unused_settings(given: dict[str, Any], model: LinearRegressor | LinearClassifier) -> list[str]:
@@ -67,7 +74,9 @@ def unused_settings(given: dict[str, Any], model: LinearRegressor | LinearClassi
         "lr": ("a solver with a learning rate", not model.exact),
     } | dict.fromkeys(("cv", "alphas", "cv_split", "cv_rule"), ("model.alpha=cv", settings.cross_validates))
     unused = [(name, need) for name, (need, met) in needs.items() if given.get(name) is not None and not met]
-    return [f"Ignored model.{name}, which needs {need}." for name, need in unused]
+    replaced = [name for name in given.get("init_args") or {} if name in given]
+    notices = [f"Ignored model.init_args.{name}, since model.{name} is set." for name in replaced]
+    return notices + [f"Ignored model.{name}, which needs {need}." for name, need in unused]
 
 
 def arguments_of(model: type) -> set[str]:

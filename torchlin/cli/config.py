@@ -137,7 +137,8 @@ def _common_parser(prog: str, purpose: str) -> LightningArgumentParser:
     )
     parser.add_argument("-c", "--config", action="config", help="A YAML file, or the name of a shipped config.")
     parser.add_argument("--seed_everything", type=int, default=0, help="Decides the splits and the shuffles.")
-    parser.add_argument("--loss_file", type=str | None, help="A Python file that defines the loss in model.loss.")
+    parser.add_argument("--loss_file", type=str | None, help="A Python file that defines model.loss or model.penalty.")
+    _add_class_path(parser, "model", "Your own subclass of a model. It also gets the section's other keys.")
     parser.add_class_arguments(LinearRegressor, "model", instantiate=False)
     parser.add_class_arguments(LinearClassifier, "model", as_group=False, skip=arguments_of(LinearRegressor))
     return parser

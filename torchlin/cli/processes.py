@@ -14,6 +14,7 @@ from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from torchlin.data.shards import communicator_of
 from torchlin.errors import InputError
+from torchlin.lightning_internals import child_processes
 from torchlin.rows import LOCAL, Communicator
 from torchlin.rows.communicator import naming_a_lost_process
 
@@ -47,8 +48,8 @@ def started(trainer: Trainer) -> Iterator[Communicator]:
             yield communicator_of(trainer)
     except BaseException:
         # Once a child has ended, Lightning's watcher would kill this process, and so hide its message and its status.
-        children = list(launcher.procs)
-        launcher.procs.clear()
+        children = list(watched := child_processes(trainer))
+        watched.clear()
         for child in children:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 child.wait(GRACE_SECONDS)

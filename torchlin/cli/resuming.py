@@ -9,6 +9,9 @@ from torchlin.cli.run_folder import run_folder_of
 from torchlin.cli.summary import Model
 from torchlin.data.split_module import SplitDataModule
 from torchlin.errors import InputError
+from torchlin.models.scoring import scored
+from torchlin.training.copies import builtin_class
+from torchlin.training.overrides import STEP, overridden
 from torchlin.wording import listing
 
 MAY_CHANGE = ("tol", "max_iter", "lr", "solver_options")
@@ -25,6 +28,10 @@ def folder_to_continue(config: Config, root: Path) -> Path | None:
 
 
 def check_resumable(saved: Model, model: Model, data: SplitDataModule) -> None:
+    if type(saved) is not type(model) and {type(saved), type(model)} != {builtin_class(saved), builtin_class(model)}:
+        raise InputError(
+            f"The checkpoint was trained as a {type(saved).__name__}, not a {type(model).__name__}. {ADVICE}"
+        )
     for name in dict.fromkeys(["loss", *model.arguments]):
         before, now = saved.arguments.get(name), model.arguments[name]
         if name not in MAY_CHANGE and before != now:
@@ -52,8 +59,8 @@ def _difference(saved: Model, data: SplitDataModule) -> str:
 
 
 def _has_the_same_objective(saved: Model, data: SplitDataModule) -> bool:
-    """Another target, split or seed changes J at the stored weights. One saved in mid-epoch has no J to compare."""
-    if saved.facts.report is None or math.isnan(saved.report_.objective):
+    """Another target, split or seed changes J at the stored weights. Not every report has a J to compare."""
+    if saved.fitted_state.report is None or math.isnan(saved.report_.objective) or overridden(saved, STEP):
         return True
-    loss = saved.measure(*saved.scored(data.rows_of("train")))["loss"]
+    loss = saved.target_kind.measure(saved, scored(saved, data.rows_of("train")))["loss"]
     return math.isclose(loss + saved.penalty_value().item(), saved.report_.objective, rel_tol=1e-6, abs_tol=1e-12)

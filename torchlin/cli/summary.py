@@ -12,10 +12,11 @@ from torchlin.callbacks import EarlyStopping
 from torchlin.data.arrays import TrainingData
 from torchlin.data.loaders import gather
 from torchlin.data.split_module import SplitDataModule
-from torchlin.models import LinearClassifier, LinearRegressor
-from torchlin.models.estimator import Scored
-from torchlin.problem.reporting import why_stuck
+from torchlin.metrics import Scored
+from torchlin.models import LinearClassifier, LinearRegressor, fitting, scoring
+from torchlin.problem.reporting import is_finished, why_stuck
 from torchlin.rows import Rows
+from torchlin.training.copies import builtin_class
 
 Model = LinearRegressor | LinearClassifier
 MAX_CONFUSED_CLASSES = 100
@@ -29,16 +30,20 @@ def summarise(model: Model, data: SplitDataModule) -> dict[str, Any]:
     outputs = np.asarray(model.classes_).tolist() if isinstance(model, LinearClassifier) else None
     splits = {name: data.rows_of(name) for name, batches in data.splits.items() if len(batches)}
     constant = _constant_predictor(model, splits["train"])
-    scored = {name: model.scored(rows) for name, rows in splits.items()}
+    scored = {name: scoring.scored(model, rows) for name, rows in splits.items()}
+    measure = model.target_kind.measure
     nothing: dict[str, dict[str, float]] = {name: {} for name in data.splits}
-    metrics = nothing | {name: model.measure(*rows) for name, rows in scored.items()}
-    baseline = nothing | {name: constant.measure(*constant.scored(_blind(rows))) for name, rows in splits.items()}
+    metrics = nothing | {name: measure(model, rows) for name, rows in scored.items()}
+    baseline = nothing | {
+        name: measure(constant, scoring.scored(constant, _blind(rows))) for name, rows in splits.items()
+    }
     return {
-        "loss": model.hparams["loss"],
-        "penalty": model.hparams["penalty"],
+        "class": type(model).__name__,
+        "loss": model.settings.loss,
+        "penalty": model.settings.penalty,
         "alpha": float(model.alpha_),
         "l1_ratio": float(model.l1_ratio_),
-        "cv": model.facts.cv_results,
+        "cv": model.fitted_state.cv_results,
         "solver": report.solver,
         "exact": model.exact,
         "objective": float(report.objective),
@@ -71,14 +76,16 @@ def _classes(model: Model, splits: dict[str, Scored]) -> dict[str, Any]:
     """The confusion matrices and, of two classes, the threshold in use and the one that validation would choose."""
     if not isinstance(model, LinearClassifier) or len(model.classes_) > MAX_CONFUSED_CLASSES:
         return {}
-    counts = {name: model.confusion(*rows) for name, rows in splits.items()}
+    counts = {name: model.target_kind.confusion(model, rows) for name, rows in splits.items()}
     summary: dict[str, Any] = {"confusion": {name: matrix.tolist() for name, matrix in counts.items()}}
     if len(model.classes_) == 2:
         summary |= decision_of(model)
         if model.arguments["threshold"] is None and "val" in counts and counts["val"].sum(axis=1).all():
-            tuned = copy.deepcopy(model)
-            tuned.choose_cut(*splits["val"], "f1")
-            summary["best_threshold"] = {"threshold": tuned.threshold_, "f1": tuned.measure(*splits["val"])["f1"]}
+            model.target_kind.tune(tuned := copy.copy(model), splits["val"], "f1")
+            summary["best_threshold"] = {
+                "threshold": tuned.threshold_,
+                "f1": model.target_kind.measure(tuned, splits["val"])["f1"],
+            }
     return summary
 
 
@@ -89,7 +96,7 @@ def decision_of(model: LinearClassifier) -> dict[str, Any]:
 
 
 def why_training_ended(trainer: Trainer, last: Model, stopping: EarlyStopping | None) -> str:
-    if last.report_.converged:
+    if is_finished(last.report_):
         return "the solver converged"
     if stopping is not None and stopping.stopping_reason is EarlyStoppingReason.PATIENCE_EXHAUSTED:
         return f"early stopping, as {stopping.monitor} had not improved for {stopping.wait_count} epochs"
@@ -108,16 +115,11 @@ def why_training_ended(trainer: Trainer, last: Model, stopping: EarlyStopping | 
 
 def _constant_predictor(model: Model, rows: TrainingData) -> Model:
     """The best model that ignores the features, under the same loss."""
-    options = {
-        name: model.hparams[name]
-        for name in ("loss", "quantile", "class_weight", "positive_class")
-        if name in model.hparams
-    }
-    if options["loss"] == "huber":
-        options["delta"] = model.delta_
-    constant = type(model)(**options).fit_to(_blind(rows))
-    if isinstance(constant, LinearClassifier) and abs(weights := constant.solver_weights()).max() < 1e-9:
-        constant.store_weights(0 * weights)  # so that rounding does not choose between balanced classes
+    kept = ("loss", "class_weight", "positive_class")
+    options = {name: value for name, value in model.arguments.items() if name in kept}
+    constant = fitting.fit(builtin_class(model)(**options | fitting.loss_argument(model)), _blind(rows))
+    if isinstance(constant, LinearClassifier) and abs(weights := constant.variables.read()).max() < 1e-9:
+        constant.variables.write(0 * weights)  # so that rounding does not choose between balanced classes
     return constant
 
 

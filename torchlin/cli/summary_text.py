@@ -34,7 +34,8 @@ def show_summary(
         penalty += f" and l1_ratio {summary['l1_ratio']:.4g}" if summary["penalty"] == "elasticnet" else ""
         penalty += ", chosen by cross-validation" if summary["cv"] else ""
     say()
-    say(f"Model: {summary['loss']} loss, {penalty}, solver {summary['solver']}.", "bold")
+    subclass = "" if summary["class"] in ("LinearRegressor", "LinearClassifier") else f"{summary['class']}, "
+    say(f"Model: {subclass}{summary['loss']} loss, {penalty}, solver {summary['solver']}.", "bold")
     say(f"Training ended after {counted(summary['epochs'], 'epoch')}: {summary['ended']}.")
     if summary["best_epoch"] != summary["epochs"]:
         say(f"The model kept is that of epoch {summary['best_epoch']}, which did best on the validation rows.")

@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 def model_parser(command: str, description: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog=f"torchlin {command}", description=description)
     parser.add_argument("model", help="a checkpoint, or a run folder, whose best.ckpt is used")
-    parser.add_argument("--loss_file", help="the Python file that defines the model's loss, if that is your own")
+    parser.add_argument(
+        "--loss_file", help="the Python file that defines the model's loss or penalty, if it is your own"
+    )
     return parser
 
 
@@ -42,7 +44,7 @@ def open_model(options: argparse.Namespace) -> tuple["LinearRegressor | LinearCl
         model = load(checkpoint)
     except InputError as error:
         raise InputError(str(error).replace("import its class first", "name its file with --loss_file")) from error
-    if model.facts.report is None and not model.solver_weights().any():
+    if model.fitted_state.report is None and not model.variables.read().any():
         raise InputError(f"{checkpoint} was saved before training began. Resume its run with --ckpt_path first.")
     return model, checkpoint
 

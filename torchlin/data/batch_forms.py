@@ -18,11 +18,12 @@ _ADVICE = 'Set batch_keys to the keys or positions of the inputs and the target,
 
 
 class Batch(NamedTuple):
-    """Features with one row per example, their target, and perhaps their weights."""
+    """Features with one row per example, their target, and perhaps their weights and the offsets of their scores."""
 
     x: Tensor
     y: Any
     weight: Tensor | None = None
+    offset: Tensor | None = None
 
     @classmethod
     def of(cls, batch: Any, keys: Keys = None) -> "Batch":

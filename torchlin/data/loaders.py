@@ -1,12 +1,14 @@
 """From any loader of batches to the rows that it holds, each once."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from lightning.fabric.utilities.distributed import DistributedSamplerWrapper
+from lightning.pytorch.utilities.seed import isolate_rng
+from lightning_utilities.core.apply_func import apply_to_collection
 from torch import Tensor
 from torch.utils import data
 
@@ -14,6 +16,7 @@ from torchlin.data.arrays import TrainingData, as_features, as_target, as_tensor
 from torchlin.data.batch_forms import Batch, Keys, check_weights
 from torchlin.data.batches import Batches
 from torchlin.errors import InputError
+from torchlin.lightning_internals import wrapped_sampler
 from torchlin.objective.arrays import to_numpy
 from torchlin.rows.spill import SpillBuffer
 
@@ -46,7 +49,7 @@ def read_rows(loader: Any, keys: Keys, order: Order | None = None) -> TrainingDa
     whole = _whole(loader, order)
     batches, chances = whole or in_order(loader, order)
     buffer, held, targets, weights, widths = SpillBuffer(), [], [], [], set()
-    for x, y, weight in (Batch.of(batch, keys) for batch in batches):
+    for x, y, weight, _ in (Batch.of(batch, keys) for batch in batches):
         if not len(x):
             continue
         features = as_features(x)
@@ -103,7 +106,7 @@ def batch_size_of(loader: Any) -> int | None:
     return getattr(batching_of(loader) or loader, "batch_size", None)
 
 
-def in_order(loader: Any, order: Order | None = None) -> tuple[Any, Tensor | None]:
+def in_order(loader: Any, order: Order | None = None, size: int | None = None) -> tuple[Any, Tensor | None]:
     """Batches of the same rows without `drop_last` or a shuffle, and the weights that stand for a weighted sampler.
 
     They come from a new loader, so that the generator and the workers of the user's are left alone.
@@ -124,15 +127,36 @@ def in_order(loader: Any, order: Order | None = None) -> tuple[Any, Tensor | Non
     if (batching := batching_of(loader)) is None:
         return loader, None
     positions, chances = order or order_of(batching.sampler)
-    batches = data.BatchSampler(positions, batching.batch_size, drop_last=False)
+    batches = data.BatchSampler(positions, size or batching.batch_size, drop_last=False)
     kept |= {"batch_size": None, "sampler": batches} if loader.batch_sampler is None else {"batch_sampler": batches}
     return data.DataLoader(loader.dataset, **kept), chances
+
+
+def repeatable(loader: Any, size: int | None = None, count: int | None = None) -> Callable[[], Iterable[Any]]:
+    """A function that gives the same shuffled batches at every call, in the form that the loader gives them.
+
+    Where the loader allows it, they have this `size`, and hold only `count` of its rows.
+    """
+    if isinstance(loader, Batches):
+        parts = [None if part is None else part[:count] for part in (loader.features, loader.target, loader.weight)]
+        own = size or -(-loader.batch_size // loader.comm.size)
+        return lambda: Batches(*parts, batch_size=own, shuffle=size is None, seed=0)  # type: ignore[arg-type]
+    order, generator = None, np.random.default_rng(0)
+    if (batching := batching_of(loader)) is not None:
+        positions, chances = order_of(batching.sampler)
+        share = None if chances is None else to_numpy(chances / chances.sum())
+        order = generator.choice(positions, len(positions), share is not None, share)[:count].tolist(), None
+    with isolate_rng():
+        torch.manual_seed(0)  # so that both sizes see the same random augmentation
+        # Copies, since each tensor from a worker holds a file descriptor.
+        batches = [apply_to_collection(batch, Tensor, torch.clone) for batch in in_order(loader, order, size)[0]]
+    return lambda: batches
 
 
 def order_of(sampler: Any) -> Order:
     """For a sampler that torch or Lightning has divided between processes, the order of the whole."""
     if isinstance(sampler, DistributedSamplerWrapper):
-        return order_of(sampler.dataset._sampler)  # type: ignore[attr-defined]
+        return order_of(wrapped_sampler(sampler))
     if isinstance(sampler, data.WeightedRandomSampler) and sampler.replacement:
         return range(len(sampler.weights)), sampler.weights
     if isinstance(sampler, data.RandomSampler | data.SequentialSampler):

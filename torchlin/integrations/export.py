@@ -38,7 +38,7 @@ def output_names(model: Model) -> list[str]:
     count = model.linear.out_features
     if isinstance(model, LinearClassifier):
         return model.classes_[-count:].astype(str).tolist()
-    names = (model.facts.preparation or {}).get("target_names", [])
+    names = (model.fitted_state.preparation or {}).get("target_names", [])
     return list(names) if len(names) == count else [f"y{k}" for k in range(count)]
 
 
@@ -123,7 +123,7 @@ class _Graph:
 def _onnx_model(model: Model) -> Any:
     from onnx import TensorProto, helper
 
-    graph, scaling, weights = _Graph(), model.scaling, model.solver_weights()
+    graph, scaling, weights = _Graph(), model.scaling, model.variables.read()
     coefficients = model.user_weights()[0]
     outputs, width = coefficients.shape
     # The shift stays a step of its own: folded into the bias, it would cancel against a column such as a timestamp.
@@ -152,9 +152,9 @@ def _add_decision(graph: _Graph, scores: str, model: LinearClassifier) -> dict[s
     labels, loss = _labels(model), model.loss_function
     metadata: dict[str, Any] = {"classes": labels.tolist()}
     if is_binary := len(labels) == 2:
-        above = graph("Greater", graph("Gather", scores, np.int64(0), axis=1), float(model.facts.cut))
+        above = graph("Greater", graph("Gather", scores, np.int64(0), axis=1), float(model.fitted_state.cut))
         positions = graph("Cast", above, to=TensorProto.INT64)
-        metadata |= {"positive_class": labels.tolist()[model.facts.positive], "threshold": model.threshold_}
+        metadata |= {"positive_class": labels.tolist()[model.fitted_state.positive], "threshold": model.threshold_}
     else:
         positions = graph("ArgMax", scores, axis=1, keepdims=0)
     graph.output("labels", graph("Gather", labels, positions), labels.dtype)
@@ -183,7 +183,7 @@ def _check_agreement(model: Model, session: Any) -> None:
     slack = ONNX_TOLERANCE * (model.scaling.target_scale + abs(scores - model.scaling.target_shift).max(axis=0))
     agrees = {"scores": np.allclose(found["scores"], scores, rtol=1e-15, atol=slack)}
     if isinstance(model, LinearClassifier):
-        decided = model.predictions(found["scores"])
+        decided = model.target_kind.predictions(model, torch.from_numpy(found["scores"]))
         agrees["labels"] = np.array_equal(found["labels"], _labels(model)[np.searchsorted(model.classes_, decided)])
         if model.has_probabilities:
             agrees["probabilities"] = np.allclose(found["probabilities"], model.predict_proba(rows), 0, slack.max())

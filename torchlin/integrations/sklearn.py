@@ -62,7 +62,7 @@ class _Wrapper(BaseEstimator):
             message = str(error).replace("a single class", "only one class").replace("is 0 in", "is zero in")
             raise InputError(message).with_traceback(error.__traceback__) from None
         if hasattr(self, "feature_names_in_"):
-            model.facts = replace(model.facts, feature_names=self.feature_names_in_.tolist())
+            model.fitted_state = replace(model.fitted_state, feature_names=self.feature_names_in_.tolist())
         self.model_ = model
         return self
 
@@ -178,7 +178,7 @@ class Classifier(ClassifierMixin, _Wrapper):
     def decision_function(self, X: Any) -> np.ndarray:
         """The scores. Of two classes they are measured from the threshold, so that above 0 means `classes_[1]`."""
         scores = self._fitted.scores(self._checked(X))
-        return scores[:, 0] - self.model_.facts.cut if scores.shape[1] == 1 else scores - self._free_offset()
+        return scores[:, 0] - self.model_.fitted_state.cut if scores.shape[1] == 1 else scores - self._free_offset()
 
     def _has_probabilities(self) -> bool:
         if hasattr(self, "model_"):

@@ -1,32 +1,26 @@
 """Linear models of classes."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from torchlin import metrics
+from torchlin.arguments import choice, count, fraction, number, positive
 from torchlin.data.arrays import TrainingData, as_tensor
 from torchlin.errors import InputError, NotFittedError
-from torchlin.metrics import (
-    CRITERIA,
-    Scored,
-    best_cut,
-    classification_metrics,
-    confusion_counts,
-    predicted_positions,
-    usual_positive,
-)
-from torchlin.models.base import LinearModel
-from torchlin.models.facts import Facts
-from torchlin.models.labels import class_weights, find_classes, position_of, positions_in
-from torchlin.models.posing import Targets
-from torchlin.models.settings import choice, count, number, plain, positive
-from torchlin.objective.arrays import Array
-from torchlin.objective.losses import LOSSES, Loss
-from torchlin.problem.scaling import Scaling
+from torchlin.metrics import CRITERIA, Scored
+from torchlin.models import layer, scoring
+from torchlin.models.labels import find_classes, position_of, positions_in
+from torchlin.models.module import LinearModel
+from torchlin.models.settings import plain
+from torchlin.models.state import FittedState
+from torchlin.models.targets import Encoded, TargetKind
+from torchlin.objective.arrays import to_numpy
+from torchlin.objective.losses import Loss
 from torchlin.rows import LOCAL, Communicator
 
 
@@ -47,6 +41,7 @@ class LinearClassifier(LinearModel):
     """
 
     task = "classification"
+    target_kind: "Classes"
 
     def __init__(
         self,
@@ -59,21 +54,14 @@ class LinearClassifier(LinearModel):
         **options: Any,
     ) -> None:
         super().__init__(loss=loss, **options)
-        class_weight = plain(class_weight)
-        if isinstance(class_weight, dict):
-            for label, value in class_weight.items():
-                positive(f"The class_weight of {label!r}", value)
-        elif class_weight not in (None, "balanced"):
-            raise InputError(f'class_weight must be "balanced", a dict or None, not {class_weight!r}.')
-        num_classes = None if num_classes is None else count("num_classes", num_classes, least=2)
-        if isinstance(threshold := plain(threshold), str):
-            choice("threshold", threshold, CRITERIA, " A number sets it directly.")
-        elif threshold is not None and self.has_probabilities:
-            number("threshold", threshold, "a probability above 0 and below 1", math.ulp(0), math.nextafter(1, 0))
-        elif threshold is not None:
-            number("threshold", threshold, "a score", -math.inf)
-        decision = {"threshold": threshold, "positive_class": plain(positive_class)}
-        self.finish_init(class_weight=class_weight, num_classes=num_classes, **decision)
+        kind = Classes(*map(plain, (class_weight, num_classes, threshold, positive_class)))
+        if isinstance(kind.threshold, str):
+            choice("threshold", kind.threshold, CRITERIA, " A number sets it directly.")
+        elif kind.threshold is not None and self.has_probabilities:
+            fraction("threshold", kind.threshold, "a probability above 0 and below 1")
+        elif kind.threshold is not None:
+            number("threshold", kind.threshold, "a score", -math.inf)
+        layer.reset(self, self.settings, kind)
 
     @property
     def coef_(self) -> np.ndarray:
@@ -87,132 +75,42 @@ class LinearClassifier(LinearModel):
     @property
     def classes_(self) -> np.ndarray:
         """The labels, sorted."""
-        if self.facts.classes is None:
+        if self.fitted_state.classes is None:
             raise NotFittedError("The model has no classes yet. Call fit, or train it with a Trainer.")
-        return self.facts.classes
+        return self.fitted_state.classes
 
     @property
     def has_probabilities(self) -> bool:
-        return LOSSES[self.settings.loss].log_odds is not None
+        return self.settings.loss_class.log_odds is not None
 
     @property
     def positive_class_(self) -> Any:
-        return self._two_classes()[self.facts.positive]
+        return self._two_classes()[self.fitted_state.positive]
 
     @property
     def threshold_(self) -> float:
         """The probability of `positive_class_` from which it is predicted or, without probabilities, its score."""
         self._two_classes()
-        score, log_odds = self.facts.cut * (2 * self.facts.positive - 1), LOSSES[self.settings.loss].log_odds
+        score, log_odds = self.fitted_state.cut * (2 * self.fitted_state.positive - 1), self.loss_function.log_odds
         return score + 0.0 if log_odds is None else (1 + math.tanh(log_odds * score / 2)) / 2
 
     def tune_threshold(self, X: Any, y: Any, sample_weight: Any = None, *, metric: str = "f1") -> Self:
         """Set the threshold that gives the best "f1" or "balanced_accuracy" on these rows, which should be held out."""
         choice("metric", metric, CRITERIA)
         self._two_classes()
-        self.choose_cut(*self.scored_rows(X, y, sample_weight), metric)
+        self.target_kind.tune(self, self._scored(X, y, sample_weight), metric)
         return self
 
     def confusion_matrix(self, X: Any, y: Any, sample_weight: Any = None) -> np.ndarray:
         """The rows' count or weight by true class (down) and predicted class (across), in the order of `classes_`."""
-        return self.confusion(*self.scored_rows(X, y, sample_weight))
-
-    def confusion(self, centred: Tensor, y: Any, weight: Tensor | None, comm: Communicator = LOCAL) -> np.ndarray:
-        return confusion_counts(self._scored(centred, y, weight, comm), self.facts.cut)
-
-    def _scored(self, centred: Tensor, y: Any, weight: Tensor | None, comm: Communicator) -> Scored:
-        weights = None if weight is None else weight.cpu().double().numpy(force=True)
-        positions = positions_in(self.classes_, y).numpy(force=True)
-        return Scored(centred.cpu().double().numpy(force=True), positions, weights, comm)
+        return self.target_kind.confusion(self, self._scored(X, y, sample_weight))
 
     def predict_proba(self, X: Any) -> Any:
         """The probability of each class, in the order of `classes_`. One-vs-rest probabilities are normalised."""
         if not self.has_probabilities:
             raise InputError(f'The loss {self.settings.loss!r} gives no probabilities. Use loss="logistic".')
-        probabilities = self.probabilities(as_tensor(self.scores(X)))
-        return probabilities.to(X.device) if isinstance(X, Tensor) else probabilities.numpy()
-
-    def probabilities(self, scores: Tensor) -> Tensor:
-        odds = scores * (self.loss_function.log_odds or 1.0)
-        if not self.loss_function.coupled:
-            odds = torch.nn.functional.logsigmoid(torch.hstack([-odds, odds]) if odds.shape[1] == 1 else odds)
-        return odds.softmax(dim=1)
-
-    def make_loss(self, facts: Facts) -> Loss:
-        return LOSSES[self.settings.loss]().for_classes(2 if facts.classes is None else len(facts.classes))
-
-    def read_target(self, data: TrainingData) -> Targets:
-        classes, positions = find_classes(data.target, data.weight, data.comm)
-        if self.arguments["num_classes"] not in (None, len(classes)):
-            raise InputError(
-                f"num_classes is {self.arguments['num_classes']}, but the training rows have {len(classes)} classes. "
-                "Each class needs a row."
-            )
-        factors = class_weights(self.arguments["class_weight"], classes, positions, data.weight, data.comm)
-        weight = data.weight
-        if factors is not None:
-            weight = np.take(factors, positions) * (1.0 if weight is None else weight)
-        facts = self._with_decision(Facts(classes=classes, class_weights=factors), positions, data.weight, data.comm)
-        target = self.make_loss(facts).encode(positions[:, None].astype(np.float64), len(classes))
-        return Targets(facts, target, weight, _outputs(len(classes)), positions)
-
-    def blank(self, features: int) -> tuple[Scaling, Facts]:
-        classes, given = np.arange(self.arguments["num_classes"] or 2), self.arguments["class_weight"]
-        factors = None if given == "balanced" else class_weights(given, classes, classes, None)
-        scaling = Scaling.identity(features, _outputs(len(classes)), self.settings.fit_intercept)
-        return scaling, self.blank_facts(
-            self._with_decision(Facts(classes=classes, class_weights=factors), classes, None)
-        )
-
-    def encode(self, y: Any, weight: Tensor | None) -> tuple[Tensor, Tensor | None]:
-        positions, factors = positions_in(self.classes_, y), self.facts.class_weights
-        if factors is not None:
-            factor = torch.tensor(factors, dtype=torch.float64, device=positions.device)[positions]
-            weight = factor if weight is None else weight.to(factor) * factor
-        elif self.arguments["class_weight"] == "balanced":
-            raise InputError('class_weight="balanced" needs the class counts. Call calibrate(features, target) first.')
-        return self.loss_function.encode(positions[:, None].double(), len(self.classes_)), weight
-
-    def predictions(self, scores: Array) -> Any:
-        return self.classes_[predicted_positions(as_tensor(scores).numpy(force=True), self.facts.cut)]
-
-    def metrics(self, centred: Tensor, y: Any, weight: Tensor | None, comm: Communicator) -> dict[str, float]:
-        return classification_metrics(self._scored(centred, y, weight, comm), self.facts.positive, self.facts.cut)
-
-    def check_validation(self, has_rows: bool) -> None:
-        if isinstance(criterion := self.arguments["threshold"], str) and not has_rows:
-            raise InputError(
-                f"threshold={criterion!r} is chosen on a Trainer's validation rows, and there are none. Hold some out, "
-                "or leave the argument out and call tune_threshold(X, y) after fitting."
-            )
-
-    def learn_from_validation(self, centred: Tensor, y: Any, weight: Tensor | None, comm: Communicator) -> None:
-        if isinstance(criterion := self.arguments["threshold"], str):
-            self.choose_cut(centred, y, weight, comm, criterion)
-
-    def choose_cut(self, centred: Tensor, y: Any, weight: Tensor | None, comm: Communicator, criterion: str) -> None:
-        cut = best_cut(self._scored(centred, y, weight, comm), self.facts.positive, criterion)
-        if cut is None:
-            raise InputError("A threshold is chosen on rows of both classes, but these hold one. Hold out more rows.")
-        self.facts = replace(self.facts, cut=cut)
-
-    def _with_decision(
-        self, facts: Facts, positions: np.ndarray, weight: np.ndarray | None, comm: Communicator = LOCAL
-    ) -> Facts:
-        threshold, label, classes = self.arguments["threshold"], self.arguments["positive_class"], facts.classes
-        assert classes is not None
-        if len(classes) > 2:
-            if threshold is not None or label is not None:
-                raise InputError(f"threshold and positive_class are for two classes, but there are {len(classes)}.")
-            return facts
-        position = (
-            usual_positive(positions, weight, comm) if label is None else position_of(label, classes, "positive_class")
-        )
-        if threshold is None or isinstance(threshold, str):
-            return replace(facts, positive=position)
-        log_odds = LOSSES[self.settings.loss].log_odds
-        score = threshold if log_odds is None else math.log(threshold / (1 - threshold)) / log_odds
-        return replace(facts, positive=position, cut=score * (2 * position - 1))
+        scores = as_tensor(self.scores(X))
+        return scoring.like_input(self.loss_function.inverse_link(scores), X)
 
     def _two_classes(self) -> np.ndarray:
         if len(self.classes_) != 2:
@@ -220,5 +118,124 @@ class LinearClassifier(LinearModel):
         return self.classes_
 
 
-def _outputs(classes: int) -> int:
-    return 1 if classes == 2 else classes
+@dataclass
+class Classes(TargetKind):
+    """A target of one label per row."""
+
+    class_weight: str | dict[Any, float] | None
+    num_classes: int | None
+    threshold: float | str | None
+    positive_class: Any
+    has_classes = True
+
+    def __post_init__(self) -> None:
+        if isinstance(self.class_weight, dict):
+            for label, value in self.class_weight.items():
+                positive(f"The class_weight of {label!r}", value)
+        elif self.class_weight not in (None, "balanced"):
+            raise InputError(f'class_weight must be "balanced", a dict or None, not {self.class_weight!r}.')
+        if self.num_classes is not None:
+            count("num_classes", self.num_classes, least=2)
+
+    def read(self, data: TrainingData, loss: type[Loss]) -> Encoded:
+        classes, positions = find_classes(data.target, data.weight, data.comm)
+        if self.num_classes not in (None, len(classes)):
+            raise InputError(
+                f"num_classes is {self.num_classes}, but the training rows have {len(classes)} classes. "
+                "Each class needs a row."
+            )
+        (state, outputs), weight = self._state(loss, classes, positions, data.weight, data.comm), data.weight
+        if self.class_weight == "balanced":
+            (totals,) = data.comm.sums(np.bincount(positions, weight, minlength=len(classes)))
+            state = replace(state, class_weights=(totals.mean() / totals).tolist())
+        if state.class_weights is not None:
+            weight = np.take(state.class_weights, positions) * (1.0 if weight is None else weight)
+        built = self.make_loss(loss, state, outputs)
+        target = built.encode(positions[:, None].astype(np.float64), len(classes))
+        return Encoded(state, built, outputs, target, weight, positions)
+
+    def blank(self, loss: type[Loss]) -> tuple[FittedState, int]:
+        classes = np.arange(self.num_classes or 2)
+        return self._state(loss, classes, classes, None, LOCAL)
+
+    def make_loss(self, loss: type[Loss], state: FittedState, outputs: int) -> Loss:
+        return loss.build(None, outputs).for_classes(max(outputs, 2))
+
+    @torch.compiler.disable
+    def encode(self, model: LinearClassifier, y: Any) -> Tensor:
+        positions = torch.from_numpy(positions_in(model.classes_, y)).double()
+        return model.loss_function.encode(positions[:, None], len(model.classes_))
+
+    @torch.compiler.disable
+    def weigh(self, model: LinearClassifier, y: Any, weight: Any) -> Tensor | None:
+        weight, factors = super().weigh(model, y, weight), model.fitted_state.class_weights
+        if factors is None and self.class_weight == "balanced":
+            raise InputError('class_weight="balanced" needs the class counts. Call calibrate(features, target) first.')
+        if factors is None:
+            return weight
+        factor = torch.from_numpy(np.take(factors, positions_in(model.classes_, y))).to(getattr(y, "device", "cpu"))
+        return factor if weight is None else weight * factor.to(weight.device)
+
+    def predictions(self, model: LinearClassifier, scores: Tensor) -> Any:
+        return model.classes_[metrics.predicted_positions(to_numpy(scores), model.fitted_state.cut)]
+
+    def metrics(self, model: LinearClassifier, rows: Scored) -> dict[str, float]:
+        state = model.fitted_state
+        return metrics.classification_metrics(_with_positions(model, rows), state.positive, state.cut)
+
+    def confusion(self, model: LinearClassifier, rows: Scored) -> np.ndarray:
+        return metrics.confusion_counts(_with_positions(model, rows), model.fitted_state.cut)
+
+    def tune(self, model: LinearClassifier, rows: Scored, criterion: str) -> None:
+        if (cut := metrics.best_cut(_with_positions(model, rows), model.fitted_state.positive, criterion)) is None:
+            raise InputError("A threshold is chosen on rows of both classes, but these hold one. Hold out more rows.")
+        model.fitted_state = replace(model.fitted_state, cut=cut)
+
+    def is_ready(self, rows: TrainingData, classes: Any) -> bool:
+        """An argument that names or counts classes means nothing until they are all there."""
+        names_some = isinstance(self.class_weight, dict) or self.positive_class is not None
+        needed = self.num_classes or (len(np.unique(classes)) if names_some and classes is not None else 2)
+        return len(np.unique(rows.target if rows.weight is None else rows.target[rows.weight > 0])) >= needed
+
+    def check_validation(self, has_rows: bool) -> None:
+        if isinstance(self.threshold, str) and not has_rows:
+            raise InputError(
+                f"threshold={self.threshold!r} is chosen on a Trainer's validation rows, and there are none. Hold some "
+                "out, or leave the argument out and call tune_threshold(X, y) after fitting."
+            )
+
+    def learn_from_validation(self, model: LinearClassifier, rows: Scored) -> None:
+        if isinstance(self.threshold, str):
+            self.tune(model, rows, self.threshold)
+
+    def _state(
+        self,
+        loss: type[Loss],
+        classes: np.ndarray,
+        positions: np.ndarray,
+        weight: np.ndarray | None,
+        comm: Communicator,
+    ) -> tuple[FittedState, int]:
+        """The state for these classes, with the given weights and threshold, and the number of outputs."""
+        threshold, label, factors = self.threshold, self.positive_class, None
+        if isinstance(self.class_weight, dict):
+            given = {position_of(name, classes, "class_weight"): value for name, value in self.class_weight.items()}
+            factors = [float(given.get(position, 1.0)) for position in range(len(classes))]
+        if len(classes) > 2:
+            if threshold is not None or label is not None:
+                raise InputError(f"threshold and positive_class are for two classes, but there are {len(classes)}.")
+            return FittedState(classes=classes, class_weights=factors), len(classes)
+        position = (
+            metrics.usual_positive(positions, weight, comm)
+            if label is None
+            else position_of(label, classes, "positive_class")
+        )
+        cut = 0.0
+        if isinstance(threshold, int | float):
+            score = threshold if loss.log_odds is None else math.log(threshold / (1 - threshold)) / loss.log_odds
+            cut = score * (2 * position - 1)
+        return FittedState(classes=classes, class_weights=factors, positive=position, cut=cut), 1
+
+
+def _with_positions(model: LinearClassifier, rows: Scored) -> Scored:
+    return rows._replace(target=positions_in(model.classes_, rows.target))

@@ -1,90 +1,160 @@
-"""`partial_fit`, for rows that arrive in pieces."""
+"""`partial_fit`, and what it remembers of the pieces that it has seen: enough to define J on all of them."""
 
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
+import scipy.linalg
+import scipy.sparse
 
-from torchlin.data.arrays import TrainingData, check_finite, is_frame
+from torchlin.data.arrays import TrainingData, check_finite, is_frame, on_host
 from torchlin.data.inputs import training_data
 from torchlin.errors import InputError
-from torchlin.models.estimator import Estimator
-from torchlin.models.pieces import WIDEST_SUMMARY, Pieces, Summarised
-from torchlin.objective.losses import LOSSES
-from torchlin.objective.losses.base import HAS_CLASSES
+from torchlin.models import fitting
+from torchlin.problem.certificate import Report
+from torchlin.rows.spill import SpillBuffer
+from torchlin.training.base import Model
+from torchlin.training.overrides import STEP, overridden
 
+WIDEST_SUMMARY = 2000
+"""Beyond this many columns, a matrix with one entry per pair of them is slower than the rows."""
 NO_ROWS = "partial_fit keeps only a summary of the rows; use fit"
 
 
-class Incremental(Estimator):
-    _pieces: Pieces | None = None
-
-    def partial_fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, classes: Any = None, solve: bool = True
-    ) -> Self:
-        """Add these rows to those of earlier calls, and minimise J on all of them. If it fails, nothing is added.
-
-        The result is that of `fit` on all the pieces. Least squares keeps a summary of fixed size. Any other loss
-        keeps the rows, on disk once they outgrow memory, and starts from the last weights.
-
-        Args:
-            X: As for `fit`. The first DataFrame decides the levels and medians of all.
-            y: As for `fit`.
-            sample_weight: As for `fit`.
-            classes: The labels that may occur; any other is an error. The model has those that it has seen, and no
-                weights until it has seen two, or all if `num_classes`, `positive_class` or a `class_weight` needs them.
-            solve: False only adds the rows, and leaves the model as it is.
-        """
-        self.check_validation(has_rows=False)
-        if self.facts.report != (self._pieces and self._pieces.report):
-            raise InputError(
-                "The model has no record of the rows that it was trained on, so partial_fit would forget them. "
-                "Start with a new model. pickle keeps the pieces, and a checkpoint does not."
-            )
-        piece = self._read_piece(X, y, sample_weight)
-        if classes is not None and not (known := np.isin(piece.target, classes)).all():
-            raise InputError(f"y holds the label {piece.target[~known].tolist()[0]!r}, which is not among classes.")
-        kind = Summarised if self._can_summarise(piece) else Pieces
-        pieces = self._pieces or kind(piece, list(X.columns) if is_frame(X) else None)
-        mark = pieces.mark()
-        try:
-            pieces.add(piece)
-            if solve:
-                self._solve(pieces, classes)
-        except BaseException:
-            pieces.cut_back(mark)
-            raise
-        self._pieces = pieces
-        return self
-
-    def _solve(self, pieces: Pieces, classes: Any) -> None:
-        rows = pieces.rows()
-        if self.task == "classification":
-            assert rows.weight is not None
-            if len(np.unique(rows.target[rows.weight > 0])) < self._classes_needed(classes):
-                return
-        # With no penalty, only a start from zero gives the answer of least norm.
-        self.fit_to(
-            rows, warm=self.settings.penalty != "none" and not isinstance(pieces, Summarised), dtype=pieces.dtype
+def add_piece(model: Model, X: Any, y: Any, weight: Any, classes: Any, solve: bool) -> "StoredRows":
+    """The model's record of its pieces, with this one added. With `solve`, the model is fitted to all of them."""
+    pieces, has_classes = model._pieces, model.target_kind.has_classes
+    if model.fitted_state.report != (pieces and pieces.report):
+        raise InputError(
+            "The model has no record of the rows that it was trained on, so partial_fit would forget them. "
+            "Start with a new model. pickle keeps the pieces, and a checkpoint does not."
         )
-        pieces.report = self.facts.report
-        if isinstance(pieces, Summarised):
-            self.facts = replace(self.facts, inference={"reason": NO_ROWS})
+    piece = training_data(X, y, weight, None, has_classes) if pieces is None else pieces.read(X, y, weight, has_classes)
+    check_finite(piece.features, "X")
+    if classes is not None and not (known := np.isin(piece.target, classes)).all():
+        raise InputError(f"y holds the label {piece.target[~known].tolist()[0]!r}, which is not among classes.")
+    kind = IncrementalStatistics if _can_summarise(model, piece) else StoredRows
+    pieces = pieces or kind(piece, list(X.columns) if is_frame(X) else None)
+    mark, is_summary = pieces.mark(), isinstance(pieces, IncrementalStatistics)
+    try:
+        pieces.add(piece)
+        if solve and model.target_kind.is_ready(rows := pieces.rows(), classes):
+            # With no penalty, only a start from zero gives the answer of least norm.
+            fitting.fit(model, rows, warm=model.settings.penalty != "none" and not is_summary, dtype=pieces.dtype)
+            pieces.report = model.fitted_state.report
+            if is_summary:
+                model.fitted_state = replace(model.fitted_state, inference={"reason": NO_ROWS})
+    except BaseException:
+        pieces.cut_back(mark)
+        raise
+    return pieces
 
-    def _classes_needed(self, classes: Any) -> int:
-        """An argument that names or counts classes means nothing until they are all there."""
-        names_some = isinstance(self.hparams["class_weight"], dict) or self.hparams["positive_class"] is not None
-        return self.hparams["num_classes"] or (len(np.unique(classes)) if names_some and classes is not None else 2)
 
-    def _read_piece(self, X: Any, y: Any, weight: Any) -> TrainingData:
-        if self._pieces is None:
-            piece = training_data(X, y, weight, None, HAS_CLASSES[self.task])
-        else:
-            piece = self._pieces.read(X, y, weight, self.task)
-        check_finite(piece.features, "X")
-        return piece
+def _can_summarise(model: Model, piece: TrainingData) -> bool:
+    settings = model.settings
+    is_squares = settings.loss_class.quadratic and piece.target.dtype.kind in "biuf" and not overridden(model, STEP)
+    return is_squares and settings.exact and not settings.cross_validates and piece.features.shape[1] <= WIDEST_SUMMARY
 
-    def _can_summarise(self, piece: TrainingData) -> bool:
-        is_squares = LOSSES[self.settings.loss].quadratic and piece.target.dtype.kind in "biuf"
-        is_plain = self.exact and not self.settings.cross_validates
-        return is_squares and is_plain and piece.features.shape[1] <= WIDEST_SUMMARY
+
+class StoredRows:
+    """All rows so far, which move to disk when they outgrow memory."""
+
+    def __init__(self, first: TrainingData, columns: list[Any] | None) -> None:
+        self.columns = columns
+        """Those of the first piece, if it was a DataFrame."""
+        self.names, self.preparation, self.dtype = first.feature_names, first.preparation, first.dtype
+        self.shapes = _shapes(first)
+        self.buffers = SpillBuffer(), SpillBuffer(), SpillBuffer()
+        self.report: Report | None = None
+        """That of the latest fit to these rows."""
+        self.labels = np.unique(first.target).tolist() if first.target.dtype.kind == "U" else []
+
+    def read(self, X: Any, y: Any, weight: Any, has_classes: bool) -> TrainingData:
+        """A further piece. A DataFrame's columns are found by name, and read as those of the first piece were."""
+        if not is_frame(X) or self.columns is None:
+            return TrainingData.part(X, y, weight)
+        from torchlin.data.tables import frames
+
+        if self.preparation is None:
+            if missing := [name for name in self.columns if name not in X.columns]:
+                raise InputError(f"X lacks the column {missing[0]!r}, which the first piece had.")
+            return TrainingData.part(X[self.columns], y, weight)
+        return frames.further_rows(X, y, weight, has_classes, self.preparation, self.labels)
+
+    def add(self, piece: TrainingData) -> None:
+        if _shapes(piece) != self.shapes:
+            (width,), target, is_numbers = self.shapes
+            raise InputError(
+                f"The pieces before had {width:,} features, and a y of {'numbers' if is_numbers else 'labels'} with "
+                f"{len(target) + 1} axes. This one has X of shape {piece.features.shape} and y of shape "
+                f"{piece.target.shape} and type {piece.target.dtype}. Give all pieces one form."
+            )
+        weight = np.ones(len(piece.target)) if piece.weight is None else piece.weight
+        self._add(on_host(piece.features), piece.target, weight)
+
+    def _add(self, *parts: Any) -> None:
+        for buffer, part in zip(self.buffers, parts, strict=True):
+            buffer.add(part.astype(str) if part.dtype == object else part)
+
+    def mark(self) -> Any:
+        """What `cut_back` needs to undo the next `add`."""
+        return [buffer.mark() for buffer in self.buffers]
+
+    def cut_back(self, mark: Any) -> None:
+        for buffer, length in zip(self.buffers, mark, strict=True):
+            buffer.cut_back(length)
+
+    def rows(self) -> TrainingData:
+        features, target, weight = (buffer.whole() for buffer in self.buffers)
+        return TrainingData(
+            features, target, None if (weight == 1).all() else weight, None, self.names, self.preparation
+        )
+
+
+class IncrementalStatistics(StoredRows):
+    """Least squares needs only the weight, the mean and the covariance of [X, y], so its memory does not grow.
+
+    The covariance is kept as a triangular factor R, updated by QR, which squares nothing and so loses no digits.
+    """
+
+    def __init__(self, first: TrainingData, columns: list[Any] | None) -> None:
+        super().__init__(first, columns)
+        row = [0 if first.weight is None else int(first.weight.argmax())]  # one that counts, so a constant becomes 0
+        self.origin = _side_by_side(on_host(first.features[row]), first.target[row])[0]
+        self.state = 0.0, np.zeros_like(self.origin), np.zeros((0, len(self.origin)))
+        """The total weight, the mean less `origin`, and R."""
+
+    def _add(self, *parts: Any) -> None:
+        (features, target, weights), step = parts, max(4 * len(self.origin), 2**19 // len(self.origin))
+        for span in (slice(start, start + step) for start in range(0, len(target), step)):
+            rows, weight = _side_by_side(features[span], target[span]) - self.origin, weights[span].astype(np.float64)
+            if added := weight.sum():
+                before, mean, factor = self.state
+                own, total = weight @ rows / added, before + added
+                between = (own - mean) * np.sqrt(before * added / total)
+                stacked = np.vstack([factor, (rows - own) * np.sqrt(weight)[:, None], between])
+                factor = scipy.linalg.qr(stacked, mode="r", overwrite_a=True)[0][: len(mean)].copy()
+                self.state = total, mean + (own - mean) * (added / total), factor
+
+    def mark(self) -> Any:
+        return self.state
+
+    def cut_back(self, mark: Any) -> None:
+        self.state = mark
+
+    def rows(self) -> TrainingData:
+        """A few rows with the same moments: the mean, plus and minus each row of R."""
+        total, mean, factor = self.state
+        deviations, (width,) = factor * np.sqrt(len(factor) / total), self.shapes[0]
+        rows = self.origin + (mean + np.vstack([deviations, -deviations]))
+        target, weight = rows[:, width:].reshape(-1, *self.shapes[1]), np.full(len(rows), total / len(rows))
+        return TrainingData(rows[:, :width].copy(), target, weight, None, self.names, self.preparation)
+
+
+def _shapes(rows: TrainingData) -> tuple[tuple[int, ...], tuple[int, ...], bool]:
+    """Those of one row's features and target, and whether the target is numbers."""
+    return rows.features.shape[1:], rows.target.shape[1:], rows.target.dtype.kind in "biuf"
+
+
+def _side_by_side(features: Any, target: np.ndarray) -> np.ndarray:
+    return np.column_stack([features.toarray() if scipy.sparse.issparse(features) else features, target]).astype(float)

@@ -4,37 +4,37 @@ from typing import Any
 
 import numpy as np
 
-from torchlin.models.head import LinearHead
 from torchlin.problem.certificate import Report
 from torchlin.solvers import Problem
+from torchlin.training.base import OWN_OBJECTIVE, Model
 
 MOST_WEIGHTS = 1000
 """Beyond this many, the two Gram matrices would slow every fit for a table that nobody reads."""
 
 
-def standard_errors(head: LinearHead, problem: Problem, report: Report) -> dict[str, Any]:
+def standard_errors(model: Model, problem: Problem, report: Report) -> dict[str, Any]:
     """Classical and robust errors for each output, with the intercept's last; or the `reason` that there are none.
 
     With H the mean Hessian and M the mean squared gradient of a row, the covariance is φ·H⁻¹/n, or H⁻¹·M·H⁻¹/n when
     robust. n is the total weight. Least squares has n − rank in its place, which makes its robust errors HC1.
     """
-    if reason := _obstacle(head, problem, report):
+    if reason := _obstacle(model, problem, report):
         return {"reason": reason}
-    rows, loss, scaling = problem.rows, problem.loss, head.scaling
+    rows, loss, scaling = problem.rows, problem.loss, model.scaling
     basis = problem.whitening(rows.matrix.precision).basis
     freedom = rows.total_weight - len(basis)
     if freedom <= 0 or not len(basis):
         return {"reason": "the rows, counted by their weights, do not outnumber the coefficients"}
     # What each of the user's coefficients takes from each of the solver's weights.
-    reading = np.diag(np.append(scaling.gain, 1.0))
-    reading[:-1, -1] = -scaling.gain * scaling.shift
-    reading = reading[: rows.width, : rows.width]
-    in_basis = basis @ reading
-    unknown = ~reading.any(axis=0)
+    to_user = np.diag(np.append(scaling.gain, 1.0))
+    to_user[:-1, -1] = -scaling.gain * scaling.shift
+    to_user = to_user[: rows.width, : rows.width]
+    in_basis = basis @ to_user
+    unknown = ~to_user.any(axis=0)
     if len(basis) < rows.width:  # a coefficient is determined only if no change along a collinearity moves it
-        unknown |= np.linalg.norm(rows.gram() @ basis.T @ in_basis - reading, axis=0) > 1e-5 * abs(reading).max(axis=0)
+        unknown |= np.linalg.norm(rows.gram() @ basis.T @ in_basis - to_user, axis=0) > 1e-5 * abs(to_user).max(axis=0)
 
-    _, slope, curvature = loss.derivatives(rows.scores(head.solver_weights()), rows.target)
+    _, slope, curvature = loss.derivatives(rows.scores(model.variables.read()), rows.target)
     influence = np.linalg.solve(rows.gram(curvature[:, 0], basis), in_basis)
     count = freedom if loss.quadratic else rows.total_weight
     dispersion = rows.mean(slope**2) / 2 if loss.quadratic else np.ones(1)
@@ -48,15 +48,17 @@ def standard_errors(head: LinearHead, problem: Problem, report: Report) -> dict[
     }
 
 
-def _obstacle(head: LinearHead, problem: Problem, report: Report) -> str | None:
+def _obstacle(model: Model, problem: Problem, report: Report) -> str | None:
     loss = problem.loss
+    if report.message.startswith(OWN_OBJECTIVE):
+        return "the usual formulas do not hold for a subclass's own objective"
     if not problem.penalty.is_zero:
         return 'a penalty biases the coefficients, so intervals around them would mislead; use penalty="none"'
     if not (loss.quadratic or loss.log_odds):
-        return f"the usual formulas hold for least squares and logistic regression, not for {head.settings.loss}"
+        return f"the usual formulas hold for least squares and logistic regression, not for {model.settings.loss}"
     if not loss.quadratic and problem.outputs > 1:
         return "with three classes or more, a class's coefficients mean something only beside another's"
-    if head.facts.class_weights is not None:
+    if model.fitted_state.class_weights is not None:
         return "class weights make the rows count for more or less than was observed"
     if not report.converged:
         return report.message or 'the fit has not reached the optimum; use solver="auto"'

@@ -3,11 +3,13 @@
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from torchlin.errors import InputError
-from torchlin.rows import LOCAL, Communicator
+from torchlin.objective.arrays import to_numpy
+from torchlin.rows import Communicator
+
+MOST_FRACTIONAL_CLASSES = 20
+"""More distinct fractions than this are taken for a quantity that was given to a classifier by mistake."""
 
 
 def find_classes(target: np.ndarray, weight: np.ndarray | None, comm: Communicator) -> tuple[np.ndarray, np.ndarray]:
@@ -20,16 +22,16 @@ def find_classes(target: np.ndarray, weight: np.ndarray | None, comm: Communicat
         raise InputError(f"The labels cannot be sorted ({error}). Convert them to text.") from error
     if len(classes) < 2:
         raise InputError(f"The training rows hold a single class, {_shown(classes)}. A classifier needs at least two.")
-    if classes.dtype.kind == "f" and len(classes) > 20 and (classes != classes.round()).any():
+    if classes.dtype.kind == "f" and len(classes) > MOST_FRACTIONAL_CLASSES and (classes != classes.round()).any():
         raise InputError(f"y holds {len(classes):,} different fractions, which are not classes. Use a regression loss.")
     if len(classes) == 2:
         return classes, (labels == classes[1:]).astype(np.intp)
     return classes, np.searchsorted(classes, labels).clip(0, len(classes) - 1)
 
 
-def positions_in(classes: np.ndarray, y: Any) -> Tensor:
+def positions_in(classes: np.ndarray, y: Any) -> np.ndarray:
     """Each label's position. Tensors cannot hold text, so where the classes are text, numbers are positions already."""
-    labels = _one_column(y.numpy(force=True) if isinstance(y, Tensor) else np.asarray(y))
+    labels = _one_column(to_numpy(y))
     known = np.arange(len(classes)) if labels.dtype.kind in "biuf" and classes.dtype.kind not in "biuf" else classes
     positions = np.minimum(np.searchsorted(known, labels), len(known) - 1)
     if (unknown := known[positions] != labels).any():
@@ -37,25 +39,7 @@ def positions_in(classes: np.ndarray, y: Any) -> Tensor:
             f"The label {_shown(labels[unknown][:1])} is not among the model's classes: {_shown(classes)}. "
             "Each class needs a training row."
         )
-    return torch.from_numpy(positions).to(y.device if isinstance(y, Tensor) else "cpu")
-
-
-def class_weights(
-    given: str | dict[Any, float] | None,
-    classes: np.ndarray,
-    positions: np.ndarray,
-    weight: np.ndarray | None,
-    comm: Communicator = LOCAL,
-) -> list[float] | None:
-    if given is None:
-        return None
-    if not isinstance(given, dict):
-        (totals,) = comm.sums(np.bincount(positions, weight, minlength=len(classes)))
-        return (totals.mean() / totals).tolist()
-    factors = [1.0] * len(classes)
-    for label, factor in given.items():
-        factors[position_of(label, classes, "class_weight")] = float(factor)
-    return factors
+    return positions
 
 
 def position_of(label: Any, classes: np.ndarray, argument: str) -> int:

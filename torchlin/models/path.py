@@ -8,13 +8,12 @@ import numpy as np
 
 from torchlin.data.inputs import training_data
 from torchlin.errors import ConvergenceWarning, InputError
-from torchlin.models.estimator import Estimator
-from torchlin.models.posing import Posing
+from torchlin.models.fitting import refits, trial_choice
+from torchlin.models.module import LinearModel
+from torchlin.models.problems import ProblemBuilder
 from torchlin.models.settings import check_alphas, plain
-from torchlin.objective.losses.base import HAS_CLASSES
-from torchlin.objective.penalties import ElasticNetPenalty
 from torchlin.rows import serial_blas
-from torchlin.selection.path import alpha_grid, solve_path
+from torchlin.selection.path import PathPoint, alpha_grid, solve_path
 
 
 @dataclass(frozen=True)
@@ -27,27 +26,31 @@ class Path:
     intercepts: np.ndarray
     objectives: np.ndarray
     gaps: np.ndarray
-    """Upper bounds on J − J*."""
+    """Upper bounds on J − J*. They are NaN for an objective that has no certificate, such as a subclass's own."""
 
 
-def regularization_path(model: Estimator, X: Any, y: Any, sample_weight: Any = None, *, alphas: Any = 100) -> Path:
+def regularization_path(model: LinearModel, X: Any, y: Any, sample_weight: Any = None, *, alphas: Any = 100) -> Path:
     """Certified fits with the settings of `model`, each started from the one before. The model is not changed.
 
     `alphas` is a list of values, which keep their order, or their number. These then fall geometrically, for an L1
     penalty from the α at which all coefficients are zero.
     """
     settings = model.settings
-    if settings.penalty == "none" or len(settings.l1_ratios) > 1:
+    if settings.penalty == "none" or len(settings.penalties) > 1:
         raise InputError('A path needs one penalty to vary: "l1", "l2", or "elasticnet" with a single l1_ratio.')
-    data = training_data(X, y, sample_weight, None, HAS_CLASSES[model.task])
+    data, (penalty,) = training_data(X, y, sample_weight, None, model.target_kind.has_classes), settings.penalties
     with serial_blas():
-        posing = Posing(model, data, model.read_target(data))
-        problem, scaling = posing.unpenalised
-        problem = problem.changed(regulariser=ElasticNetPenalty(settings.l1_ratios[0]))
-        grid = alpha_grid(problem, check_alphas(plain(alphas)))
-        order = np.argsort(-grid, kind="stable")
-        solver, max_iter = (settings.solver, settings.max_iter) if model.exact else ("auto", None)
-        fits = list(solve_path(problem, grid[order], solver, max_iter))
+        builder = ProblemBuilder(settings, model.target_kind, data)
+        problem, scaling = builder.unpenalised
+        grid = alpha_grid(problem := problem.changed(regulariser=penalty), check_alphas(plain(alphas)))
+        order, choice = np.argsort(-grid, kind="stable"), trial_choice(model, builder)
+        if choice is not None and choice.needs_autograd:
+            fits = list(map(_point_of, refits(model, builder, data, grid[order], penalty.l1_ratio)))
+        else:
+            if choice is not None:
+                choice.warn_of_unseen()
+            solver, max_iter = (settings.solver, settings.max_iter) if settings.exact else ("auto", None)
+            fits = list(solve_path(problem, grid[order], solver, max_iter))
     weights, objectives, gaps, converged = (np.array(field)[np.argsort(order)] for field in zip(*fits, strict=True))
     if not converged.all():
         warnings.warn(
@@ -57,5 +60,11 @@ def regularization_path(model: Estimator, X: Any, y: Any, sample_weight: Any = N
             stacklevel=2,
         )
     coefs, intercepts = scaling.to_user(weights)
-    flat = model.task == "regression" and posing.facts.flat
+    flat = builder.state.flat and not model.target_kind.has_classes
     return Path(grid, coefs[:, 0] if flat else coefs, intercepts[:, 0] if flat else intercepts, objectives, gaps)
+
+
+def _point_of(model: LinearModel) -> PathPoint:
+    """A fit that ends short has warned by itself."""
+    report = model.report_
+    return PathPoint(model.variables.read(), report.objective, np.nan if report.gap is None else report.gap, True)

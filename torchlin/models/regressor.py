@@ -1,24 +1,24 @@
 """Linear models of numbers."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from torchlin.arguments import count, fraction, positive
 from torchlin.data.arrays import TrainingData, as_tensor
 from torchlin.errors import InputError, NotFittedError
 from torchlin.metrics import Scored, regression_metrics
-from torchlin.models.base import LinearModel
-from torchlin.models.facts import Facts
-from torchlin.models.posing import Targets
-from torchlin.models.settings import count, number, plain, positive
-from torchlin.objective.arrays import Array
-from torchlin.objective.losses import LOSSES, Huber, Loss, Quantile
-from torchlin.problem.scaling import Scaling
-from torchlin.rows import Communicator
-from torchlin.objective.losses.squares import HUBER_EFFICIENT
+from torchlin.models import layer
+from torchlin.models.module import LinearModel
+from torchlin.models.settings import plain
+from torchlin.models.state import FittedState
+from torchlin.models.targets import Encoded, TargetKind
+from torchlin.objective.arrays import to_numpy
+from torchlin.objective.losses import Loss
 
 
 class LinearRegressor(LinearModel):
@@ -44,68 +44,70 @@ class LinearRegressor(LinearModel):
         **options: Any,
     ) -> None:
         super().__init__(loss=loss, **options)
-        delta = plain(delta)
-        for value in delta if isinstance(delta, list) else [] if delta is None else [delta]:
-            positive("delta", value)
-        quantile = number("quantile", plain(quantile), "above 0 and below 1", math.ulp(0), math.nextafter(1, 0))
-        out_features = None if out_features is None else count("out_features", out_features)
-        self.finish_init(delta=delta, quantile=quantile, out_features=out_features)
+        layer.reset(self, self.settings, Quantities(plain(delta), plain(quantile), plain(out_features)))
 
     @property
     def coef_(self) -> np.ndarray:
         """Of shape (features,), or (targets, features) if y had columns."""
-        return self.user_weights()[0][0 if self.facts.flat else ...]
+        return self.user_weights()[0][0 if self.fitted_state.flat else ...]
 
     @property
     def intercept_(self) -> Any:
-        return self.user_weights()[1][0 if self.facts.flat else ...]
+        return self.user_weights()[1][0 if self.fitted_state.flat else ...]
 
     @property
     def delta_(self) -> Any:
         """The δ of Huber's loss, in the shape of `intercept_`."""
-        if self.facts.delta is None:
+        if not self.has_layer or self.loss_function.argument != "delta":
             raise NotFittedError('Only a fitted model with loss="huber" has a delta_.')
-        return self.facts.delta[0] if self.facts.flat else np.array(self.facts.delta)
+        return self.loss_function.parameters.item() if self.fitted_state.flat else self.loss_function.parameters.copy()
 
-    def make_loss(self, facts: Facts) -> Loss:
-        kind = LOSSES[self.settings.loss]
-        parameters = {Huber: facts.delta or HUBER_EFFICIENT, Quantile: self.arguments["quantile"]}
-        return kind(parameters[kind]) if kind in parameters else kind()
 
-    def read_target(self, data: TrainingData) -> Targets:
-        target = _numbers(data.target).reshape(len(data.target), math.prod(data.target.shape[1:]))
-        outputs = target.shape[1]
-        if self.arguments["out_features"] not in (None, outputs):
-            raise InputError(f"out_features is {self.arguments['out_features']}, but y has shape {data.target.shape}.")
-        return Targets(Facts(delta=self._deltas(outputs), flat=data.target.ndim == 1), target, data.weight, outputs)
+@dataclass
+class Quantities(TargetKind):
+    """A target of numbers, in one column or several."""
 
-    def blank(self, features: int) -> tuple[Scaling, Facts]:
-        outputs = self.arguments["out_features"] or 1
-        facts = Facts(delta=self._deltas(outputs, HUBER_EFFICIENT), flat=outputs == 1)
-        return Scaling.identity(features, outputs, self.settings.fit_intercept), self.blank_facts(facts)
+    delta: float | list[float] | None
+    quantile: float
+    out_features: int | None
+    has_classes = False
 
-    def encode(self, y: Any, weight: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    def __post_init__(self) -> None:
+        for value in self.delta if isinstance(self.delta, list) else [] if self.delta is None else [self.delta]:
+            positive("delta", value)
+        fraction("quantile", self.quantile)
+        if self.out_features is not None:
+            count("out_features", self.out_features)
+
+    def read(self, data: TrainingData, loss: type[Loss]) -> Encoded:
+        target = _numbers(data.target).reshape(len(data.target), outputs := math.prod(data.target.shape[1:]))
+        if self.out_features not in (None, outputs):
+            raise InputError(f"out_features is {self.out_features}, but y has shape {data.target.shape}.")
+        built = self.make_loss(loss, state := FittedState(flat=data.target.ndim == 1), outputs)
+        with data.comm.together():
+            built.check_target(target)
+        return Encoded(state, built, outputs, target, data.weight)
+
+    def blank(self, loss: type[Loss]) -> tuple[FittedState, int]:
+        return FittedState(flat=(outputs := self.out_features or 1) == 1), outputs
+
+    def make_loss(self, loss: type[Loss], state: FittedState, outputs: int) -> Loss:
+        return loss.build(state.loss_parameters or vars(self).get(loss.argument or ""), outputs)
+
+    def encode(self, model: LinearModel, y: Any) -> Tensor:
         y = y if isinstance(y, Tensor) else as_tensor(_numbers(np.asarray(y)))
-        target, shift = y[:, None] if y.ndim == 1 else y, self.target_shift
+        target, shift = y[:, None] if y.ndim == 1 else y, model.target_shift
         if target.shape[1:] != shift.shape:
             raise InputError(f"The model has {len(shift)} outputs, but y has shape {tuple(y.shape)}.")
-        return target.to(shift.device, torch.float64) - shift, weight
+        return target.to(shift.device, torch.float64) - shift
 
-    def predictions(self, scores: Array) -> Any:
-        return scores[:, 0] if self.facts.flat else scores
+    def predictions(self, model: LinearModel, scores: Tensor) -> Any:
+        return model.loss_function.inverse_link(scores)[:, 0 if model.fitted_state.flat else slice(None)]
 
-    def metrics(self, centred: Tensor, y: Any, weight: Tensor | None, comm: Communicator) -> dict[str, float]:
-        weights = None if weight is None else weight.cpu().double().numpy(force=True)
-        target = self.encode(y, weight)[0].numpy(force=True)
-        return regression_metrics(Scored(centred.cpu().double().numpy(force=True), target, weights, comm))
-
-    def _deltas(self, outputs: int, default: float | None = None) -> list[float] | None:
-        delta = self.arguments["delta"] or default
-        if self.settings.loss != "huber" or delta is None:
-            return None
-        if isinstance(delta, list) and len(delta) != outputs:
-            raise InputError(f"delta has {len(delta)} values, but y has {outputs} columns.")
-        return np.broadcast_to(np.asarray(delta, dtype=float), outputs).tolist()
+    def metrics(self, model: LinearModel, rows: Scored) -> dict[str, float]:
+        # A loss with a link has no `degree`, so its scores and its target are not shifted.
+        predictions, target = model.loss_function.inverse_link(as_tensor(rows.scores)), self.encode(model, rows.target)
+        return regression_metrics(rows._replace(scores=to_numpy(predictions), target=to_numpy(target)))
 
 
 def _numbers(target: np.ndarray) -> np.ndarray:

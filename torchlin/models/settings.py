@@ -1,23 +1,23 @@
 """A model's arguments, checked once and kept as plain data."""
 
-import difflib
-import math
 import warnings
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
+from torchlin.arguments import choice, count, number, positive
 from torchlin.data.batch_forms import check_keys
 from torchlin.errors import InputError
 from torchlin.objective.losses import LOSSES, Loss
-from torchlin.objective.penalties import L1_RATIOS
+from torchlin.objective.losses.base import HAS_CLASSES
+from torchlin.objective.penalties import L1_RATIOS, PENALTIES, ElasticNetPenalty, Penalty, make_penalty
 from torchlin.selection.folds import SPLITS
 from torchlin.selection.validation import RULES
-from torchlin.solvers import SOLVERS
+from torchlin.solvers import SOLVERS, Solver, solver_class
+from torchlin.training.options import parse_options
 
 
 @dataclass
@@ -42,8 +42,29 @@ class Settings:
     in_features: int | None
     batch_keys: list[str | int] | None
 
+    @classmethod
+    def checked(cls, task: str, given: dict[str, Any]) -> "Settings":
+        losses = [name for name, kind in LOSSES.items() if HAS_CLASSES[kind.task] == HAS_CLASSES[task]]
+        if isinstance(loss := given["loss"], str) and loss in LOSSES and loss not in losses:
+            other = "LinearRegressor" if HAS_CLASSES[task] else "LinearClassifier"
+            raise InputError(f"{loss!r} is a {LOSSES[loss].task} loss. Use it with {other}.")
+        choice("loss", loss, losses, " For a loss of your own, import its class first.")
+        settings, options = cls(**given), given["solver_options"] or {}
+        if settings.solver == "autograd":
+            parse_options(options)
+        elif settings.solver in SOLVERS:
+            settings.solver_class(LOSSES[loss]()).parse_options(options)
+        elif options:
+            raise InputError(f'solver="auto" has no option {next(iter(options))!r}. Name the solver that takes it.')
+        return settings
+
     def __post_init__(self) -> None:
-        choice("penalty", self.penalty, L1_RATIOS)
+        if isinstance(self.penalty, Penalty | type):
+            raise InputError(
+                "penalty takes a name, or a subclass of Penalty that sets one. A checkpoint holds only that name, so "
+                "make the penalty's own settings attributes of its class."
+            )
+        choice("penalty", self.penalty, PENALTIES, " For a penalty of your own, import its class first.")
         choice("solver", self.solver, ["auto", *SOLVERS, "autograd"])
         choice("cv_split", self.cv_split, SPLITS)
         choice("cv_rule", self.cv_rule, RULES)
@@ -72,19 +93,39 @@ class Settings:
             count("cv", self.cv, least=2)
 
     @property
-    def l1_ratios(self) -> list[float]:
-        """The values of γ to consider: one, unless cross-validation is to choose."""
-        fixed = L1_RATIOS[self.penalty]
-        given = self.l1_ratio if isinstance(self.l1_ratio, list) else [self.l1_ratio]
-        return [float(ratio) for ratio in given] if fixed is None else [fixed]
+    def loss_class(self) -> type[Loss]:
+        return LOSSES[self.loss]
+
+    @property
+    def penalties(self) -> list[Penalty]:
+        """The penalties to consider: one, unless cross-validation is to choose γ."""
+        ratios = self.l1_ratio if isinstance(self.l1_ratio, list) else [self.l1_ratio]
+        return [make_penalty(self.penalty, ratio) for ratio in (ratios if self.penalty == "elasticnet" else ratios[:1])]
+
+    def penalty_with(self, l1_ratio: float) -> Penalty:
+        """The penalty of a fit that has settled on this γ."""
+        return ElasticNetPenalty(l1_ratio) if self.penalty in L1_RATIOS else self.penalties[0]
+
+    def solver_class(self, loss: Loss) -> type[Solver]:
+        """That of a solver other than "auto" and "autograd". It must take every penalty that may be tried."""
+        hardest = max(self.penalties, key=lambda penalty: penalty.l1_ratio)
+        return solver_class(self.solver, loss, ElasticNetPenalty(0.0) if self.alpha == 0 else hardest)
 
     @property
     def has_l1(self) -> bool:
-        return self.alpha != 0 and any(self.l1_ratios)
+        return self.alpha != 0 and any(penalty.l1_ratio for penalty in self.penalties)
 
     @property
     def cross_validates(self) -> bool:
         return self.alpha == "cv" and self.penalty != "none"
+
+    @property
+    def exact(self) -> bool:
+        return self.solver == "auto" or (self.solver in SOLVERS and SOLVERS[self.solver][0].exact)
+
+    def as_plain(self) -> dict[str, Any]:
+        """A splitter is code, which a checkpoint may not hold, so its number of folds stands for it."""
+        return vars(self) | {"cv": self.cv if isinstance(self.cv, int | list) else getattr(self.cv, "n_splits", 5)}
 
 
 def plain(value: Any) -> Any:
@@ -92,49 +133,13 @@ def plain(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic | Tensor):
         return value.tolist()
     if isinstance(value, type):
-        return value.name if issubclass(value, Loss) and "name" in vars(value) else value
+        return value.name if issubclass(value, Loss | Penalty) and "name" in vars(value) else value
     if isinstance(value, Mapping):
         return {plain(key): plain(entry) for key, entry in value.items()}
     return [plain(entry) for entry in value] if isinstance(value, Iterable) and not isinstance(value, str) else value
-
-
-def check_loss(name: Any, task: str) -> None:
-    if isinstance(name, str) and name in LOSSES and LOSSES[name].task != task:
-        other = "LinearClassifier" if task == "regression" else "LinearRegressor"
-        raise InputError(f"{name!r} is a {LOSSES[name].task} loss. Use it with {other}.")
-    own = " For a loss of your own, import its class first."
-    choice("loss", name, [known for known, loss in LOSSES.items() if loss.task == task], own)
 
 
 def check_alphas(alphas: Any) -> int | list[float]:
     if not isinstance(alphas, list) or not alphas:
         return count("alphas", alphas)
     return [number("Each of alphas", alpha, "a number of at least 0", low=0) for alpha in alphas]
-
-
-def choice(name: str, value: Any, known: Collection[str], advice: str = "") -> None:
-    if not isinstance(value, str) or value not in known:
-        close = difflib.get_close_matches(str(value).lower(), known, n=1)
-        advice = f" Did you mean {close[0]!r}?" if close else advice
-        raise InputError(f"There is no {name} {value!r}. Choose from {', '.join(known)}.{advice}")
-
-
-def number(name: str, value: Any, wanted: str, low: float, high: float = math.inf) -> float:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Real)
-        or not math.isfinite(value)
-        or not low <= float(value) <= high
-    ):
-        raise InputError(f"{name} must be {wanted}, not {value!r}.")
-    return float(value)
-
-
-def positive(name: str, value: Any) -> float:
-    return number(name, value, "a number above 0", low=math.ulp(0))
-
-
-def count(name: str, value: Any, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-    return int(value)

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from torchlin.models.facts import CHANGED
-from torchlin.models.head import LinearHead
-from torchlin.models.settings import number
+from torchlin.arguments import fraction
+from torchlin.models.layer import checksum
+from torchlin.models.state import CHANGED
+from torchlin.training.base import Model
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,24 +28,24 @@ class Summary:
     note: str
 
     @classmethod
-    def of(cls, head: LinearHead, robust: bool, level: float) -> "Summary":
+    def of(cls, model: Model, robust: bool, level: float) -> "Summary":
         import pandas as pd
         import scipy.stats
 
-        number("level", level, "above 0 and below 1", 1e-9, 1 - 1e-15)
-        facts, (coefficients, intercepts) = head.facts, head.user_weights()
-        names = facts.feature_names or [f"x{j}" for j in range(coefficients.shape[1])]
-        first = int(head.settings.fit_intercept)
+        fraction("level", level)
+        state, (coefficients, intercepts) = model.fitted_state, model.user_weights()
+        names = state.feature_names or [f"x{j}" for j in range(coefficients.shape[1])]
+        first = int(model.settings.fit_intercept)
         if first:
             names, coefficients = ["(intercept)", *names], np.column_stack([intercepts, coefficients])
-        outputs = range(len(coefficients)) if facts.classes is None else facts.classes
-        if facts.classes is None and facts.preparation is not None:
-            outputs = facts.preparation["target_names"]
+        outputs = range(len(coefficients)) if state.classes is None else state.classes
+        if state.classes is None and state.preparation is not None:
+            outputs = state.preparation["target_names"]
         index = names if len(coefficients) == 1 else pd.MultiIndex.from_product([outputs, names])
         table = pd.DataFrame({"coefficient": coefficients.ravel()}, index=index)
 
-        inference = facts.inference or {"reason": "the model was not trained by fit or by a Trainer"}
-        if facts.inference and facts.checksum != head.checksum():
+        inference = state.inference or {"reason": "the model was not trained by fit or by a Trainer"}
+        if state.inference and state.checksum != checksum(model):
             inference = {"reason": CHANGED}
         if "reason" in inference:
             return cls(table, f"There are no standard errors: {inference['reason']}.")

@@ -17,28 +17,27 @@ def run(arguments: Sequence[str]) -> int:
     options = parser.parse_args(arguments)
 
     import numpy as np
-    import torch
 
     from torchlin.cli.metrics_text import show_classes, show_metrics
     from torchlin.cli.summary import MAX_CONFUSED_CLASSES, decision_of
-    from torchlin.models import LinearClassifier
+    from torchlin.metrics import Scored
+    from torchlin.models import LinearClassifier, scoring
     from torchlin.rows.spill import stack
 
     model, _ = open_model(options)
-    rows, classes = open_rows(model, options), model.facts.classes
+    rows, classes = open_rows(model, options), model.fitted_state.classes
     labels = classes.astype(str).tolist() if classes is not None and classes.dtype.kind not in "iuf" else None
     parts, count = [], 0
     with progress("Evaluating") as report:
         for chunk in rows.labelled(labels):
-            parts.append((model.scores(chunk.features, centred=True), chunk.target, chunk.weight))
+            parts.append((scoring.scores(model, chunk.features), chunk.target, chunk.weight))
             count += chunk.features.shape[0]
             report(chunk.share_read, counted(count, "row"))
     scores, target, weight = map(stack, zip(*parts, strict=True))
-    target = classes[target] if classes is not None and labels else target
-    scored = torch.as_tensor(scores), target, None if weight is None else torch.tensor(weight)
-    result: dict[str, Any] = {"rows": count, "metrics": model.measure(*scored)}
+    scored = Scored(scores, classes[target] if classes is not None and labels else target, weight)
+    result: dict[str, Any] = {"rows": count, "metrics": model.target_kind.measure(model, scored)}
     if isinstance(model, LinearClassifier) and len(model.classes_) <= MAX_CONFUSED_CLASSES:
-        result |= {"classes": model.classes_.tolist(), "confusion": model.confusion(*scored).tolist()}
+        result |= {"classes": model.classes_.tolist(), "confusion": model.target_kind.confusion(model, scored).tolist()}
         result |= decision_of(model)
 
     if options.json:

@@ -49,7 +49,7 @@ def _onnx(model: "Model", output: str) -> list[str]:
         f'Input "features": float64, of shape (batch, {model.linear.in_features}).',
         f'Output "scores": float64, of shape (batch, {model.linear.out_features}). {_scores(model)}',
     ]
-    if model.task == "classification":
+    if model.target_kind.has_classes:
         lines.append('Output "labels": the predicted class of each row.')
         if model.has_probabilities:
             lines.append(f'Output "probabilities": a column for each of {listing(list(map(str, model.classes_)))}.')
@@ -87,13 +87,15 @@ def _table(model: "Model", output: str) -> list[str]:
 
 def _scores(model: "Model") -> str:
     from torchlin.integrations.export import output_names
+    from torchlin.objective.losses import Loss
 
     names = listing(output_names(model))
-    if model.task == "regression":
-        return f"The scores are the predictions of {names}."
+    if not model.target_kind.has_classes:
+        has_link = type(model.loss_function).inverse_link is not Loss.inverse_link
+        return f"The scores{', after the inverse link of the loss,' * has_link} are the predictions of {names}."
     if model.linear.out_features > 1:
         return f"The scores are those of the classes {names}, and the highest wins."
-    return f'A score above {model.facts.cut + 0.0!r} means {names}, and any other "{model.classes_[0]}".'
+    return f'A score above {model.fitted_state.cut + 0.0!r} means {names}, and any other "{model.classes_[0]}".'
 
 
 def _features(model: "Model", checkpoint: Path) -> list[str]:

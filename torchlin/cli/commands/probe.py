@@ -30,8 +30,7 @@ FIGURE = "layers.png"
 def run(arguments: Sequence[str]) -> int:
     name, settings = read_probe_config(arguments, "torchlin probe")
     seed_everything(settings.setdefault("seed_everything", 0), verbose=False)
-    model = {"loss": "logistic", "alpha": "cv"} | settings.get("model", {})
-    head, options = build_model(settings | {"model": model}), dict(settings.get("probe", {}))
+    head, options = build_model(settings, loss="logistic", alpha="cv"), dict(settings.get("probe", {}))
     backbone, device = construct(settings.get("backbone", {}), "backbone"), options.pop("device", None)
     probe = LinearProbe(backbone, head=head, **options)
     try:

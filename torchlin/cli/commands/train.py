@@ -33,8 +33,9 @@ from torchlin.cli.summary_text import COEFFICIENT_TITLES, coefficient_rows, show
 from torchlin.data.split_module import SplitDataModule
 from torchlin.errors import InputError, TorchlinError
 from torchlin.models import LinearClassifier, LinearRegressor, load
-from torchlin.models.quiet import quiet_trainer
-from torchlin.models.trainer_checks import check_processes
+from torchlin.training.checks import check_processes
+from torchlin.training.overrides import STEP, overridden
+from torchlin.training.quiet import quiet_trainer
 
 # Unless `trainer.max_epochs` says otherwise. An exact solver stops by itself long before.
 EPOCHS, EXACT_EPOCHS = 100, 1000
@@ -117,7 +118,10 @@ def _train(config: Config, model: LinearRegressor | LinearClassifier, data: Spli
             (folder / name).unlink(missing_ok=True)
 
     trainer = _build_trainer(
-        config, model.exact, logger, [LambdaCallback(on_train_start=claim_folder), StopAtOnce(), checkpoints]
+        config,
+        model.exact and not overridden(model, [*STEP, "configure_optimizers"]),
+        logger,
+        [LambdaCallback(on_train_start=claim_folder), StopAtOnce(), checkpoints],
     )
     try:
         trainer.fit(model, datamodule=data, ckpt_path=config.checkpoint, weights_only=True)

@@ -7,10 +7,11 @@ from typing import Any
 from lightning.pytorch import Callback, LightningModule, Trainer
 from torch.utils.data import DistributedSampler
 
+from torchlin.arguments import count
 from torchlin.data.loaders import batching_of, first_loader
 from torchlin.errors import InputError
 from torchlin.integrations.probing.probe import Head, LinearProbe
-from torchlin.models.settings import count
+from torchlin.lightning_internals import batches_started
 
 
 class ProbeCallback(Callback):
@@ -45,12 +46,12 @@ class ProbeCallback(Callback):
 
     @property
     def state_key(self) -> str:
-        return self._generate_state_key(backbone=self.backbone, layers=self.options["layers"])
+        return type(self).__qualname__ + repr({"backbone": self.backbone, "layers": self.options["layers"]})
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._probe_of(pl_module)  # a wrong name fails now, and not after hours of training
         # A checkpoint that was written after validation lacks the probe of its own epoch.
-        if trainer.fit_loop.epoch_loop.batch_progress.current.ready == 0:
+        if batches_started(trainer) == 0:
             self._probe(trainer, pl_module, trainer.current_epoch)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:

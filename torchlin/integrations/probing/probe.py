@@ -11,6 +11,7 @@ from lightning.pytorch.utilities.seed import isolate_rng
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
+from torchlin.arguments import choice, fraction
 from torchlin.data.batch_forms import check_keys, inputs_of
 from torchlin.data.batches import Batches
 from torchlin.data.loaders import in_order
@@ -21,7 +22,7 @@ from torchlin.integrations.probing.backbone import find_layers
 from torchlin.integrations.probing.features import Extracted, Extractor
 from torchlin.integrations.probing.pooling import POOLINGS, Pooling
 from torchlin.models import LinearClassifier, LinearRegressor
-from torchlin.models.settings import choice, number
+from torchlin.models.fitting import unfitted_copy
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -77,7 +78,7 @@ class LinearProbe:
         if not callable(pooling):
             choice("pooling", pooling, POOLINGS, " A function will do too.")
         self.backbone, self.control = backbone, control
-        self.level = number("level", level, "above 0 and below 1", 1e-9, 1 - 1e-15)
+        self.level = fraction("level", level)
         keys = check_keys(batch_keys) or self.head.settings.batch_keys
         self._extractor = Extractor(backbone, find_layers(backbone, layers), pooling, keys, cache_dir)
 
@@ -144,7 +145,7 @@ class LinearProbe:
 
     @property
     def metric(self) -> str:
-        return "accuracy" if self._template.task == "classification" else "r2"
+        return "accuracy" if self._template.target_kind.has_classes else "r2"
 
     def figure(self) -> "Figure":
         """The score against the layer, with its interval, the baseline and any control."""
@@ -179,15 +180,14 @@ class LinearProbe:
     def _copy(self, fitted: Head | None = None, **changes: Any) -> Head:
         """A new head like the given one, or with the α that a `fitted` one chose."""
         template = self._template
-        changes |= {"cv": template.settings.cv, "in_features": None}
+        changes["in_features"] = None
         if isinstance(template, LinearClassifier):
             changes["alphas"] = (
                 CLASSIFIER_ALPHAS if template.settings.alphas == USUAL_ALPHAS else template.settings.alphas
             )
         if fitted is not None and template.settings.cross_validates:
             changes |= {"alpha": fitted.alpha_, "l1_ratio": fitted.l1_ratio_, "alphas": USUAL_ALPHAS}
-        kind = LinearClassifier if isinstance(template, LinearClassifier) else LinearRegressor
-        return kind(**template.arguments | changes)
+        return unfitted_copy(template, **changes)
 
     def _fit_head(self, layer: str, train: Extracted, val: Extracted) -> Head:
         for rows in (train, val):
@@ -198,7 +198,7 @@ class LinearProbe:
             return self._copy().fit(*given)
         search = self._copy(tol=max(settings.tol, SEARCH_TOL)).fit(*given)
         head = self._copy(search).fit(*given)
-        head.facts = replace(head.facts, cv_results=search.facts.cv_results)
+        head.fitted_state = replace(head.fitted_state, cv_results=search.fitted_state.cv_results)
         return head
 
     def _scores(self, head: Head, layer: str, train: Extracted, val: Extracted) -> dict[str, float]:

@@ -9,8 +9,8 @@ from torchlin.problem.problem import Problem
 
 def gram_times(problem: Problem, direction: np.ndarray) -> np.ndarray:
     """direction·mean(z·zᵀ)."""
-    if problem.form is not None:
-        return direction @ problem.form.gram
+    if problem.gram_loss is not None:
+        return direction @ problem.gram_loss.gram
     return problem.rows.sweep(direction, lambda scores, span: (scores,))[0]
 
 
@@ -26,7 +26,7 @@ def largest_eigenvalue(times: Callable[[np.ndarray], np.ndarray], width: int, ro
 
 
 def typical_curvature(problem: Problem) -> float:
-    """The loss's largest second derivative. If it has none, its slope over the size of a score stands in."""
+    """The loss's largest second derivative. If it has none, its slope over the size of a score is used."""
     if problem.loss.max_curvature is not None:
         return problem.loss.max_curvature
     rows = problem.rows

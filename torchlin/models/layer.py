@@ -1,0 +1,164 @@
+"""A model's `nn.Linear`, and the two fixed changes of scale around it."""
+
+import contextlib
+import warnings
+import zlib
+from collections.abc import Iterator
+from dataclasses import fields, replace
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from torchlin.errors import InputError, NotFittedError
+from torchlin.lightning_internals import record_dtype
+from torchlin.models.settings import Settings
+from torchlin.models.state import FittedState
+from torchlin.models.targets import TargetKind
+from torchlin.optim.variables import Variables
+from torchlin.problem.scaling import Scaling
+from torchlin.selection.defaults import DEFAULT_ALPHA
+from torchlin.training.base import Model
+
+SCALES = tuple(field.name for field in fields(Scaling) if field.name != "intercept")
+COARSE = 1e-2
+"""`to_linear` warns if rounding may move a score by this share of its scale."""
+
+
+def output(model: Model, x: Tensor) -> Tensor:
+    """linear((x − shift)·gain), in the layer's type. Images are flattened, and sparse rows stay sparse."""
+    layer, x = model.linear, torch.as_tensor(x)
+    if torch.is_autocast_enabled(x.device.type):  # one small product gains nothing from half precision
+        with torch.autocast(x.device.type, enabled=False):
+            return output(model, x)
+    if x.ndim == 0 or x.shape[-1] != layer.in_features:
+        if x.ndim < 3 or x.shape[1:].numel() != layer.in_features:
+            raise InputError(f"The model takes {layer.in_features} features, but x has shape {tuple(x.shape)}.")
+        x = x.flatten(1)
+    if x.layout == torch.strided:
+        scores = layer(((x - model.shift) * model.gain).to(layer.weight.dtype))
+    else:
+        weight = layer.weight * model.gain  # centring would fill a sparse batch, so it moves into the bias
+        scores = torch.sparse.mm(x.double(), weight.T) - weight @ model.shift
+        scores = (scores if layer.bias is None else scores + layer.bias).to(layer.weight.dtype)
+    return scores.detach() if model._step.detach_scores else scores
+
+
+def require(model: Model) -> None:
+    if not model.has_layer:
+        raise NotFittedError("The model has no weights yet. Call fit, train it with a Trainer, or give it in_features.")
+
+
+def scaling_of(model: Model) -> Scaling:
+    require(model)
+    scales = {name: model._buffers[name].numpy(force=True) for name in SCALES}
+    return Scaling(**scales, intercept=model.settings.fit_intercept)
+
+
+def checksum(model: Model) -> int:
+    return zlib.crc32(model.variables.read().tobytes())
+
+
+def reset(model: Model, settings: Settings, target_kind: TargetKind) -> None:
+    """Make the model an unfitted one with these arguments. It has a layer only if they give its size."""
+    vars(model).update(settings=settings, target_kind=target_kind, fitted_state=FittedState())
+    model.hparams.update(model.arguments)
+    remove(model)
+    if settings.in_features is not None:
+        install(model, *blank(model, settings.in_features), torch.get_default_dtype())
+
+
+def remove(model: Model) -> None:
+    if model.has_layer:
+        for name in ("linear", *SCALES):
+            delattr(model, name)
+        model.fitted_state = FittedState()
+
+
+def blank(model: Model, features: int) -> tuple[Scaling, FittedState]:
+    """The scales and the state of a head that has seen no data. Its target is taken to be of unit scale."""
+    settings, (state, outputs) = model.settings, model.target_kind.blank(model.settings.loss_class)
+    alpha = (
+        0.0 if settings.penalty == "none" else {None: DEFAULT_ALPHA, "cv": np.nan}.get(settings.alpha, settings.alpha)
+    )
+    state = replace(state, alpha=alpha, l1_ratio=settings.penalties[0].l1_ratio)
+    return Scaling.identity(features, outputs, settings.fit_intercept), state
+
+
+def install(model: Model, scaling: Scaling, state: FittedState, dtype: torch.dtype, warm: bool = False) -> None:
+    """Give the model these scales, and zero weights. With `warm`, a layer of the right shape keeps its scores.
+
+    Existing parameters keep their identity, since optimizers hold on to them.
+    """
+    shape, weights = (len(scaling.target_scale), len(scaling.gain)), None
+    device = model.shift.device if model.has_layer else model.device
+    if not model.has_layer:
+        model.linear = _zero_layer(shape, scaling.intercept, dtype, device)
+    else:
+        if warm and model.linear.weight.shape == shape and (old := model.variables.read()).any():
+            weights = old if model.scaling.equals(scaling) else scaling.from_user(*model.user_weights())
+        model.linear.out_features, model.linear.in_features = shape
+        for parameter in model.linear.parameters():
+            parameter.grad = None
+            parameter.data = torch.zeros(shape[: parameter.ndim], dtype=dtype, device=device)
+    model._buffers.update({name: torch.from_numpy(getattr(scaling, name).copy()).to(device) for name in SCALES})
+    record_dtype(model, dtype)
+    set_state(model, state)
+    if weights is not None:
+        model.variables.write(weights)
+
+
+def set_state(model: Model, state: FittedState) -> None:
+    """Also make the loss and the penalty that go with the state."""
+    settings = model.settings
+    loss = model.target_kind.make_loss(settings.loss_class, state, model.linear.out_features)
+    state, penalty = replace(state, loss=settings.loss), settings.penalty_with(state.l1_ratio)
+    vars(model).update(fitted_state=state, loss_function=loss, penalty_function=penalty)
+
+
+def prepare_to_load(model: Model, stored: dict[str, Tensor], prefix: str = "", replacing: bool = False) -> None:
+    """A model with no layer, or one that is `replacing` it, takes the shape and the type of the stored weights."""
+    if (packed := stored.get(f"{prefix}_extra_state")) is None:
+        return
+    if (state := FittedState.from_tensor(packed)).loss not in (None, model.settings.loss):
+        raise InputError(f"The weights were trained with loss={state.loss!r}. Load them into a model with that loss.")
+    if (weight := stored.get(f"{prefix}linear.weight")) is not None and (replacing or not model.has_layer):
+        install(
+            model, Scaling.identity(weight.shape[1], len(weight), model.settings.fit_intercept), state, weight.dtype
+        )
+
+
+@contextlib.contextmanager
+def keeping_float64_scales(model: Model) -> Iterator[None]:
+    """Within it the model may be moved and cast like any module, but its scales are only moved."""
+    scales = {name: getattr(model, name) for name in SCALES if model.has_layer}
+    yield
+    for name, scale in scales.items():
+        if getattr(model, name).dtype != torch.float64:
+            model._buffers[name] = scale.to(getattr(model, name).device)
+
+
+def folded(model: Model, dtype: torch.dtype) -> nn.Linear:
+    (coefficients, intercepts), scaling = model.user_weights(), model.scaling
+    # A column's mean, which the model subtracts in float64, must now cancel against the bias.
+    rounding = torch.finfo(dtype).eps * (abs(coefficients) @ abs(scaling.shift)) / scaling.target_scale
+    if dtype != torch.float64 and rounding.max() > COARSE:
+        warnings.warn(
+            f"In {dtype}, the layer's scores may be off by {rounding.max():.1g} times their scale, since "
+            "a column's mean dwarfs its spread. Use to_linear(torch.float64).",
+            stacklevel=3,
+        )
+    layer = _zero_layer(coefficients.shape, scaling.intercept, dtype, model.shift.device)
+    weights = np.column_stack([coefficients, intercepts]) if scaling.intercept else coefficients
+    Variables(layer, torch.ones_like(model.target_scale)).write(weights)
+    return layer
+
+
+def _zero_layer(shape: tuple[int, ...], bias: bool, dtype: torch.dtype, device: torch.device) -> nn.Linear:
+    """J is convex, so zero is as good a start as any, and it leaves the caller's random numbers alone."""
+    layer = nn.Linear.__new__(nn.Linear)  # its constructor draws weights, which takes a tenth of a small fit
+    nn.Module.__init__(layer)
+    layer.out_features, layer.in_features = shape
+    layer.weight = nn.Parameter(torch.zeros(shape, dtype=dtype, device=device))
+    layer.register_parameter("bias", nn.Parameter(torch.zeros(shape[0], dtype=dtype, device=device)) if bias else None)
+    return layer

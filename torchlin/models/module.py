@@ -1,0 +1,372 @@
+"""The LightningModule: a linear layer, the step that states its objective, and the methods of an estimator."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+import torch
+from lightning.pytorch import LightningModule
+from torch import Tensor, nn
+
+from torchlin.data.arrays import TrainingData, as_tensor
+from torchlin.data.batch_forms import Batch, features_of
+from torchlin.data.inputs import training_data
+from torchlin.errors import InputError, NotFittedError
+from torchlin.metrics import Scored
+from torchlin.models import checkpoints, fitting, incremental, layer, legacy, scoring
+from torchlin.models.settings import Settings, plain
+from torchlin.models.state import CHANGED, FittedState
+from torchlin.models.summary import Summary
+from torchlin.models.targets import TargetKind
+from torchlin.objective.losses import Loss
+from torchlin.objective.penalties import Penalty
+from torchlin.optim.variables import Variables
+from torchlin.problem.certificate import Report
+from torchlin.problem.scaling import Scaling
+from torchlin.training.base import StepContext, Training
+from torchlin.training.checks import check_trainer
+from torchlin.training.evaluation import Evaluation
+
+if TYPE_CHECKING:
+    from torchlin.data import Preparation
+
+
+class LinearModel(LightningModule):
+    """Minimises J(w, b) = mean loss(x·w + b, y) + α·R(w), where the built-in R is γ‖w‖₁ + (1 − γ)/2·‖w‖².
+
+    The scores are linear((x − shift)·gain)·target_scale + target_shift, so the layer works on numbers near 1 whatever
+    the units of the data. A subclass may override `training_step`, `data_loss`, `penalty_value` and
+    `configure_optimizers`.
+
+    Args:
+        loss: The name of a loss.
+        penalty: "none", "l2" (γ = 0), "l1" (γ = 1), "elasticnet", or the name of a `Penalty` of your own.
+        alpha: α. None means 1e-4 on a target of unit scale, and "cv" chooses it by cross-validation.
+        l1_ratio: γ, for the elastic net. With alpha="cv" it may be a list to choose from.
+        solver: "auto" is the fastest exact solver: "closed_form", "newton", "lbfgs" or "cd". "autograd" takes
+            mini-batch steps with a torch optimizer. "gd", "sgd", "sag" and "saga" are the textbook methods.
+        standardize: Whether the penalty applies to the weights of columns scaled to unit variance.
+        fit_intercept: Whether there is a b. It is never penalised.
+        tol: A fit has converged when it is proved to be within tol·J of the optimum.
+        lr: The learning rate, for the solvers that have one. None derives it from the data.
+        max_iter: The most steps of an exact solver, or epochs of another. None leaves it to the solver.
+        solver_options: Settings that belong to one solver, as plain data.
+        cv: The number of folds, a list of (training rows, validation rows), or a scikit-learn splitter.
+        alphas: The number of values of α that cross-validation tries, or the values themselves.
+        cv_split: How rows are split into folds: "blocks", "shuffled", "stratified", "grouped" or "time". "auto" is
+            grouped where there are groups, stratified for classes, and otherwise blocks.
+        cv_rule: "best" takes the lowest validation loss, and "1se" the largest α within one standard error of it.
+        in_features: The number of features. Only a head inside another module needs it.
+        batch_keys: Where a Trainer's batches have their inputs, their target and perhaps their weights: keys of a dict
+            or positions in a tuple. None takes (x, y, weight), or the usual names, such as "image" and "label".
+    """
+
+    task: ClassVar[str]
+    settings: Settings
+    target_kind: TargetKind
+    fitted_state: FittedState
+    # `layer.install` makes these, with the float64 buffers of a `Scaling`, once the shape of the data is known.
+    linear: nn.Linear
+    target_scale: Tensor
+    factors: Tensor
+    loss_function: Loss
+    penalty_function: Penalty
+    # These belong to a run, so copies and pickles go without them.
+    _training: Training | None = None
+    _evaluation: Evaluation | None = None
+    _step = StepContext()
+    _ended: tuple[FittedState, dict[str, Any]] | None = None
+    _pieces: incremental.StoredRows | None = None
+    _constructed_with: dict[str, Any] | None = None
+    # All processes work out the same scales. DDP would send them before a forward pass, which one with no rows skips.
+    _ddp_params_and_buffers_to_ignore = layer.SCALES
+
+    def __init__(
+        self,
+        *,
+        loss: str,
+        penalty: str = "l2",
+        alpha: float | str | None = None,
+        l1_ratio: float | list[float] = 0.5,
+        solver: str = "auto",
+        standardize: bool = True,
+        fit_intercept: bool = True,
+        tol: float = 1e-6,
+        lr: float | None = None,
+        max_iter: int | None = None,
+        solver_options: dict[str, Any] | None = None,
+        cv: int | list[list[list[int]]] = 5,
+        alphas: int | list[float] = 100,
+        cv_split: str = "auto",
+        cv_rule: str = "best",
+        in_features: int | None = None,
+        batch_keys: list[str | int] | None = None,
+    ) -> None:
+        given = {name: plain(value) for name, value in locals().items() if name in Settings.__annotations__}
+        super().__init__()
+        self.settings = Settings.checked(self.task, given)
+        self._constructed_with = checkpoints.subclass_arguments(self)
+
+    # The objective
+
+    def training_step(self, batch: Any, batch_idx: int = 0) -> Tensor:
+        """J of a batch. Its mean over the batches is J of all rows."""
+        x, y, weight, offset = self.unpack(batch)
+        loss = self.data_loss(x, y, weight, offset)
+        penalty = self.penalty_value()
+        return loss + penalty
+
+    def unpack(self, batch: Any) -> Batch:
+        """A batch's flat features, target, weights and offsets. The weights have a mean of 1 over all training rows."""
+        x, y, weight, offset = Batch.of(batch, None if self._step.own_batches else self.settings.batch_keys)
+        return Batch(x, y, scoring.relative_weights(self, y, weight, self.fitted_state.mean_weight), offset)
+
+    def data_loss(self, x: Tensor, y: Any, weight: Tensor | None = None, offset: Tensor | None = None) -> Tensor:
+        """The mean of weight·loss(score + offset, y), in float64."""
+        # Scores and targets both go without `target_shift`, which would take the digits of a float32 layer.
+        scores, target = layer.output(self, x) * self.target_scale, self.target_kind.encode(self, y)
+        scoring.check_batch(scores, target, weight)
+        scores = scores if offset is None else scores + offset.reshape(len(scores), -1)
+        losses = (self._step.loss or self.loss_function).value(scores, target.to(scores.device))
+        total = losses.sum() if weight is None else losses.sum(dim=1) @ weight.to(losses)
+        return total / max(len(losses), 1)
+
+    def penalty_value(self) -> Tensor:
+        """α·R(w), in float64."""
+        if np.isnan(alpha := self.alpha_):
+            raise InputError('alpha="cv" needs rows to choose from. Call calibrate(features, target) first.')
+        return (self._step.penalty or self.penalty_function).total(self.penalised_weights()) * alpha
+
+    def penalised_weights(self) -> Tensor:
+        """The w that R sees, of shape (outputs, features): with `standardize`, that of standardised columns."""
+        return self.linear.weight * (self.factors * self.target_scale[:, None])
+
+    def forward(self, x: Tensor) -> Tensor:
+        """The raw scores, of shape (rows, outputs)."""
+        scores = layer.output(self, x)
+        return torch.addcmul(self.target_shift.to(scores.dtype), scores, self.target_scale.to(scores.dtype))
+
+    def objective(self, x: Tensor, y: Tensor, weight: Tensor | None = None) -> Tensor:
+        """The weighted mean loss of these rows plus the penalty, for a head inside another module."""
+        weight = scoring.relative_weights(self, y, weight, mean_weight=None)
+        return (self.data_loss(x, y, weight, None) + self.penalty_value()).to(self.linear.weight.dtype)
+
+    # Lightning's hooks. `setup` also gives the Trainer the callbacks that report on each epoch.
+
+    def configure_callbacks(self) -> Any:
+        if self.trainer.state.fn == "fit":  # this hook runs before the processes are connected
+            check_trainer(self.trainer, self.settings.solver)
+        return []
+
+    def setup(self, stage: str) -> None:
+        self.save_hyperparameters(dict(self.hparams))  # for loggers; it searches the stack, too slow for a constructor
+        fitting.set_up(self, self.trainer, stage)
+
+    def configure_optimizers(self) -> Any:
+        if self._training is None:
+            raise InputError(
+                "configure_optimizers needs Trainer.fit, and an override of setup must call super().setup(stage). "
+                "Inside another module, train on objective(x, y)."
+            )
+        return self._training.configure_optimizers()
+
+    def validation_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> None:
+        assert self._evaluation is not None
+        self._evaluation.add(batch, dataloader_idx, partial(scoring.scores, self))
+
+    def test_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> None:
+        self.validation_step(batch, batch_idx, dataloader_idx)
+
+    def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> Any:
+        keys = self.settings.batch_keys if self._evaluation is None else self._evaluation.keys
+        return torch.compiler.disable(self.predict)(features_of(batch, keys))
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["torchlin"] = checkpoints.describe(self)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoints.restore(self, checkpoint)
+
+    # As an estimator
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
+        """Minimise the objective on these rows, from zero weights. If it fails, the model stays as it was.
+
+        Args:
+            X: Features of shape (rows, columns): an array, a tensor, or a SciPy or torch sparse matrix. A DataFrame
+                may also have text, dates and missing cells.
+            y: One number or label per row, or the name of a DataFrame's column. A regressor also takes several.
+            sample_weight: One weight per row. Weight 3 equals three copies of the row.
+            groups: One label per row. With `alpha="cv"`, rows of one group stay in one fold.
+        """
+        self.target_kind.check_validation(has_rows=False)
+        return fitting.fit(self, training_data(X, y, sample_weight, groups, self.target_kind.has_classes))
+
+    def partial_fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, classes: Any = None, solve: bool = True
+    ) -> Self:
+        """Add these rows to those of earlier calls, and minimise J on all of them. If it fails, nothing is added.
+
+        The result is that of `fit` on all the pieces. Least squares keeps a summary of fixed size. Any other loss
+        keeps the rows, on disk once they outgrow memory, and starts from the last weights.
+
+        Args:
+            X: As for `fit`. The first DataFrame decides the levels and medians of all.
+            y: As for `fit`.
+            sample_weight: As for `fit`.
+            classes: The labels that may occur; any other is an error. The model has those that it has seen, and no
+                weights until it has seen two, or all if `num_classes`, `positive_class` or a `class_weight` needs them.
+            solve: False only adds the rows, and leaves the model as it is.
+        """
+        self.target_kind.check_validation(has_rows=False)
+        self._pieces = incremental.add_piece(self, X, y, sample_weight, classes, solve)
+        return self
+
+    def calibrate(self, features: Any, target: Any = None) -> Self:
+        """Take the scales from these rows, for a head that is trained inside another module.
+
+        With a `target`, it also takes the classes, or the target's scale, and the default α and δ. A head that has
+        been trained keeps its scores.
+        """
+        data = TrainingData.of(features, np.zeros(np.shape(features)[0]) if target is None else target)
+        fitting.calibrate(self, data, has_target=target is not None)
+        return self
+
+    def predict(self, X: Any) -> Any:
+        """One prediction per row: a tensor for a tensor, and otherwise an array. Labels that are text are an array."""
+        values = self.target_kind.predictions(self, as_tensor(self.scores(X)))
+        return scoring.like_input(values, X)
+
+    def scores(self, X: Any) -> Any:
+        """The scores of any kind of matrix, in float64 and a chunk at a time."""
+        return scoring.scores(self, X, centred=False)
+
+    def evaluate(self, X: Any, y: Any, sample_weight: Any = None) -> dict[str, float]:
+        """The mean loss, without the penalty, and the task's metrics."""
+        return self.target_kind.measure(self, self._scored(X, y, sample_weight))
+
+    def summary(self, *, robust: bool = False, level: float = 0.95) -> Summary:
+        """The coefficients in the user's units, with standard errors and confidence intervals where they are valid.
+
+        Args:
+            robust: Use sandwich errors, which do not assume equal noise in all rows, or a correct model.
+            level: The coverage of the intervals.
+        """
+        return Summary.of(self, robust, level)
+
+    def to_linear(self, dtype: torch.dtype | None = None) -> nn.Linear:
+        """A plain `nn.Linear` on raw features, with all scaling folded in. `dtype` defaults to the model's."""
+        return layer.folded(self, dtype or self.linear.weight.dtype)
+
+    def _scored(self, X: Any, y: Any, sample_weight: Any) -> Scored:
+        return scoring.scored(self, scoring.rows_with_target(self, X, y, sample_weight))
+
+    # What the model is, and what it has learnt
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """What the built-in constructor needs to make this model again, as plain data."""
+        return self.settings.as_plain() | vars(self.target_kind)
+
+    @property
+    def exact(self) -> bool:
+        """Whether the solver runs until the gap meets `tol`. Under "auto", a subclass may have needed autograd."""
+        if self._training is not None:
+            return self._training.exact
+        return self.settings.exact and getattr(self.fitted_state.report, "solver", None) != "autograd"
+
+    @property
+    def has_layer(self) -> bool:
+        return "linear" in self._modules
+
+    @property
+    def variables(self) -> Variables:
+        return Variables(self.linear, self.target_scale)
+
+    @property
+    def scaling(self) -> Scaling:
+        return layer.scaling_of(self)
+
+    def user_weights(self) -> tuple[np.ndarray, np.ndarray]:
+        """The coefficients, of shape (outputs, features), and the intercepts, in the user's units."""
+        return self.scaling.to_user(self.variables.read())
+
+    @property
+    def report_(self) -> Report:
+        if (report := self.fitted_state.report) is None:
+            raise NotFittedError("The model has no report yet. Call fit, or train it with a Trainer.")
+        if self.fitted_state.checksum != layer.checksum(self):
+            return replace(report, objective=np.nan, gap=None, converged=False, message=CHANGED)
+        return report
+
+    @property
+    def alpha_(self) -> float:
+        layer.require(self)
+        return self.fitted_state.alpha
+
+    @property
+    def l1_ratio_(self) -> float:
+        layer.require(self)
+        return self.fitted_state.l1_ratio
+
+    @property
+    def cv_results_(self) -> dict[str, np.ndarray]:
+        """Per candidate: `alpha`, `l1_ratio`, `mean_loss`, its `standard_error`, and `fold_losses`."""
+        if self.fitted_state.cv_results is None:
+            raise NotFittedError('The model has no cv_results_. Fit it with a penalty and alpha="cv".')
+        return {name: np.array(values) for name, values in self.fitted_state.cv_results.items()}
+
+    @property
+    def feature_names(self) -> list[str] | None:
+        return copy.copy(self.fitted_state.feature_names)
+
+    @property
+    def preparation(self) -> "Preparation | None":
+        """How a table's columns become features, for a model trained on a `TableDataModule` or a raw DataFrame."""
+        from torchlin import data
+
+        stored = self.fitted_state.preparation
+        return None if stored is None else data.Preparation.from_dict(stored)
+
+    # As a torch module
+
+    def __getattr__(self, name: str) -> Any:
+        # Python comes here after any AttributeError, and torch would replace a property's message with its own.
+        if isinstance(attribute := getattr(type(self), name, None), property):
+            return attribute.__get__(self)
+        if name == "linear":
+            layer.require(self)
+        return super().__getattr__(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in Settings.__annotations__:
+            raise InputError(f"Setting {name} on a model would not change it. Build a new one with {name}={value!r}.")
+        if name in self.__dict__ and (value is None or type(value) is str):
+            self.__dict__[name] = value  # Lightning does this 44 times a step, and torch's checks take a tenth of it
+        else:
+            super().__setattr__(name, value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        transient = ("_training", "_evaluation", "_step", "_ended")
+        return {name: value for name, value in super().__getstate__().items() if name not in transient}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        legacy.upgrade_pickle(self)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        with layer.keeping_float64_scales(self):
+            return super()._apply(fn, recurse)
+
+    def get_extra_state(self) -> Tensor:
+        return self.fitted_state.to_tensor()
+
+    def set_extra_state(self, state: Tensor) -> None:
+        layer.set_state(self, FittedState.from_tensor(state))
+
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *others: Any) -> None:
+        layer.prepare_to_load(self, state, prefix)
+        super()._load_from_state_dict(state, prefix, *others)

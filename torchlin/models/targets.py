@@ -1,0 +1,80 @@
+"""What differs between kinds of target. A model has one such object, which holds the arguments of its kind."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchlin.data.arrays import TrainingData, as_tensor
+from torchlin.metrics import Scored
+from torchlin.models.state import FittedState
+from torchlin.objective.losses import Loss
+from torchlin.training.base import Model
+
+
+class Encoded(NamedTuple):
+    """The training rows' target and weights as the loss takes them, and what has been learnt from them."""
+
+    state: FittedState
+    loss: Loss
+    outputs: int
+    target: np.ndarray
+    weight: np.ndarray | None
+    strata: np.ndarray | None = None
+    """The class of each row, which folds keep in proportion."""
+
+
+class TargetKind(ABC):
+    """Targets come as the user gave them. Scores are float64, and only those of `predictions` have `target_shift`."""
+
+    has_classes: ClassVar[bool]
+
+    @abstractmethod
+    def read(self, data: TrainingData, loss: type[Loss]) -> Encoded: ...
+
+    @abstractmethod
+    def blank(self, loss: type[Loss]) -> tuple[FittedState, int]:
+        """The state and the number of outputs of a head that has seen no data."""
+
+    @abstractmethod
+    def make_loss(self, loss: type[Loss], state: FittedState, outputs: int) -> Loss: ...
+
+    @abstractmethod
+    def encode(self, model: Model, y: Any) -> Tensor:
+        """A batch's target as the loss takes it."""
+
+    def weigh(self, model: Model, y: Any, weight: Any) -> Tensor | None:
+        """The weight of each row's loss, in float64, or None if all are equal."""
+        return (
+            None
+            if weight is None
+            else (as_tensor(weight) if hasattr(weight, "dtype") else torch.tensor(weight)).double()
+        )
+
+    @abstractmethod
+    def predictions(self, model: Model, scores: Tensor) -> Any: ...
+
+    @abstractmethod
+    def metrics(self, model: Model, rows: Scored) -> dict[str, float]: ...
+
+    def measure(self, model: Model, rows: Scored) -> dict[str, float]:
+        """The mean loss and the metrics, over all processes."""
+        losses, weight = self.losses(model, rows), self.weigh(model, rows.target, rows.weight)
+        total, count = (losses.sum(), len(losses)) if weight is None else (losses @ weight, weight.sum())
+        total, count = rows.comm.sums(float(total), float(count))
+        return {"loss": float(total / max(count, 1e-300))} | self.metrics(model, rows)
+
+    def losses(self, model: Model, rows: Scored) -> Tensor:
+        return model.loss_function.value(as_tensor(rows.scores), self.encode(model, rows.target).cpu()).sum(dim=1)
+
+    def is_ready(self, rows: TrainingData, classes: Any) -> bool:
+        """Whether `partial_fit` has enough rows for a fit. `classes` is its argument."""
+        return True
+
+    def check_validation(self, has_rows: bool) -> None:  # noqa: B027
+        """Raises if the model needs validation rows, and there are none."""
+
+    def learn_from_validation(self, model: Model, rows: Scored) -> None:  # noqa: B027
+        """Called with each epoch's validation rows. What is chosen here must leave J as it is."""

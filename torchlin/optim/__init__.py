@@ -1,0 +1,1 @@
+"""The default optimizer of solver="autograd", which needs no learning rate. It knows nothing of Lightning."""

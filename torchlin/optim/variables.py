@@ -1,0 +1,60 @@
+"""A model's parameters as the one float64 array that solvers and the default optimizer work on."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+
+class Variables:
+    """The weights of a layer whose outputs are multiplied by `scale`, in shape (outputs, features + 1), intercept last.
+
+    With `others`, the parameters that a subclass has added, the array is a single row in which these follow the layer.
+    """
+
+    def __init__(self, layer: nn.Linear, scale: Tensor, others: Sequence[Tensor] = ()) -> None:
+        self.weight, self.bias, self.scale, self.others = layer.weight, layer.bias, scale[:, None], others
+        self.parameters = [self.weight, *([] if self.bias is None else [self.bias]), *others]
+        self.layer_shape = len(scale), layer.in_features + (self.bias is not None)
+
+    def read(self) -> np.ndarray:
+        return self._join([parameter.detach() for parameter in self.parameters], self.scale).numpy(force=True)
+
+    def write(self, values: np.ndarray) -> None:
+        for parameter, part in self._split(self.tensor(values)):
+            parameter.detach().copy_(part)
+
+    def subtract(self, change: Tensor) -> None:
+        for parameter, part in self._split(change):
+            parameter.detach().sub_(part)
+
+    def gradient(self, parts: Sequence[Tensor | None]) -> Tensor:
+        """The gradient in the variables, from the gradients in the parameters."""
+        filled = [torch.zeros_like(p) if part is None else part for p, part in zip(self.parameters, parts, strict=True)]
+        return self._join(filled, self.scale.reciprocal())
+
+    def change(self, values: np.ndarray) -> list[Tensor]:
+        """The change of each parameter that a change of the variables makes."""
+        return [part.to(parameter) for parameter, part in self._split(self.tensor(values))]
+
+    def spread(self, per_column: np.ndarray) -> np.ndarray:
+        """One value per column of the layer, in the shape of the variables. The other parameters get zeros."""
+        layer = np.broadcast_to(per_column, self.layer_shape)
+        return np.append(layer, np.zeros(sum(p.numel() for p in self.others)))[None] if self.others else layer
+
+    def tensor(self, values: np.ndarray) -> Tensor:
+        return torch.from_numpy(values).to(self.weight.device)
+
+    def _join(self, parts: list[Tensor], factor: Tensor) -> Tensor:
+        layer = (parts[0] if self.bias is None else torch.column_stack(parts[:2])) * factor
+        return torch.cat([p.flatten() for p in (layer, *parts[-len(self.others) :])])[None] if self.others else layer
+
+    def _split(self, values: Tensor) -> list[tuple[Tensor, Tensor]]:
+        others: list[Tensor] = []
+        if self.others:
+            values, *others = values[0].split([int(np.prod(self.layer_shape)), *(p.numel() for p in self.others)])
+        layer = values.reshape(self.layer_shape) / self.scale
+        parts = [layer] if self.bias is None else [layer[:, :-1], layer[:, -1]]
+        parts += [part.view_as(parameter) for part, parameter in zip(others, self.others, strict=True)]
+        return list(zip(self.parameters, parts, strict=True))

@@ -1,0 +1,120 @@
+"""Validation and testing under a Trainer."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.utilities import CombinedLoader
+
+from torchlin.data.arrays import as_target
+from torchlin.data.batch_forms import Batch, Keys
+from torchlin.data.shards import communicator_of, counted_rows
+from torchlin.data.split_module import SplitDataModule
+from torchlin.metrics import Scored
+from torchlin.objective.arrays import to_numpy
+from torchlin.rows import LOCAL
+from torchlin.training.base import Model
+from torchlin.training.checks import check_columns
+
+
+class RunCallback(Callback):
+    """Serves one call of a Trainer. It is a callback so that a subclass may define any hook without calling super()."""
+
+    def attach(self, trainer: Trainer, model: Model) -> None:
+        trainer.callbacks = [*trainer.callbacks, self]  # type: ignore[attr-defined]
+
+    def detach(self, trainer: Trainer, model: Model) -> None:
+        trainer.callbacks = [other for other in trainer.callbacks if other is not self]  # type: ignore[attr-defined]
+
+    def teardown(self, trainer: Trainer, model: Model, stage: str) -> None:
+        self.detach(trainer, model)
+
+    def on_exception(self, trainer: Trainer, model: Model, exception: BaseException) -> None:
+        self.detach(trainer, model)
+
+
+class Evaluation(RunCallback):
+    """Keeps the scores of a validation or test epoch until its end, since R² and AUROC are not means over batches."""
+
+    def __init__(self, keys: Keys) -> None:
+        self.keys, self.comm = keys, LOCAL
+        self.labels: np.ndarray | None = None
+        """The text labels that the batches of a torchlin DataModule stand for."""
+        self.columns: dict[str, Any] = {}
+        """The `feature_names` and the `preparation` of such a DataModule."""
+        self._batches: dict[int, list[Scored]] = defaultdict(list)
+
+    @classmethod
+    def under(cls, trainer: Trainer, model: Model, stage: str) -> "Evaluation":
+        self, module = cls(model.settings.batch_keys), trainer.datamodule  # type: ignore[attr-defined]
+        self.comm = communicator_of(trainer)
+        if isinstance(module, SplitDataModule):  # its batches are tuples, wherever its rows came from
+            self.keys, self.labels = None, np.array(module.classes) if module.classes else None
+            preparation = module.preparation and module.preparation.to_dict()
+            self.columns = {"feature_names": module.feature_names, "preparation": preparation}
+            if stage != "fit":
+                check_columns(self.columns, model.fitted_state)
+        return self
+
+    def attach(self, trainer: Trainer, model: Model) -> None:
+        super().attach(trainer, model)
+        model._evaluation = self
+
+    def detach(self, trainer: Trainer, model: Model) -> None:
+        super().detach(trainer, model)
+        model._evaluation = None
+
+    def labelled(self, y: np.ndarray) -> np.ndarray:
+        return y if self.labels is None else self.labels[y]
+
+    @torch.compiler.disable
+    def add(self, batch: Any, loader: int, scores_of: Callable[[Any], Any]) -> None:
+        x, y, weight, _ = Batch.of(batch, self.keys)
+        if len(x):
+            weight = None if weight is None else to_numpy(torch.as_tensor(weight).double())
+            self._batches[loader].append(Scored(to_numpy(scores_of(x)), self.labelled(as_target(y, len(x))), weight))
+
+    def on_validation_epoch_end(self, trainer: Trainer, model: Model) -> None:
+        self._log(trainer, model, "val", trainer.val_dataloaders)
+
+    def on_test_epoch_end(self, trainer: Trainer, model: Model) -> None:
+        self._log(trainer, model, "test", trainer.test_dataloaders)
+
+    def _log(self, trainer: Trainer, model: Model, split: str, loaders: Any) -> None:
+        """The metrics of the whole split. The loss has no penalty."""
+        for index, rows in self._drain(loaders):
+            if model._training is not None and index == 0 and not trainer.sanity_checking:
+                model.target_kind.learn_from_validation(model, rows)
+            tag = f"{split}_{index}" if index else split
+            log_epoch(model, {f"{name}/{tag}": value for name, value in model.target_kind.measure(model, rows).items()})
+
+    def _drain(self, loaders: Any) -> Iterator[tuple[int, Scored]]:
+        """For each loader that gave rows to any process, its position and this process's rows."""
+        own, self._batches = self._batches, defaultdict(list)
+        empty = {index: _take(batches[0], slice(0)) for index, batches in own.items()}
+        empty = {index: rows for each in self.comm.collect(empty) for index, rows in each.items()}
+        for index in sorted(empty):
+            scores, target, weight, _ = zip(*own[index] or [empty[index]], strict=True)
+            rows = Scored(
+                np.concatenate(scores),
+                np.concatenate(target),
+                None if weight[0] is None else np.concatenate(weight),
+                self.comm,
+            )
+            if self.comm.size > 1:
+                rows = _take(rows, counted_rows(CombinedLoader(loaders).flattened[index], *rows[:2], self.comm))
+            yield index, rows
+
+
+def log_epoch(model: Model, values: dict[str, float]) -> None:
+    if model._training is not None:
+        values = values | {"step": model.current_epoch}  # so that the curves of all solvers share an axis
+    tensors = {name: torch.tensor(value, dtype=torch.float64) for name, value in values.items()}
+    model.log_dict(tensors, batch_size=1, sync_dist=model.trainer.world_size > 1, reduce_fx="max")  # all are equal
+
+
+def _take(rows: Scored, kept: Any) -> Scored:
+    return Scored(rows.scores[kept], rows.target[kept], None if rows.weight is None else rows.weight[kept], rows.comm)
