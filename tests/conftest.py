@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
+from lightning.pytorch import Trainer
 
 
 @pytest.fixture(scope="session")
@@ -19,3 +20,20 @@ def cache_folder(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.getbasetemp() / "cache"
     monkeypatch.setenv("TORCHLIN_CACHE_DIR", str(folder))
     return folder
+
+
+@pytest.fixture
+def trainer(tmp_path):
+    """Builds a quiet Trainer."""
+
+    def build(**options):
+        quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
+        defaults = {
+            "accelerator": "cpu",
+            "max_epochs": 100,
+            "enable_checkpointing": False,
+            "default_root_dir": tmp_path,
+        }
+        return Trainer(**quiet | defaults | options)
+
+    return build

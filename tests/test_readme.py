@@ -1,9 +1,12 @@
 import importlib
+import inspect
 import re
+import textwrap
 from pathlib import Path
 
 import pytest
 
+import torchlin
 from tests.test_compatibility import PACKAGES, interface
 
 ROOT = Path(__file__).parents[1]
@@ -34,13 +37,19 @@ def test_the_ten_lines_of_the_readme_run_as_written(run):
     assert report.gap < 0.01 * report.objective
 
 
+@pytest.mark.parametrize("page", ["README.md", "docs/extending.md"])
+def test_the_docs_show_the_real_training_step(page):
+    *_, body = inspect.getsource(torchlin.Ridge.training_step).split('"""\n')
+    assert textwrap.indent(textwrap.dedent(body), "    ") in (ROOT / page).read_text(encoding="utf-8")
+
+
 def test_the_callbacks_example_of_the_command_page_runs_as_written(run):
     (code,) = [block for block in python_blocks("docs/command.md") if "Trainer(" in block]
     run(code)
     assert Path("lightning_logs/version_0/checkpoints/best.ckpt").is_file()
 
 
-@pytest.mark.parametrize("page", ["models", "objective", "diagnosis", "pipelines", "probes", "large-data"])
+@pytest.mark.parametrize("page", ["models", "extending", "diagnosis", "pipelines", "probes", "large-data"])
 def test_the_examples_of_a_page_run_in_order(run, page):
     assert run("\n".join(python_blocks(f"docs/{page}.md")))["model"].report_.converged
 

@@ -61,7 +61,7 @@ def checksum(model: Model) -> int:
 
 def reset(model: Model, settings: Settings, target_kind: TargetKind) -> None:
     """Make the model an unfitted one with these arguments. It has a layer only if they give its size."""
-    vars(model).update(settings=settings, target_kind=target_kind, fitted_state=FittedState())
+    model.__dict__.update(settings=settings, target_kind=target_kind, fitted_state=FittedState())
     model.hparams.update(model.arguments)
     remove(model)
     if settings.in_features is not None:
@@ -113,7 +113,7 @@ def set_state(model: Model, state: FittedState) -> None:
     settings = model.settings
     loss = model.target_kind.make_loss(settings.loss_class, state, model.linear.out_features)
     state, penalty = replace(state, loss=settings.loss), settings.penalty_with(state.l1_ratio)
-    vars(model).update(fitted_state=state, loss_function=loss, penalty_function=penalty)
+    model.__dict__.update(fitted_state=state, loss_function=loss, penalty_function=penalty)
 
 
 def prepare_to_load(model: Model, stored: dict[str, Tensor], prefix: str = "", replacing: bool = False) -> None:

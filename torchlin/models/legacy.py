@@ -36,7 +36,7 @@ for path, names in MOVED.items():
 
 
 def upgrade_pickle(model: Model) -> None:
-    attributes = vars(model)
+    attributes = model.__dict__
     if "fitted_state" in attributes:
         return
     learnt, arguments = vars(attributes.pop("facts")), attributes.pop("arguments")
@@ -48,7 +48,7 @@ def upgrade_pickle(model: Model) -> None:
     if model.has_layer:
         layer.set_state(model, model.fitted_state)
     if model._pieces is not None:
-        model._pieces.buffers = vars(model._pieces).pop("piles")
+        model._pieces.buffers = model._pieces.__dict__.pop("piles")
 
 
 def upgrade_checkpoint(checkpoint: dict[str, Any]) -> None:

@@ -83,5 +83,5 @@ def _as_subclass(builtin: LinearModel, stored: dict[str, Any]) -> Any:
             stacklevel=3,
         )
         return builtin
-    vars(model).update(unpack(stored["attributes"]))
+    model.__dict__.update(unpack(stored["attributes"]))
     return model

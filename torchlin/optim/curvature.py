@@ -35,8 +35,6 @@ class Objective(ABC):
     terms = 1
     smoothed: BarrierSmoothed | None = None
     """What stands for a piecewise linear loss in this epoch."""
-    predicted_minimum = np.inf
-    """The least value of the latest quadratic model, where one is formed. It is an estimate, and no bound."""
 
     def __init__(self, problem: Problem, variables: Variables, plan: Plan, proximal: bool) -> None:
         self.problem, self.variables, self.plan, self.proximal = problem, variables, plan, proximal
@@ -51,6 +49,10 @@ class Objective(ABC):
     @abstractmethod
     def along(self, start: np.ndarray, move: np.ndarray) -> Callable[[float], np.ndarray]:
         """t ↦ the value of each term at start + t·move."""
+
+    def left_to_gain(self, moves: list[np.ndarray], step: int) -> float:
+        """An estimate of how far the present weights are above the minimum. It is 0 where a gap says so instead."""
+        return 0.0
 
     def smooth(self, size: np.ndarray, step: int) -> None:
         """The width falls from the `size` of each term over most of a run or a usual run, then more slowly."""

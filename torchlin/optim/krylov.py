@@ -28,6 +28,8 @@ LEAST_RADIUS = 1e-3
 """Of a finite difference, in typical scores. A shorter one would drown in the rounding of float32 weights."""
 LONGEST_MOVE = 10
 """In radii. Where the objective is straight, an epoch may go this far."""
+CONFIRMED_SHARE = 0.1
+"""Of a predicted decrease, what a trial step must gain for the prediction to be believed."""
 
 Operator = Callable[[np.ndarray], np.ndarray]
 
@@ -60,7 +62,13 @@ class MeasuredObjective(Objective):
 
     def is_stationary(self, tol: float) -> bool:
         """Whether the latest epoch had no more than this share of the objective to gain."""
-        return self.smoothed is None and self.predicted_decrease <= tol * abs(self.predicted_minimum)
+        return self.smoothed is None and self.predicted_decrease <= tol * self.size
+
+    def left_to_gain(self, moves: list[np.ndarray], step: int) -> float:
+        """What Newton's step predicts, if a point along it confirms a good part of that. A kink can mislead it."""
+        self.precondition(weights := self.variables.read(), moves, step)
+        before, *after = (self.function.value(weights + t * self.newton_step, None) for t in (0.0, 1.0, 0.3, 0.1, 0.01))
+        return min(self.predicted_decrease, (before - np.nanmin(after)) / CONFIRMED_SHARE)
 
     def precondition(
         self, weights: np.ndarray, moves: list[np.ndarray], step: int
@@ -73,14 +81,14 @@ class MeasuredObjective(Objective):
         value, gradient = self.function.value_and_gradient(weights, self.smoothed)
         if not np.isfinite(value + gradient.sum()):
             raise DivergenceError(f"The training step's value is {value:.3g}, or its gradient is not finite.")
-        scale, self.size = float(self.scale.max()), abs(value)
+        scale, self.size = float(self.scale.max()), abs(self.function.value(weights, None) if self.smoothed else value)
         lengths = [0.5**age * np.sqrt(np.vdot(move, self.covariance.times(move))) for age, move in enumerate(moves)]
         radius = max([scale * (0.5 ** len(moves) if len(moves) < REMEMBERED else LEAST_RADIUS), *lengths])
         first = (
             gradient.ravel() if gradient.any() else np.ones(gradient.size)
         )  # any direction serves a stationary point
 
-        hessian_times, diagonal = self._hessian(weights, radius)
+        hessian_times, diagonal = self._hessian(weights, radius, moves)
         metric = self.covariance
         if diagonal.any():  # a stiff term on many weights would take more directions than there are
             direction = metric.divide(first)
@@ -92,8 +100,7 @@ class MeasuredObjective(Objective):
         if self.proximal:
             matrix = np.array([H.times(row) for row in np.eye(weights.size)])
             H = MatrixPreconditioner(matrix[None], np.zeros(weights.size), self.device)
-        self.predicted_decrease = self._newton_decrease(H, weights, gradient)
-        self.predicted_minimum = value - self.predicted_decrease
+        self.newton_step, self.predicted_decrease = self._newton_step(H, weights, gradient)
         return H, np.full((1, 1), max(self.size, 2 * self.predicted_decrease))
 
     def along(self, start: np.ndarray, move: np.ndarray) -> Callable[[float], np.ndarray]:
@@ -105,7 +112,7 @@ class MeasuredObjective(Objective):
         model = MatrixHessian(self.problem, H.matrices[0] / time)
         return start + multiplier_step(model, Point(start, self.size, gradient / time, None), 0.0)
 
-    def _hessian(self, weights: np.ndarray, radius: float) -> tuple[Operator, np.ndarray]:
+    def _hessian(self, weights: np.ndarray, radius: float, moves: list[np.ndarray]) -> tuple[Operator, np.ndarray]:
         """The product with the Hessian, averaged over `radius` so that a kink counts, and its direct part's diagonal.
 
         The loss is a mean over many rows, so a central difference of its gradient is nearly linear in the direction.
@@ -113,9 +120,11 @@ class MeasuredObjective(Objective):
         measured weight by weight, by Hutchinson's estimator.
         """
         function, shape = self.function, weights.shape
+        # A smoothed kink needs no averaging, and a difference that is wider than it would not be linear.
+        of_loss = radius if self.smoothed is None else min(radius, self.smoothed.parameters.min() / 10)
 
-        def difference(gradient_at: Operator, direction: np.ndarray) -> np.ndarray:
-            for length in radius * 0.1 ** np.arange(8):  # a far point may overflow, or leave the objective's domain
+        def difference(gradient_at: Operator, direction: np.ndarray, reach: float) -> np.ndarray:
+            for length in reach * 0.1 ** np.arange(8):  # a far point may overflow, or leave the objective's domain
                 ahead, behind = (gradient_at(weights + t * direction.reshape(shape)) for t in (length, -length))
                 if np.isfinite(product := (ahead - behind).ravel() / (2 * length)).all():
                     return product
@@ -130,25 +139,29 @@ class MeasuredObjective(Objective):
 
         def times(direction: np.ndarray) -> np.ndarray:
             length = np.sqrt(direction @ self.covariance.times(direction))
-            product = length * difference(whole_gradient, direction / length)
+            product = length * difference(whole_gradient, direction / length, of_loss)
             return product if is_quadratic else product + exact(direction) + kinks * direction
 
+        # A weight counts as near a kink only if its own latest moves would reach it.
+        moved = np.max([0.5**age * abs(move.ravel()) for age, move in enumerate(moves)], axis=0) if moves else radius
         probes = np.random.default_rng(0).choice([-1.0, 1.0], (PROBES, weights.size))
-        averaged, local = (
-            probes * [f(z) for z in probes] for f in (lambda z: difference(function.direct_gradient, z), exact)
-        )
+        probes *= moved + LEAST_RADIUS / 100 * self.scale.max()
+        local = [exact(probe) for probe in probes] / probes
+        averaged = [difference(function.direct_gradient, probe, 1.0) for probe in probes] / probes
         is_quadratic = np.allclose(averaged, local, rtol=1e-3, atol=1e-6 * abs(local).max())
         kinks = 0.0 if is_quadratic else (averaged - local).mean(axis=0).clip(0)
         # A term that couples the weights gives each probe another answer, and is left to the subspace.
         return times, (local.mean(axis=0) - 2 * local.std(axis=0)).clip(0) + kinks
 
-    def _newton_decrease(self, H: Preconditioner, weights: np.ndarray, gradient: np.ndarray) -> float:
+    def _newton_step(self, H: Preconditioner, weights: np.ndarray, gradient: np.ndarray) -> tuple[np.ndarray, float]:
+        """The step to the minimum of the quadratic model, and the decrease that the model predicts."""
         if not self.proximal:
-            return float(np.vdot(gradient, H.solve(self.variables.tensor(gradient)).numpy(force=True))) / 2
+            step = -H.solve(self.variables.tensor(gradient)).numpy(force=True)
+            return step, -float(np.vdot(gradient, step)) / 2
         moved, penalty = self.proximal_point(H, weights, gradient, 1.0), self.problem.penalty
         l1 = self.variables.spread(self.problem.elastic_net.l1) if penalty.has_l1 else None
         before, after = (penalty.value(w) if l1 is None else np.vdot(l1, abs(w)) for w in (weights, moved))
-        return float(before - after - np.vdot(gradient + H.times(moved - weights) / 2, moved - weights))
+        return (step := moved - weights), float(before - after - np.vdot(gradient + H.times(step) / 2, step))
 
 
 class _Metric:
@@ -195,7 +208,8 @@ def _lanczos(
             products.append(hessian_times(basis[-1]))
         return is_new
 
-    while len(basis) < DIRECTIONS and extend(metric.divide(products[-1] if products else first)):
+    most = len(first) if len(first) <= 3 * DIRECTIONS else DIRECTIONS  # the whole space, where that costs little more
+    while len(basis) < most and extend(metric.divide(products[-1] if products else first)):
         pass
     for move in moves:
         extend(move.ravel())

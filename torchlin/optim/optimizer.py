@@ -67,7 +67,8 @@ class PreconditionedSGD(torch.optim.Optimizer):
 
     def minimise(self, objective: Objective, steps: int = 0) -> None:
         """Start on this objective, at this step of its plan."""
-        self.objective, self.preconditioner = objective, None
+        self.objective = objective
+        self.preconditioner: Preconditioner | None = None
         self.progress = Progress(np.ones((objective.terms, 1)), np.zeros_like(objective.variables.read()), steps)
 
     def start_batch(self, rows: int) -> None:

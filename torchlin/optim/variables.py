@@ -11,6 +11,7 @@ class Variables:
     """The weights of a layer whose outputs are multiplied by `scale`, in shape (outputs, features + 1), intercept last.
 
     With `others`, the parameters that a subclass has added, the array is a single row in which these follow the layer.
+    They are multiplied by the largest scale, so that a typical change has the same size in all of the variables.
     """
 
     def __init__(self, layer: nn.Linear, scale: Tensor, others: Sequence[Tensor] = ()) -> None:
@@ -48,7 +49,10 @@ class Variables:
 
     def _join(self, parts: list[Tensor], factor: Tensor) -> Tensor:
         layer = (parts[0] if self.bias is None else torch.column_stack(parts[:2])) * factor
-        return torch.cat([p.flatten() for p in (layer, *parts[-len(self.others) :])])[None] if self.others else layer
+        if not self.others:
+            return layer
+        others = torch.cat([part.flatten() for part in parts[-len(self.others) :]]) * factor[self.scale.argmax()]
+        return torch.cat([layer.flatten(), others])[None]
 
     def _split(self, values: Tensor) -> list[tuple[Tensor, Tensor]]:
         others: list[Tensor] = []
@@ -56,5 +60,7 @@ class Variables:
             values, *others = values[0].split([int(np.prod(self.layer_shape)), *(p.numel() for p in self.others)])
         layer = values.reshape(self.layer_shape) / self.scale
         parts = [layer] if self.bias is None else [layer[:, :-1], layer[:, -1]]
-        parts += [part.view_as(parameter) for part, parameter in zip(others, self.others, strict=True)]
+        parts += [
+            part.view_as(parameter) / self.scale.max() for part, parameter in zip(others, self.others, strict=True)
+        ]
         return list(zip(self.parameters, parts, strict=True))

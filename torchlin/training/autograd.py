@@ -66,7 +66,7 @@ class AutogradTraining(Training):
 
     @torch.enable_grad()
     def run(self) -> Report:
-        vars(self.step.module)["log"] = ignore
+        self.step.module.__dict__["log"] = ignore
         if self._takes_full_steps:
             self.step.loader.batch_size = LARGE_BATCH
         configuration = self.model.configure_optimizers() if self.has_own_optimizer else self.configure_optimizers()
@@ -115,7 +115,7 @@ class AutogradTraining(Training):
     def start_batch(self, batch: Any) -> None:
         rows, self.gradient_factor = self.step.rows_in(batch), 1.0  # the driver may take gradients of its own
         self.gradient_factor = self.driver.start_batch(rows, int(self.problem.rows.comm.sum(rows)))
-        vars(self.step.module)["_step"] = self.step.context
+        self.step.module.__dict__["_step"] = self.step.context
 
     def _rescale(self, gradient: Tensor) -> Tensor | None:
         return None if self.gradient_factor == 1 else gradient * self.gradient_factor
@@ -139,14 +139,13 @@ class AutogradTraining(Training):
                 point, eps = problem.evaluate(variables.read()), torch.finfo(variables.weight.dtype).eps
                 self.bound = max(self.bound, reference_bound(problem, self.epochs) or bound_at(problem, point))
                 report = report_on(problem, point, self.bound, solver="autograd", iterations=self.epochs, precision=eps)
-        self.converged, left = report.converged, self.driver.left_to_gain(value)
-        if report.gap is None and left > UNFINISHED * abs(value) + NEGLIGIBLE * problem.baseline:
+        self.converged, left = report.converged, self.driver.left_to_gain() if report.gap is None else 0.0
+        if left > UNFINISHED * abs(value) + NEGLIGIBLE * problem.baseline:
             return replace(report, message=f"{report.message}; {IMPROVING}, with about {left:.2g} left to gain")
         return report
 
     def warn_if_short(self, report: Report, limit: str) -> None:
-        """A run that a callback has stopped was not meant to finish."""
-        if IMPROVING in report.message and self.driver.optimizer.progress.steps >= self.plan.steps:
+        if IMPROVING in report.message:
             clause = report.message.rpartition("; ")[2]
             message = f"Training ended at an objective of {report.objective:.4g} while {clause}. Raise {limit}."
             warnings.warn(message, ConvergenceWarning, stacklevel=4)

@@ -79,7 +79,7 @@ class Training(ABC):
         self.model._training = None
         self.model.zero_grad()
         for name in ("_step", "log"):
-            vars(self.model).pop(name, None)
+            self.model.__dict__.pop(name, None)
 
     @abstractmethod
     def state_dict(self) -> dict[str, Any]:

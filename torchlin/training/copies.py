@@ -4,6 +4,9 @@ import copy
 from collections.abc import Iterable
 from typing import Any
 
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
 from torchlin.lightning_internals import without_compiled_steps
 from torchlin.training.base import Model
 
@@ -19,7 +22,17 @@ def duplicate(model: Model, kind: Any = None, shared: Iterable[Any] = ()) -> Mod
     memo = {id(model): twin} | {id(value): value for value in (model.fitted_state, *shared)}
     for name, value in without_compiled_steps(model.__getstate__() | {"_pieces": None}).items():
         try:
-            vars(twin)[name] = copy.deepcopy(value, memo)
-        except (TypeError, RuntimeError):  # an open file, or a tensor with a graph that the step has kept for a log
-            vars(twin)[name] = copy.copy(value) if isinstance(value, dict | list) else value
+            with _Detaching():
+                twin.__dict__[name] = copy.deepcopy(value, memo)
+        except TypeError:  # an open file or a lock, which the two then share
+            twin.__dict__[name] = copy.copy(value) if isinstance(value, dict | list) else value
     return twin
+
+
+class _Detaching(TorchFunctionMode):
+    """Lets `deepcopy` copy a tensor that has a graph, such as the last loss that a step has kept for a log."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function is Tensor.__deepcopy__ and not args[0].is_leaf:
+            return args[0].detach().clone()
+        return function(*args, **kwargs or {})

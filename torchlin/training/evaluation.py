@@ -9,7 +9,7 @@ import torch
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.utilities import CombinedLoader
 
-from torchlin.data.arrays import as_target
+from torchlin.data.arrays import as_target, as_weight
 from torchlin.data.batch_forms import Batch, Keys
 from torchlin.data.shards import communicator_of, counted_rows
 from torchlin.data.split_module import SplitDataModule
@@ -74,8 +74,10 @@ class Evaluation(RunCallback):
     def add(self, batch: Any, loader: int, scores_of: Callable[[Any], Any]) -> None:
         x, y, weight, _ = Batch.of(batch, self.keys)
         if len(x):
-            weight = None if weight is None else to_numpy(torch.as_tensor(weight).double())
-            self._batches[loader].append(Scored(to_numpy(scores_of(x)), self.labelled(as_target(y, len(x))), weight))
+            target = self.labelled(as_target(y, len(x)))
+            self._batches[loader].append(
+                Scored(to_numpy(scores_of(x)), target, as_weight(weight, len(x), may_be_zero=True))
+            )
 
     def on_validation_epoch_end(self, trainer: Trainer, model: Model) -> None:
         self._log(trainer, model, "val", trainer.val_dataloaders)

@@ -50,8 +50,8 @@ class Driver(ABC):
     def review(self, epoch_has_ended: bool) -> float:
         """Finish the weights, and return the objective at them."""
 
-    def left_to_gain(self, value: float) -> float:
-        """An estimate of how far `value` is above the minimum, or 0 where there is none."""
+    def left_to_gain(self) -> float:
+        """Once the plan's last step is taken, an estimate of how far the weights are above the minimum, or else 0."""
         return 0.0
 
     def state_dict(self) -> dict[str, Any]:
@@ -85,8 +85,10 @@ class DefaultDriver(Driver):
         self.lr = float(optimizer.rate * optimizer.progress.step_multiplier.mean())
         return self.step.value()
 
-    def left_to_gain(self, value: float) -> float:
-        return max(value - self.optimizer.objective.predicted_minimum, 0.0)
+    def left_to_gain(self) -> float:
+        progress = self.optimizer.progress
+        has_ended = progress.steps >= self.plan.steps and progress.start is None
+        return self.optimizer.objective.left_to_gain(progress.moves, progress.steps) if has_ended else 0.0
 
 
 class PlainDriver(Driver):

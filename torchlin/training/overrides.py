@@ -41,12 +41,12 @@ def overridden(model: Model, names: Iterable[str]) -> list[str]:
 def stand_in(model: Model, trainer: Trainer | None, builtin: bool = False) -> Model:
     """A copy that shares the model's parameters. Its step logs nothing, and moves no weight and no metric."""
     twin = duplicate(model, builtin_class(model) if builtin else None, shared=model.parameters())
-    vars(twin).update(log=ignore, _losses=(losses := []))
+    twin.__dict__.update(log=ignore, _losses=(losses := []))
     for name in STEP if builtin else ():
-        vars(twin).pop(name, None)
+        twin.__dict__.pop(name, None)
     if trainer is not None:  # a step may optimise by hand, or log its optimizer's rate
         twin.trainer, idle = trainer, torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=0.0)
-        vars(twin).update(optimizers=lambda *_, **__: idle, manual_backward=lambda loss, **_: losses.append(loss))
+        twin.__dict__.update(optimizers=lambda *_, **__: idle, manual_backward=lambda loss, **_: losses.append(loss))
     return twin
 
 
@@ -158,7 +158,7 @@ class StepMean:
     ) -> tuple[float, np.ndarray]:
         variables, keys = self.variables, None if self.context.own_batches else self.model.settings.batch_keys
         before, total, gradient, rows = variables.read(), 0.0, np.zeros_like(weights), 0
-        vars(twin)["_step"], devices = replace(self.context, **context), [twin.device] * (twin.device.type == "cuda")
+        twin.__dict__["_step"], devices = replace(self.context, **context), [twin.device] * (twin.device.type == "cuda")
         with self.comm.together(), torch.random.fork_rng(devices):
             for generator in (torch.default_generator, *(torch.cuda.default_generators[d.index] for d in devices)):
                 generator.manual_seed(self.seed)

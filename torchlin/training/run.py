@@ -35,7 +35,7 @@ class TrainerRows:
     def loader(self, classes: np.ndarray | None) -> Any:
         """The loader that the Trainer is to read."""
         if self._loader is None:
-            size, seed = self.data.comm.first((batch_size_of(self.given) or BATCH_SIZE, Batches, global_seed()))
+            size, seed = self.data.comm.first((batch_size_of(self.given) or BATCH_SIZE, global_seed()))
             self._loader = batches_of(self.data, classes, size * self.data.comm.size, seed)
         return self._loader
 
