@@ -74,6 +74,7 @@ def test_other_columns_or_an_option_settle_a_doubtful_cell(load, text, options, 
         *("%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%y", "%m/%d/%y", "%d.%m.%y", "%d %b %Y"),
         *("%d-%b-%y", "%B %d, %Y", "%A, %d %B %Y", "%d%b%Y", "%Y-%m-%dT%H:%M:%S", "%Y-%m-%d %H:%M:%S.%fZ"),
         *("%m/%d/%Y %I:%M %p", "%d.%m.%Y, %H:%M", "%Y-%m-%dT%H:%M:%S+02:00", "%a, %d %b %Y %H:%M:%S GMT"),
+        *("%Y%m%dT%H%M%S", "%Y%m%dT%H%M", "%Y%m%dT%H%M%S.%fZ", "%Y%m%dT%H%M%S+0200", "%Y%m%dT%H%M+02"),
     ],
 )
 def test_the_usual_spellings_of_dates(form):
@@ -87,11 +88,16 @@ def test_the_usual_spellings_of_dates(form):
 
 def test_times_of_day_and_months():
     assert values("18.00.00", "6:00", "12:00 AM") == [0.75, 0.25, 0]
-    assert values("1970-02", "Mar 1970") == [31, 59]
+    assert values("1970-02", "Mar 1970", "1970 Apr") == [31, 59, 90]
 
 
 @pytest.mark.parametrize(
-    "cells", [["1.2.10", "1.3.11"], ["12-34-56", "40-47-84"], ["10.0.0.1", "10.0.0.2"], ["M", "F"]]
+    "cells",
+    [
+        *(["1.2.10", "1.3.11"], ["12-34-56", "40-47-84"], ["10.0.0.1", "10.0.0.2"], ["M", "F"]),
+        *(["20140624T000000", "20140624T000099"], ["20141324T000000", "40140624T000000"]),
+        *(["20140624T01", "20140624T02"], ["2010-11", "2011-12"], ["1999/00", "2011/12"]),
+    ],
 )
 def test_what_only_looks_like_a_date_or_a_number_is_a_category(cells):
     assert whole(pd.DataFrame({"a": cells, "y": 0.5}), "y").feature_names == sorted(f"a={cell}" for cell in cells)

@@ -46,6 +46,82 @@ def test_identifiers_are_left_out_unless_asked_for():
     assert whole(frame, "y", features=["order_id", "YEAR"]).feature_names == ["order_id", "year"]
 
 
+@pytest.mark.parametrize("name", ["X", "...1", "V1", "_c0", "Column1", "Obs", "rownames", "level_0", "Unnamed: 0.1"])
+def test_a_row_counter_is_left_out_under_the_names_that_tools_give_it(load, name):
+    text = f"{name},a,price\n" + "".join(f"{k + 1},{k % 3},{k or ''}\n" for k in range(12))
+    assert load(text).feature_names == ["a"]
+    assert load(text, numeric=name).feature_names == [name, "a"]
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"X": ROWS + 1},
+        {"X": ROWS, "a": 1},
+        {"X": ROWS[::-1] + 1, "a": 1},
+        {"a": 1, "X": ROWS + 1},
+        {"x": ROWS + 1, "a": 1},
+        {"V1": ROWS + 1, "V2": 1},
+    ],
+)
+def test_a_column_that_may_be_meant_is_no_row_counter(load, columns):
+    assert load(pd.DataFrame(columns | {"price": NOISE[0]}).to_csv(index=False)).feature_names == list(columns)
+
+
+def test_x_is_no_row_counter_in_a_frame():
+    assert whole(pd.DataFrame({"X": ROWS + 1, "a": 1, "y": NOISE[0]}), "y").feature_names == ["X", "a"]
+
+
+def test_postal_codes_stay_numbers_with_a_hint():
+    frame = pd.DataFrame(dict.fromkeys(["zipcode", "HomeZIP", "Postal Code", "zip_income", "y"], 98001 + ROWS % 7))
+    data = whole(frame, "y", numeric="HomeZIP")
+    assert data.feature_names == list(frame)[:-1]
+    assert [line.split('"')[1] for line in data.notices if "data.categorical" in line] == ["zipcode", "Postal Code"]
+
+
+def cells(*parts):
+    return pd.DataFrame({"a": [str(cell) for part in parts for cell in part], "b": 1, "y": 0.5})
+
+
+@pytest.mark.parametrize(
+    ("frame", "level"),
+    [
+        (cells(ROWS % 3, ["3+"]), "3+"),
+        (cells([0], ["4 or more"], np.tile(ROWS % 4, 5)), "4 or more"),
+        (cells(ROWS % 9 + 2, list("JQKA") * 100), "Q"),
+        (cells(ROWS % 50 + 400, [f"V{k % 5}" for k in range(100)]), "V3"),
+        (cells(ROWS % 50, ["36A"] * 10), "36A"),
+    ],
+)
+def test_levels_and_codes_that_mix_numbers_and_text_are_categories(frame, level):
+    data = whole(frame, "y")
+    assert f"a={level}" in data.feature_names
+    assert "among its numbers" in " ".join(data.notices)
+
+
+def test_mixed_codes_that_hardly_repeat_are_identifiers_and_mixed_levels_can_be_classes():
+    assert whole(cells(ROWS, [f"PC {k}" for k in range(100)]), "y").feature_names == ["b"]
+    assert whole(cells(ROWS / 10, ["A"]).rename(columns={"a": "NACE code"}), "y").feature_names == ["b"]
+    assert whole(cells(ROWS % 2, ["2+"] * 9), "a").classes == ["0", "1", "2+"]
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        cells(ROWS % 5, ["many"] * 3),
+        cells(ROWS % 70, ["70+"] * 100),
+        cells(ROWS, ["unknown"] * 300),
+        cells(ROWS, [f"{k} kg" for k in range(100)]),
+        cells(ROWS, [f"<{k}" for k in range(100)]),
+        cells(ROWS, ["1O5", "12..5", "4 5"]),
+        cells(NOISE[0], [f"E{k}" for k in range(30)]),
+    ],
+)
+def test_a_quantity_with_bad_cells_is_refused_with_the_row(frame):
+    with pytest.raises(InputError, match='row 1000: column "a" holds'):
+        whole(frame, "y")
+
+
 @pytest.mark.parametrize(
     ("leak", "target"),
     [

@@ -1,4 +1,7 @@
 import gzip
+import shutil
+import zipfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -28,6 +31,13 @@ def workbook(frame, path):
         book.sheets["Sales"]["A1"] = "price"
 
 
+def archive(path, members):
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as file:
+        for name, content in members.items():
+            file.writestr(name, content)
+    return path
+
+
 @pytest.mark.parametrize(
     ("name", "write"),
     [
@@ -36,6 +46,13 @@ def workbook(frame, path):
         ("a.txt", lambda frame, path: frame.to_csv(path, sep=";", decimal=",", date_format="%d.%m.%Y", index=False)),
         ("a.parquet", lambda frame, path: frame.astype({"city": "category"}).to_parquet(path)),
         ("a.xlsx", workbook),
+        ("a.xls", lambda frame, path: shutil.copy(Path(__file__).parent / "fixtures/houses.xls", path)),
+        ("a.csv.zip", pd.DataFrame.to_csv),
+        ("a.zip", lambda frame, path: archive(path, {"b/a.parquet": frame.to_parquet(), "README.txt": "", "b/": ""})),
+        ("b.zip", lambda frame, path: archive(path, {"a.csv": frame.to_csv(), "__MACOSX/._a.csv": ""})),
+        ("a.jsonl", lambda frame, path: frame.to_json(path, orient="records", lines=True, date_format="iso")),
+        ("a.ndjson.gz", lambda frame, path: frame.to_json(path, orient="records", lines=True, date_format="iso")),
+        ("a.dta", lambda frame, path: frame.astype({"city": "category"}).to_stata(path, write_index=False)),
     ],
 )
 def test_every_format_gives_the_features_of_the_frame(tmp_path, name, write):
@@ -86,10 +103,88 @@ def test_rows_and_lines_do_not_depend_on_where_a_chunk_ends(load, monkeypatch, b
         load(text + "oops,c,1\n")
 
 
-@pytest.mark.parametrize("name", ["a.xlsx", "a.parquet", "a.npy", "a.npz", "a.csv.gz", "a.xls"])
+@pytest.mark.parametrize(
+    "name", ["a.xlsx", "a.parquet", "a.npy", "a.npz", "a.csv.gz", "a.xls", "a.zip", "a.jsonl", "a.dta"]
+)
 def test_a_damaged_or_foreign_file_is_named(load, name):
     with pytest.raises(InputError, match=name):
         load(gzip.compress(b"x,price\n1,2\n" * 50)[:-9], name=name)
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [("a.arff", "loadarff"), ("a.rds", "write.csv"), ("a.sav", "as CSV"), ("a.json", ".jsonl"), ("a.tar.gz", "Unpack")],
+)
+def test_a_known_format_that_is_not_read_is_named_with_a_way_out(load, name, advice):
+    with pytest.raises(InputError, match=f"files are not read.*{advice}"):
+        load("x", name=name)
+
+
+@pytest.mark.parametrize(
+    ("names", "words"),
+    [
+        (["train.csv", "test.csv"], '"train.csv", "test.csv"'),
+        ([], "no table"),
+        (["a.arff"], "arff"),
+        (["a.npz"], "zip"),
+    ],
+)
+def test_a_zip_must_hold_one_table(tmp_path, names, words):
+    with pytest.raises(InputError, match=words):
+        whole(archive(tmp_path / "a.zip", dict.fromkeys(names, "x,price\n1,2\n")), "price")
+
+
+def test_json_lines_keep_their_digits_and_their_text(load):
+    text = '{"zip": "00501", "date": 0.1234567890123456, "price": 1}\n\n{"price": 2, "zip": "10001", "date": 3}\n'
+    data = load(text, name="a.jsonl")
+    assert data.feature_names == ["zip=00501", "zip=10001", "date"]
+    assert data.splits["train"].features[:, 2].tolist() == [0.1234567890123456, 3]
+
+
+@pytest.mark.parametrize(
+    ("log", "name"),
+    [("_delta_log/0.json", "Delta Lake"), (".hoodie/a", "Hudi"), ("metadata/v1.metadata.json", "Iceberg")],
+)
+@pytest.mark.parametrize("source", ["", "sales", "sales/data/year=2024"])
+def test_a_folder_whose_log_says_which_files_count_is_refused_by_name(tmp_path, log, name, source):
+    for file in (tmp_path / "sales" / log, tmp_path / "sales/data/year=2024/a.parquet"):
+        file.parent.mkdir(parents=True)
+        FRAME.to_parquet(file)
+    with pytest.raises(InputError, match=name):
+        whole(tmp_path / source, "price")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '"a" "b" "price"\n"1" 5 "x y" 1.5\n"2" 6 NA 2\n',
+        '"a","b","price"\n"Fiat 128",5,"x y",1.5\n"Volvo",6,NA,2\n',
+        "a\tb\tprice\nTP53\t5\tx y\t1.5\nBRCA1\t6\tNA\t2\n",
+        "a;b;price\n3;5;x y;1,5\n7;6;NA;2\n",
+    ],
+)
+def test_row_names_without_a_cell_in_the_header_are_left_out(load, tmp_path, text):
+    data = load(text)
+    assert data.feature_names == ["a", "b=NA", "b=x y"]
+    assert data.splits["train"].target.tolist() == [1.5, 2]
+    assert "one cell short" in " ".join(data.notices)
+    assert read_features(tmp_path / "houses.csv", data.preparation)[0].tolist() == [[5, 0, 1], [6, 1, 0]]
+
+
+@pytest.mark.parametrize(
+    "text", ["a,price\n1,2,5\n2,3,5\n", "a\tprice\n0.5\t2\t5\n0.7\t3\t5\n", "a;price\nx;2;5\nx;3;5\n"]
+)
+def test_other_rows_that_are_all_too_long_are_not_shifted(load, text):
+    with pytest.raises(InputError, match="line 2: the row has 3 cells"):
+        load(text)
+
+
+@pytest.mark.parametrize("options", [{"features": "a"}, {"drop": "score"}])
+def test_a_name_may_repeat_among_unused_columns(load, tmp_path, options):
+    data = load("score,a,score,price\n1,2,3,4\n", **options)
+    assert read_features(tmp_path / "houses.csv", data.preparation)[0].tolist() == [[2]]
+    with pytest.raises(InputError, match='columns 1 and 3 are both named "score"'):
+        load("score,a,score,price\n1,2,3,4\n", features="score")
 
 
 def test_pickled_objects_are_not_loaded(tmp_path):

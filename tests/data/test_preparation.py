@@ -1,10 +1,12 @@
 import io
 import json
+from pathlib import Path
 
 import pandas as pd
 import pytest
 
 from torchlin.data import Preparation, TableDataModule, read_features
+from torchlin.data.new_rows import NewRows
 from torchlin.errors import InputError
 
 # Checkpoints hold this format, so it must stay readable.
@@ -64,6 +66,51 @@ def test_file_of_new_rows_gives_one_row_each_and_counts_unseen_categories(tmp_pa
     matrix, notices = read_features(tmp_path / "new.csv", Preparation.from_dict(STORED))
     assert matrix.tolist() == FEATURES
     assert '"zip" has a category that training did not see in 2 rows' in notices[1]
+
+
+def test_a_released_preparation_reads_rows_by_the_rules_that_it_was_trained_with(tmp_path):
+    released = json.loads((Path(__file__).parent / "fixtures/released_preparation.json").read_text())
+    preparation = Preparation.from_dict(released["preparation"])
+    today = learnt(tmp_path / "a.csv", released["rows"], "price")
+    assert preparation.feature_names == released["names"] != today.feature_names
+    assert read_features(tmp_path / "a.csv", preparation)[0].tolist() == released["features"]
+    assert preparation.transform(pd.read_csv(tmp_path / "a.csv")).tolist() == released["features"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "options", "features"),
+    [
+        ("a.csv", "a,y\n1,1\n3,2\nSource: ERP,\n", {}, [1, 3, 2]),
+        ("a.csv", "a,y\n1970-01-02,1\n1970-01-04,2\nunsold,\n", {}, [1, 3, 2]),
+        ("a.csv", "a:y\n1:1\n3:2\n", {"separator": ":"}, [1, 3]),
+        ("a.json", '{"a": 1, "y": 2}\n', {"format": "jsonl"}, [1]),
+        ("a.csv", "a;b;y\n1,234;0.5;1\n", {"decimal": ","}, [1.234]),
+        ("a.csv", "a;y\n(1,234);1\n", {"decimal": "."}, [-1234]),
+        ("a.csv", "a,b,y\n02/01/1970,01/13/1970,1\n", {"day_first": True}, [1]),
+    ],
+)
+def test_a_file_that_trains_also_predicts_and_evaluates(tmp_path, name, text, options, features):
+    preparation = learnt(tmp_path / name, text, "y", **options)
+    assert read_features(tmp_path / name, preparation)[0][:, 0].tolist() == features
+    (chunk,) = NewRows(tmp_path / name, preparation).labelled(None)
+    assert chunk.features[:, 0].tolist() == features[:2]
+
+
+def test_new_rows_come_from_the_sheet_that_trained(tmp_path):
+    with pd.ExcelWriter(tmp_path / "a.xlsx") as book:
+        for year in (2023, 2024):
+            pd.DataFrame({"a": [year], "y": 1}).to_excel(book, sheet_name=str(year), index=False)
+    data = TableDataModule(tmp_path / "a.xlsx", "y", sheet=2024, val_fraction=0, test_fraction=0)
+    data.setup()
+    assert read_features(tmp_path / "a.xlsx", data.preparation)[0].tolist() == [[2024]]
+
+
+def test_an_option_that_settled_training_does_not_settle_a_file_of_another_make(tmp_path):
+    preparation = learnt(tmp_path / "a.csv", "a,y\n02/01/1970,1\n", "y", day_first=True)
+    (tmp_path / "new.csv").write_text("a,b\n02/01/1970,01/13/1970\n")
+    with pytest.raises(InputError, match="Set day_first="):
+        read_features(tmp_path / "new.csv", preparation)
+    assert read_features(tmp_path / "new.csv", preparation, day_first=False)[0].tolist() == [[31]]
 
 
 def test_blank_line_in_a_single_column_is_a_row(tmp_path):

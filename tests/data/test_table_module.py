@@ -23,6 +23,7 @@ def least_squares(data):
     [
         HOUSES,
         HOUSES.replace(",", ";"),
+        HOUSES + "\x1a",
         HOUSES.replace(",", "\t"),
         HOUSES.replace(",", " , "),
         HOUSES.replace("\n", "\r"),

@@ -19,7 +19,7 @@ from torchlin.rows.disk import writing_to
 from torchlin.rows.spill import buffered, reopen, row_values
 
 # Raise this whenever the same file and settings would be prepared otherwise.
-VERSION = 1
+VERSION = 2
 CONTENTS, PARTIAL = "contents.json", "partial"
 
 Prepared = tuple[dict[str, Any], dict[str, tuple[Any, np.ndarray]]]

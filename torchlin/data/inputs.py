@@ -3,13 +3,20 @@
 from typing import Any
 
 from torchlin.data.arrays import TrainingData, is_frame
+from torchlin.errors import InputError
 
 
-def training_data(X: Any, y: Any, sample_weight: Any, groups: Any, has_classes: bool) -> TrainingData:
-    """`TrainingData.of`, but a DataFrame may also have text, dates and missing cells, and `y` may name its column."""
+def training_data(X: Any, y: Any, sample_weight: Any, groups: Any, has_classes: bool, **options: Any) -> TrainingData:
+    """`TrainingData.of`, but a DataFrame may also have text, dates and missing cells, and `y` may name its column.
+
+    `options` are the keywords of `fit` for a DataFrame's columns, with None for those that were not given.
+    """
+    options = {name: value for name, value in options.items() if value is not None}
     if is_frame(X):
         from torchlin.data.tables import frames
 
-        if frames.needs_preparing(X, y):
-            return frames.training_data(X, y, sample_weight, groups, has_classes)
+        if options or frames.needs_preparing(X, y):
+            return frames.training_data(X, y, sample_weight, groups, has_classes, **options)
+    if options:
+        raise InputError(f"{next(iter(options))}= applies to a DataFrame's columns. Pass X as one, or leave it out.")
     return TrainingData.of(X, y, sample_weight, groups)

@@ -94,7 +94,7 @@ class NewRows:
                 if self._conventions.setdefault((column, option), style[option]) != style[option]:
                     raise InputError(
                         f'{table.place(0)}: from here column "{column}" is written otherwise '
-                        f"than it was read in the rows before. Write it alike, or set {table.spelling.prefix}{option}."
+                        f"than it was read in the rows before. Write it alike, or set {table.spelling.option(option)}."
                     )
         return features
 
@@ -120,12 +120,18 @@ class NewRows:
 
 
 def read_features(
-    source: str | os.PathLike, preparation: Preparation, *, encoding: str | None = None
+    source: str | os.PathLike,
+    preparation: Preparation,
+    *,
+    encoding: str | None = None,
+    decimal: str | None = None,
+    day_first: bool | None = None,
 ) -> tuple[Any, list[str]]:
     """The features of every row of a file, in order, and notices. The target may be absent.
 
     The matrix is a float64 array or, for svmlight files and many one-hot levels, a SciPy CSR matrix. `encoding`
-    defaults to that of the training file.
+    defaults to that of the training file. `decimal` and `day_first` decide cells such as 1,234 and 03/04/2024.
     """
-    rows = NewRows(source, preparation, Layout(encoding=encoding or preparation.encoding))
+    spelling = Spelling(decimal=decimal, day_first=day_first, prefix="")
+    rows = NewRows(source, preparation, Layout(encoding=encoding or preparation.encoding), spelling)
     return stack([chunk.features for chunk in rows.unlabelled()]), rows.notices

@@ -13,7 +13,7 @@ from torchlin.data.cache import Cache, Prepared
 from torchlin.data.new_rows import NewRows
 from torchlin.data.readers import svmlight
 from torchlin.data.readers.bundled import BUNDLED, load_bundled
-from torchlin.data.readers.files import find_file
+from torchlin.data.readers.files import find_file, suffix_of
 from torchlin.data.readers.folder import files_of
 from torchlin.data.readers.formats import format_of, outgrows, read_table
 from torchlin.data.readers.layout import Layout
@@ -22,8 +22,9 @@ from torchlin.data.splits import choose_split
 from torchlin.data.tables.columns import IndexedColumns
 from torchlin.data.tables.encoding import EncodingLog
 from torchlin.data.tables.examples import Examples
+from torchlin.data.tables.options import ColumnOptions, as_texts
 from torchlin.data.tables.preparation import Preparation
-from torchlin.data.tables.table import Spelling, Table
+from torchlin.data.tables.table import Table
 from torchlin.errors import InputError
 from torchlin.rows.disk import Scratch, cache_folder, memory_budget
 from torchlin.rows.spill import SpillBuffer
@@ -39,8 +40,9 @@ class TableDataModule(SplitDataModule):
     """Reads a table, turns its columns into features, and splits and batches its rows.
 
     Args:
-        source: A CSV, TSV, xlsx, Parquet, .npy, .npz or svmlight file, a folder of CSV, Parquet or .npy files, a
-            DataFrame, or one of breast_cancer, diabetes, digits, iris, linnerud, toy_line and wine.
+        source: A CSV, TSV, xlsx, xls, Parquet, JSON Lines, Stata, .npy, .npz or svmlight file, a zip of one table, a
+            folder of CSV, Parquet or .npy files, a DataFrame, or one of breast_cancer, diabetes, digits, iris,
+            linnerud, toy_line and wine.
         target: The column to predict, or a list of columns. Without a header, 1 is the first and -1 the last.
         val_fraction: The share of rows held out for validation. It may be 0.
         test_fraction: The share of rows held out for testing. It may be 0.
@@ -65,7 +67,7 @@ class TableDataModule(SplitDataModule):
         decimal: "." or ",". It decides how a cell such as 1,234 is read.
         day_first: Whether 03/04/2024 is in April.
         match_case: Whether "a" and "A" are different labels.
-        format: "csv", "xlsx", "parquet", "numpy" or "svmlight". None goes by the file's suffix.
+        format: "csv", "xlsx", "xls", "parquet", "jsonl", "stata", "numpy" or "svmlight". None goes by the suffix.
         encoding: The text encoding of a CSV file.
         separator: The character between cells. None finds it from the target's name.
         sheet: The sheet of a workbook. None takes the first that has the target.
@@ -129,17 +131,17 @@ class TableDataModule(SplitDataModule):
                 )
         single = {"groups": groups, "time": time, "weight": weight}
         lists = {"features": features, "drop": drop, "numeric": numeric, "categorical": categorical, "dates": dates}
-        self.named = {key: _as_texts(value, key) for key, value in ({"target": target} | single | lists).items()}
+        cells = {"na_values": na_values, "match_case": match_case, "decimal": decimal, "day_first": day_first}
+        given_options: dict[str, Any] = {"target": target, **single, **lists, **cells}
+        options = ColumnOptions.of("data.", min_level_rows=min_level_rows, **given_options)
+        self.named, self.spelling = options.named, options.spelling
         for option in single:
             if len(self.named[option]) > 1:
                 raise InputError(f"data.{option} takes one column, not {listing(self.named[option])}.")
-        if min_level_rows is not None and min_level_rows < 1:
-            raise InputError(f"data.min_level_rows must be at least 1, not {min_level_rows}.")
         self.split = choose_split(split, bool(self.named["groups"]), bool(self.named["time"]))
         self.degree, self.min_level_rows = degree, min_level_rows
-        self.spelling = Spelling(tuple(_as_texts(na_values, "na_values")), match_case, decimal, day_first)
         sheet = None if sheet is None else str(sheet)
-        names = _as_texts(columns, "columns", distinct=False)
+        names = as_texts(columns, "data.columns", distinct=False)
         self.layout = Layout(self.named["target"], format, encoding, separator, sheet, header, names)
         self.on_disk, self.cache_dir = on_disk, cache_dir
         self.examples: Examples | None = None
@@ -148,6 +150,14 @@ class TableDataModule(SplitDataModule):
     @property
     def source_name(self) -> str:
         return "The DataFrame" if isinstance(self.source, pd.DataFrame) else str(self.source)
+
+    @property
+    def _reading(self) -> dict[str, str]:
+        """The options that new rows may need again. They have no way to be given `format`."""
+        given = {
+            option: value for option in ("format", "separator", "sheet") if (value := getattr(self.layout, option))
+        }
+        return given | ({"suffix": suffix_of(Path(self.source_name))} if "format" in given else {})
 
     def _load(self) -> None:
         self.notices = []
@@ -188,7 +198,10 @@ class TableDataModule(SplitDataModule):
         target = examples.target if self.classes else self._numeric_target(examples.target)
         self._assign_rows(target, groups, examples.times)
         preparation, readings = examples.prepare(self.rows["train"], self.degree)
-        self.preparation, log = replace(preparation, encoding=self.layout.encoding), EncodingLog()
+        self.preparation, log = (
+            replace(preparation, encoding=self.layout.encoding, reading=self._reading),
+            EncodingLog(),
+        )
         encoded = preparation.encode(examples.table, log)
         leaks = examples.leak_notices(preparation, self.rows["train"], bool(self.has_classes))
         self.notices += readings + log.notices() + leaks
@@ -266,11 +279,3 @@ class TableDataModule(SplitDataModule):
         if self.has_classes and (count := len(np.unique(labels))) > max(MAX_GUESSED_CLASSES, len(labels) ** 0.5):
             self.notices.append(f"Read {count:,} different numbers as classes. A quantity needs a regression loss.")
         return labels if self.has_classes else values
-
-
-def _as_texts(value: Any, option: str, distinct: bool = True) -> list[str]:
-    values = [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
-    if any(isinstance(item, bool) for item in values):
-        raise InputError(f"data.{option} is {value}. YAML reads yes, no, on and off as booleans: put them in quotes.")
-    texts = [str(item).strip() for item in values]
-    return list(dict.fromkeys(texts)) if distinct else texts

@@ -192,7 +192,24 @@ class LinearModel(LightningModule):
 
     # As an estimator
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        features: Any = None,
+        drop: Any = None,
+        numeric: Any = None,
+        categorical: Any = None,
+        dates: Any = None,
+        na_values: Any = None,
+        decimal: str | None = None,
+        day_first: bool | None = None,
+        min_level_rows: int | None = None,
+        match_case: bool = False,
+    ) -> Self:
         """Minimise the objective on these rows, from zero weights. If it fails, the model stays as it was.
 
         Args:
@@ -201,9 +218,22 @@ class LinearModel(LightningModule):
             y: One number or label per row, or the name of a DataFrame's column. A regressor also takes several.
             sample_weight: One weight per row. Weight 3 equals three copies of the row.
             groups: One label per row. With `alpha="cv"`, rows of one group stay in one fold.
+            features: The columns of a DataFrame to predict from. None takes all but identifiers.
+            drop: Columns to leave out.
+            numeric: Columns to read as numbers, whatever they look like.
+            categorical: Columns to read as categories.
+            dates: Columns to read as dates, such as 20240304.
+            na_values: Further cells that mean "missing", such as -200.
+            decimal: "." or ",". It decides how a cell such as 1,234 is read.
+            day_first: Whether 03/04/2024 is in April.
+            min_level_rows: Levels with fewer rows are pooled. None is 10, or 1% of the rows if that is less.
+            match_case: Whether "a" and "A" are different labels.
         """
         self.target_kind.check_validation(has_rows=False)
-        return fitting.fit(self, training_data(X, y, sample_weight, groups, self.target_kind.has_classes))
+        options = {"features": features, "drop": drop, "numeric": numeric, "categorical": categorical, "dates": dates}
+        options |= {"na_values": na_values, "decimal": decimal, "day_first": day_first}
+        options |= {"min_level_rows": min_level_rows, "match_case": match_case or None}
+        return fitting.fit(self, training_data(X, y, sample_weight, groups, self.target_kind.has_classes, **options))
 
     def partial_fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, classes: Any = None, solve: bool = True

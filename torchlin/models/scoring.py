@@ -38,7 +38,7 @@ def rows_with_target(model: Model, X: Any, y: Any, sample_weight: Any) -> Traini
     if is_frame(X):
         from torchlin.data.tables.frames import with_target
 
-        X, y, sample_weight = with_target(X, y, sample_weight, state.classes, state.preparation is not None)
+        X, y, sample_weight = with_target(X, y, sample_weight, state.classes, state.preparation)
     data = TrainingData.of(_matched(model, X), y, sample_weight)
     has_text_classes = state.classes is not None and state.classes.dtype.kind not in "biuf"
     if has_text_classes and data.target.dtype.kind in "biuf" and not isinstance(y, Tensor):

@@ -11,6 +11,7 @@ import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -20,7 +21,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from torchlin.data.readers.files import opened
-from torchlin.data.readers.layout import TITLE_ROWS, Layout, find_header, header_names, is_numbering
+from torchlin.data.readers.layout import TITLE_ROWS, Layout, find_header, has_row_names, header_names, is_numbering
 from torchlin.data.tables.cells import mask
 from torchlin.data.tables.table import TEXT, Table
 from torchlin.errors import InputError
@@ -34,6 +35,7 @@ BLOCK = 2**24
 HEAD_ROWS, HEAD_CHARACTERS = 20, 2**20
 # The share of the first rows that a separator must give one length. The rest may be faulty, and are reported later.
 EVEN_SHARE = 0.75
+_FILE_END = " \n\x1a"  # DOS programs end a file with Ctrl-Z
 Record = tuple[int, list[str]]
 
 
@@ -43,6 +45,7 @@ class Dialect(NamedTuple):
     first_line: int
     """The line on which the rows begin."""
     by_position: bool
+    notices: tuple[str, ...] = ()
 
 
 def read_delimited(path: Path, layout: Layout) -> Iterator[Table]:
@@ -66,20 +69,20 @@ def _chunks(path: Path, file: IO[str], layout: Layout) -> Iterator[Table]:
     dialect = _find_dialect(path, head, layout)
     names, line, size = dialect.names, dialect.first_line, max(1, os.path.getsize(path))
     empty = Table(str(path), names, [], np.arange(0), "line", dialect.separator, dialect.by_position)
+    empty.header_place = "" if dialect.by_position else f", line {line - 1}"
     empty.find(layout.expected, "data.target names" if layout.trained is None else "the model was trained on")
     text = text[sum(map(len, head[: line - 1])) :] or _next_block(file)
     skipped: list[int] = []
     while text:
         following = _next_block(file)
-        text = text if following else text.rstrip(" \n") + "\n" * bool(text.strip(" \n"))
+        text = text if following else text.rstrip(_FILE_END) + "\n" * bool(text.strip(_FILE_END))
         while (split := _split(path, text, line, dialect, is_last=not following)) is None:
             text, following = text + following, _next_block(file)  # a quoted cell goes on in the next block
         arrays, lines = split
-        table = Table(str(path), names, arrays, lines, "line", dialect.separator, dialect.by_position)
-        table = without_empty_rows(table, skipped)
+        table = without_empty_rows(replace(empty, arrays=arrays, places=lines, notices=[]), skipped)
         table.share_read = os.lseek(file.fileno(), 0, os.SEEK_CUR) / size if path.is_file() else 0.0
         if not following:
-            table.notices += skipped_notices(skipped, "line")
+            table.notices += [*dialect.notices, *skipped_notices(skipped, "line")]
         yield table
         text, line = following, line + text.count("\n")
 
@@ -89,7 +92,8 @@ def _next_block(file: IO[str]) -> str:
 
 
 def _find_dialect(path: Path, head: list[str], layout: Layout) -> Dialect:
-    separators = SEPARATORS if layout.separator is None else [_checked(layout.separator)]
+    candidates = [layout.separator] if layout.separator is not None else [layout.as_trained("separator"), *SEPARATORS]
+    separators = [_checked(separator) for separator in candidates if separator is not None]
     _, separator, records, row, has_header = max((_attempt(head, s, layout) for s in separators), key=lambda a: a.score)
     line, cells = records[row]
     if not has_header:
@@ -102,7 +106,16 @@ def _find_dialect(path: Path, head: list[str], layout: Layout) -> Dialect:
         width = len(rows[0])
         if not any(names[width:]) and not any("".join(cells[len(names) :]).strip() for cells in rows):
             names = (names + [""] * width)[:width]
-    return Dialect(separator, names, line + 1 + "".join(cells).count("\n"), False)
+    start = line + 1 + "".join(cells).count("\n")
+    if len(names) == len(cells) and _has_row_names(head, records[row:], separator):
+        notice = f"The header on line {line} is one cell short, so the first cell of each row is read as its name."
+        return Dialect(separator, ["", *names], start, False, (notice,))
+    return Dialect(separator, names, start, False)
+
+
+def _has_row_names(head: list[str], records: list[Record], separator: str) -> bool:
+    is_quoted = all(head[line - 1].startswith('"') for line, _ in records)
+    return has_row_names([cells for _, cells in records], separator, is_quoted)
 
 
 class _Attempt(NamedTuple):
@@ -123,7 +136,9 @@ def _attempt(head: list[str], separator: str, layout: Layout) -> _Attempt:
     has_header = layout.has_header(found)
     row = min(sum(line < every[found.row][0] for line, _ in records), len(records) - 1) if has_header else 0
     widths = np.array([len(cells) for _, cells in records[row:]])
-    is_even = bool((widths == widths[0]).mean() > EVEN_SHARE)
+    is_even = bool((widths == widths[0]).mean() > EVEN_SHARE) or (
+        has_header and _has_row_names(head, records[row:], separator)
+    )
     is_credible = is_even or separator != " "  # a title is words and spaces too
     numbers = 0.0 if has_header else np.mean([bool(re.fullmatch(r"[-+\d.,eE]+ *", c)) for c in records[0][1]])
     score = found.matches * (has_header and is_credible), widths[0] > 1 and is_credible, is_even, float(numbers)
@@ -207,7 +222,8 @@ def _full_row(place: str, cells: list[str], dialect: Dialect) -> list[str]:
     advice = (
         f'It ends before column "{names[len(cells)]}": add the missing cells, even if they are empty.'
         if len(cells) < len(names)
-        else f'It goes on after column "{names[-1]}": put quotes around cells that contain the separator.'
+        else f'It goes on after column "{names[-1]}": put quotes around cells that contain the separator, or add '
+        "the name that is missing."
     )
     model = "the first row" if dialect.by_position else "the header"
     raise InputError(f"{place}: the row has {counted(len(cells), 'cell')}, but {model} has {len(names)}. {advice}")

@@ -15,6 +15,13 @@ from torchlin.errors import InputError
 from torchlin.wording import Caution, listing
 
 KINDS = {".csv": "CSV", ".tsv": "CSV", ".parquet": "Parquet", ".pq": "Parquet", ".npy": "NumPy"}
+# Each of these formats keeps a log of which Parquet files are current, and leaves replaced and deleted rows on disk.
+LOGS = {
+    "_delta_log": "Delta Lake",
+    ".hoodie": "Hudi",
+    "metadata/*.metadata.json": "Iceberg",
+    "snapshot/LATEST": "Paimon",
+}
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -31,11 +38,23 @@ def files_of(source: Path) -> list[Path]:
 
 def _visible(folder: Path) -> list[Path]:
     """Without the likes of _SUCCESS and .part-0.crc."""
-    files = []
+    files, root = [], folder.resolve()
+    while root != root.parent and (root.name == "data" or "=" in root.name):  # the folder may be a table's partition
+        _refuse_logged_table(root := root.parent)
     for parent, folders, names in os.walk(folder, followlinks=True, onerror=_refuse):
+        _refuse_logged_table(Path(parent))
         folders[:] = [name for name in folders if name[0] not in "._" or "=" in name]
         files += [Path(parent, name) for name in names if name[0] not in "._"]
     return sorted(files, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file)))
+
+
+def _refuse_logged_table(folder: Path) -> None:
+    for log, name in LOGS.items():
+        if any(folder.glob(log)):
+            raise InputError(
+                f"{folder} is a table in the {name} format, which is not read: its files also hold rows that were "
+                f"replaced or deleted. Load it with a {name} library, and pass the DataFrame or save it as Parquet."
+            )
 
 
 def _refuse(error: OSError) -> None:

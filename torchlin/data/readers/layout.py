@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from torchlin.data.tables.preparation import Preparation, names_by_position
-from torchlin.data.tables.table import check_width, fold, tidy
+from torchlin.data.tables.table import fold, tidy
 from torchlin.errors import InputError
 from torchlin.wording import counted, listing
 
@@ -34,6 +34,10 @@ class Layout:
     trained: Preparation | None = None
     """For new rows, which may have a header or not if the training rows had none."""
 
+    def as_trained(self, option: str) -> str | None:
+        """For new rows, the value that one of these options was given for the training file."""
+        return None if self.trained is None else self.trained.reading.get(option)
+
     def has_header(self, found: "Header") -> bool:
         if self.trained is not None and self.trained.order:
             return found.matches > 0
@@ -46,7 +50,7 @@ class Layout:
         if self.columns and len(self.columns) != width:
             given = counted(len(self.columns), "name")
             raise InputError(f"data.columns has {given}, but {source} has {counted(width, 'column')}.")
-        return check_names(list(self.columns) or [f"column{k + 1}" for k in range(width)], source, "data.columns")
+        return list(self.columns) or [f"column{k + 1}" for k in range(width)]
 
 
 class Header(NamedTuple):
@@ -92,15 +96,18 @@ def header_names(cells: Sequence[str], expected: Sequence[str], source: str, pla
             f"{source}, {place}: {listing(names, 4)} look like values and not names. If the file has no header, set "
             "data.header: false."
         )
-    return check_names(names, source, place)
-
-
-def check_names(names: list[str], source: str, place: str) -> list[str]:
-    check_width(source, names)
-    positions: dict[str, int] = {}
-    for position, name in enumerate(names, start=1):
-        if name and positions.setdefault(name, position) != position:
-            raise InputError(
-                f'{source}, {place}: columns {positions[name]} and {position} are both named "{name}". Rename one.'
-            )
     return names
+
+
+def has_row_names(rows: Sequence[Sequence[str]], separator: str, is_quoted: bool) -> bool:
+    """Whether each row begins with a name that has no cell in the header, `rows[0]`, as R's write.table writes them.
+
+    An unquoted decimal comma or a lost column name also makes each row too long, so the cells must look like names.
+    """
+    header, *body = rows
+    names = [row[0].strip() for row in body]
+    if not body or any(len(row) != len(header) + 1 for row in body) or len(set(names) - {""}) < len(names):
+        return False
+    if all(name.isdecimal() for name in names):
+        return is_quoted or (separator != "," and names == sorted(names, key=int))
+    return is_quoted or (separator != "," and not any(re.fullmatch(_NUMBER, name) for name in names))

@@ -1,15 +1,18 @@
-"""Reads the formats whose values have types: Parquet, .npy and .npz. Pickled objects in them are refused."""
+"""Reads the formats whose values have types: Parquet, JSON Lines, Stata, .npy and .npz. Pickles are refused."""
 
+import io
+import struct
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 
 from torchlin.data.readers.files import opened
-from torchlin.data.readers.layout import Layout, check_names
+from torchlin.data.readers.layout import Layout
 from torchlin.data.tables.table import TEXT, Table, as_array, check_width, tidy
 from torchlin.errors import InputError
 
@@ -23,7 +26,7 @@ def read_parquet(path: Path, layout: Layout) -> Iterator[Table]:
             file = pyarrow.parquet.ParquetFile(stream, buffer_size=2**16, pre_buffer=False)  # else whole row groups
             given = file.schema_arrow.names
             kept = [k for k, name in enumerate(given) if not name.startswith("__index_level_")]  # pandas' row labels
-            names = check_names([tidy(given[k]) for k in kept], str(path), "schema")
+            names = [tidy(given[k]) for k in kept]
             start, rows = 0, file.metadata.num_rows
             for batch in file.iter_batches(max(MIN_CHUNK_ROWS, CHUNK_CELLS // max(1, len(names)))):
                 places, start = np.arange(start, start + len(batch)) + 1, start + len(batch)
@@ -36,6 +39,37 @@ def _plain(array: pa.Array) -> pa.Array:
     if isinstance(getattr(array.type, "value_type", array.type), pa.ExtensionType):  # pandas' periods and intervals
         array = as_array(array.to_pandas())
     return array.cast(TEXT) if array.type == pa.string() else array
+
+
+def read_json_lines(path: Path, layout: Layout) -> Iterator[Table]:
+    """pandas is told to convert nothing, so that text such as "00501" is read as it is in any other format."""
+    with opened(path, "rt", encoding=layout.encoding) as file:
+        try:
+            lines = io.StringIO(file.read().removeprefix("\ufeff"))
+            plain = {"dtype": False, "convert_axes": False, "convert_dates": False, "precise_float": True}
+            frame = pd.read_json(lines, lines=True, **plain)
+        except (ValueError, TypeError, AttributeError) as error:
+            raise InputError(
+                f'{path} is not JSON Lines ({error}). Each line must be one row, such as {{"area": 50, "price": 2}}.'
+            ) from error
+    yield _from_frame(path, frame)
+
+
+def read_stata(path: Path, layout: Layout) -> Iterator[Table]:
+    """Values that have labels become those labels."""
+    with opened(path, "rb") as file:
+        try:
+            frame = pd.read_stata(file)
+        except (ValueError, KeyError, struct.error) as error:
+            raise InputError(
+                f"{path} cannot be read as a Stata file ({tidy(error)}). Save it as CSV, with Stata's export delimited."
+            ) from error
+    yield _from_frame(path, frame)
+
+
+def _from_frame(path: Path, frame: pd.DataFrame) -> Table:
+    arrays = [_plain(as_array(column)) for _, column in frame.items()]
+    return Table(str(path), [tidy(name) for name in frame.columns], arrays, np.arange(len(frame)) + 1)
 
 
 def read_numpy(path: Path, layout: Layout) -> Iterator[Table]:
@@ -62,7 +96,7 @@ def read_numpy(path: Path, layout: Layout) -> Iterator[Table]:
             parts = dict(zip(numbered if len(numbered) > 1 or not key else [key], matrix.T, strict=True))
         names, columns = names + list(parts), columns + list(parts.values())
     is_plain = "" in arrays and not arrays[""].dtype.names
-    names = layout.names_for(str(path), len(names)) if is_plain else check_names(names, str(path), "arrays")
+    names = layout.names_for(str(path), len(names)) if is_plain else names
     rows, step = len(next(iter(arrays.values()))), max(MIN_CHUNK_ROWS, CHUNK_CELLS // max(1, len(names)))
     for start in range(0, rows, step):
         cells = [as_array(column[start : start + step].astype(column.dtype.newbyteorder("="))) for column in columns]

@@ -1,7 +1,6 @@
-"""Reads a sheet of an xlsx workbook. A formula gives the value that the spreadsheet last computed."""
+"""Reads a sheet of an xlsx or xls workbook. A formula gives the value that the spreadsheet last computed."""
 
 import warnings
-import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -17,17 +16,20 @@ from torchlin.errors import InputError
 from torchlin.wording import listing
 
 
-def read_workbook(path: Path, layout: Layout) -> Iterator[Table]:
+def read_workbook(path: Path, layout: Layout, engine: str = "openpyxl") -> Iterator[Table]:
     with opened(path, "rb") as file, warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="openpyxl")  # about styles and extensions, which are not read
         try:
-            with pd.ExcelFile(file, engine="openpyxl") as book:
+            with pd.ExcelFile(file, engine=engine) as book:
                 sheet, header, notices = _choose_sheet(path, book, layout)
                 cells = _cells(book, sheet)
         except InputError:
             raise
-        except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError) as error:
-            raise InputError(f"{path} is not an xlsx workbook, or is damaged or has a password ({error}).") from error
+        except Exception as error:  # on a damaged file, the two libraries raise a dozen kinds
+            raise InputError(
+                f"{path} is not a workbook of the kind that its name says, or is damaged or has a password ({error}). "
+                "Open it in a spreadsheet program, and save it as xlsx or CSV."
+            ) from error
     source, has_header = f'{path}, sheet "{sheet}"', layout.has_header(header)
     if not cells.size:
         raise InputError(f"{source} is empty. Name another in data.sheet.")
@@ -39,6 +41,7 @@ def read_workbook(path: Path, layout: Layout) -> Iterator[Table]:
     arrays = [as_array([None if cell == "" else cell for cell in column]) for column in cells[start:].T]
     skipped: list[int] = []
     table = Table(source, names, arrays, np.arange(start, len(cells)) + 1, by_position=not has_header)
+    table.header_place = f", row {header.row + 1}"
     table = without_empty_rows(table, skipped)
     table.notices += notices + skipped_notices(skipped, "row")
     yield table
@@ -52,7 +55,7 @@ def _choose_sheet(path: Path, book: pd.ExcelFile, layout: Layout) -> tuple[str, 
     headers = {
         name: find_header(_cells(book, name, TITLE_ROWS).astype(str).tolist(), layout.expected) for name in sheets
     }
-    best = max(sheets, key=lambda name: headers[name].matches)
+    best = max(sheets, key=lambda name: (headers[name].matches, fold(name) == fold(layout.as_trained("sheet") or "")))
     others = [name for name in sheets if name != best and headers[name].matches == headers[best].matches]
     option = "data.sheet" if layout.trained is None else "--sheet"
     notices = [f'Read the sheet "{best}", and not {listing(others)}. {option} chooses.'] if others else []
@@ -60,4 +63,4 @@ def _choose_sheet(path: Path, book: pd.ExcelFile, layout: Layout) -> tuple[str, 
 
 
 def _cells(book: pd.ExcelFile, sheet: str, rows: int | None = None) -> Any:
-    return book.parse(sheet, header=None, dtype=object, na_filter=False, nrows=rows).to_numpy()
+    return pd.read_excel(book, sheet, header=None, dtype=object, na_filter=False, nrows=rows).to_numpy()

@@ -35,6 +35,10 @@ class Readings:
     def is_readable(self) -> bool:
         return any(not (self.present & np.isnan(values)).any() for values in self.values.values())
 
+    def stray(self) -> np.ndarray:
+        """A mask of the cells that fit no convention."""
+        return self.present & np.logical_and.reduce([np.isnan(values) for values in self.values.values()])
+
     def under(self, convention: Any) -> np.ndarray:
         return self.values.get(convention, next(iter(self.values.values())))
 
@@ -54,8 +58,27 @@ def conventions(
         return set()
     if given is not None:
         return {given}
+    style = table.spelling.trained.get(column, {})
+    if "settled" in style and style["settled"] == _surroundings(table, scan):
+        return {style.get("decimal", style.get("day_first"))}
+    votes = _votes(table, scan)
+    return votes if trained is None else {trained} | (votes if len(votes) == 1 else set())
+
+
+def settled(table: Table, column: str, scan: Callable[[Table, str], Readings], given: Any) -> dict[str, Any]:
+    """The part of a column's style that lets the user's option hold again in new rows that are of the same make."""
+    readings = scan(table, column)
+    if given is None or readings.evidence() or not readings.doubtful().any():
+        return {}
+    return {"settled": _surroundings(table, scan)}
+
+
+def _surroundings(table: Table, scan: Callable[[Table, str], Readings]) -> list[Any]:
+    return [table.separator, *sorted(_votes(table, scan))]
+
+
+def _votes(table: Table, scan: Callable[[Table, str], Readings]) -> set[Any]:
     if (scan, "") not in table.results:
         others = (scan(table, name) for name in table.columns if name and table.is_text(name))
         table.results[scan, ""] = {key for other in others if other.is_readable() for key in other.evidence()}
-    votes = table.results[scan, ""]
-    return votes if trained is None else {trained} | (votes if len(votes) == 1 else set())
+    return table.results[scan, ""]

@@ -7,12 +7,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from torchlin.data.tables.ambiguity import Readings, conventions
+from torchlin.data.tables.ambiguity import Readings, conventions, settled
 from torchlin.data.tables.cells import distinct_cells, floats, mask, mostly, sample, spread, valued_text
 from torchlin.data.tables.table import HEAD_CELLS, TEXT, Table, once_per_column
 from torchlin.wording import Caution
 
 DAY = 86_400
+# A column holds times such as 20140624T093000 if this share of its cells do. With fewer, they are codes of that shape.
+COMPACT_SHARE = 0.95
 # Not the `calendar` module's names, which follow the locale and would rename a stored model's features.
 MONTHS = (
     "January", "February", "March", "April", "May", "June",
@@ -29,6 +31,7 @@ _DATE = "|".join(
         r"\d\d?\. ?\d\d?\. ?\d{4}|[0-3]\d\.[01]\d\.\d\d",  # 1.2.10 is a version
         rf"{_NTH}\.?[-/ ]?{_NAME},?[-/ ]?{_YEAR}|{_NAME}[-/ ]{_NTH},?[-/ ]{_YEAR}|\d{{4}}[-/ ]{_NAME}[-/ ]\d\d?",
         rf"(?:19|20)\d\d[-/](?:0[1-9]|1[0-2])|\d\d?/(?:19|20)\d\d|{_NAME}[-/ ]\d{{4}}",  # a month
+        rf"(?:19|20)\d\d[-/ ]{_NAME}",
     ]
 )
 _CLOCK = r"(?:[01]?\d|2[0-4])(?::[0-5]\d(?::[0-5]\d(?:[.,]\d+)?)?|\.[0-5]\d\.[0-5]\d)(?: ?[ap]\.?m\.?)?"
@@ -36,6 +39,11 @@ _ZONE = r"(?: ?(?:Z|UTC|GMT|[-+]\d\d(?::?\d\d)?))"
 _TIME = f"{_CLOCK}{_ZONE}?"
 _WEEKDAY = r"(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*\.?,? )?"
 _TIMESTAMP = rf"^{_WEEKDAY}(?:{_DATE})(?:(?:T|,? +| at ){_TIME})?$|^{_TIME}$"
+# ISO 8601's basic format. Each part must be in its range, since a batch or an order may have a code of this shape.
+_COMPACT = (
+    r"^((?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01]))T([01]\d|2[0-3])([0-5]\d)"
+    rf"(?:([0-5]\d(?:[.,]\d+)?))?({_ZONE}?)$"
+)
 # 20240304 is a date only in a column that is known to hold dates.
 _PARTS = rf"(?i)^{_WEEKDAY}(?P<date>{_DATE}|[12]\d{{7}})?(?:(?:^|T|,? +| at )(?P<time>{_TIME}))?$"
 
@@ -45,11 +53,29 @@ def holds_dates(table: Table, column: str) -> bool:
         kind = table.array(column).type
         return pa.types.is_timestamp(kind) or pa.types.is_date(kind) or pa.types.is_time(kind)
     cells = sample(table, column)
-    if not mostly(cells, _TIMESTAMP):
+    if _are_seasons(cells):
         return False
+    if not mostly(cells, _TIMESTAMP):
+        is_declared = pa.types.is_dictionary(table.array(column).type)
+        return not is_declared and bool(
+            mask(pc.match_substring_regex(cells, _COMPACT)).sum() > COMPACT_SHARE * len(cells)
+        )
     # Codes such as 12-34-56 have the shape of a date, but few of them are one.
     readings = _parse(cells, times_only=mostly(cells, f"^{_TIME}$"))
     return bool(np.isfinite(np.fmax(*readings.values.values())).mean() > 0.5) or not mostly(cells, r"^[-\d]{5,8}$")
+
+
+def _are_seasons(cells: pa.Array) -> bool:
+    """2010-11 and 2011-12 are spans of two years, and not two months that happen to follow their years."""
+    if not pc.all(pc.match_substring_regex(cells, r"^\d{4}[-/]\d\d$")).as_py():
+        return False
+    spans = cells.unique().to_pylist()
+    return len(spans) > 1 and all((int(span[:4]) + 1) % 100 == int(span[5:]) for span in spans)
+
+
+def stray_dates(table: Table, column: str) -> pa.Array:
+    """The cells that are neither dates nor missing."""
+    return table.text(column).filter(_scan(table, column).stray())
 
 
 @once_per_column
@@ -59,18 +85,19 @@ def read_dates(table: Table, column: str) -> np.ndarray:
     trained = spelling.trained.get(column, {}).get("day_first")
     orders, doubtful = conventions(table, column, _scan, spelling.day_first, trained), readings.doubtful()
     if len(orders) != 1 and doubtful.any():
-        advice = f"Set {spelling.prefix}day_first to true or false."
+        advice = f"Set {spelling.option('day_first')} to true or false, or write the dates as 2024-03-04."
         table.refuse(column, doubtful, f"and nothing shows whether the day or the month comes first. {advice}")
     day_first = next(iter(orders), None)
     values = readings.under(day_first)
     if (is_bad := readings.present & np.isnan(values)).any():
         like = "" if day_first is None else f" with the {'day' if day_first else 'month'} first, like the others"
-        table.refuse(column, is_bad, f"which is not a date{like}. Fix the cell, or list it under data.na_values.")
+        table.refuse(column, is_bad, f"which is not a date{like}. {table.way_out(column, 'dates')}")
     if doubtful.any() and not readings.evidence() and spelling.day_first is None:
         source = "as other columns have it" if trained is None else "as in training"
         table.notices.append(f'Read "{column}" with the {"day" if day_first else "month"} first, {source}.')
     zoned = _has_zone(table, column)
     table.styles[column] = ({} if day_first is None else {"day_first": day_first}) | ({"zoned": True} if zoned else {})
+    table.styles[column] |= settled(table, column, _scan, spelling.day_first)
     if column in spelling.trained and zoned != ("zoned" in spelling.trained[column]) and readings.present.any():
         now = "has a time zone, which it lacked" if zoned else "lacks the time zone that it had"
         table.notices.append(Caution(f'"{column}" {now} in training. Times without one are taken to be in UTC.'))
@@ -83,7 +110,7 @@ def read_dates(table: Table, column: str) -> np.ndarray:
 def _has_zone(table: Table, column: str) -> bool:
     if not table.is_text(column):
         return getattr(table.array(column).type, "tz", None) is not None
-    return mostly(sample(table, column), f"{_CLOCK}{_ZONE}$")
+    return mostly(_with_colons(sample(table, column)), f"{_CLOCK}{_ZONE}$")
 
 
 @once_per_column
@@ -109,6 +136,7 @@ def _parse(cells: pa.Array, times_only: bool) -> Readings:
     """A million timestamps have a few thousand distinct dates and times, and only those are read in Python."""
     codes, distinct = distinct_cells(cells)
     distinct = pc.replace_substring_regex(distinct, "[\u00a0\u202f]", " ")
+    distinct = _with_colons(distinct)
     dates, times = pc.extract_regex(distinct, f"(?i)^(?P<date>)(?P<time>{_TIME})$" if times_only else _PARTS).flatten()
     (date_codes, dates), (time_codes, times) = distinct_cells(dates), distinct_cells(times)
     seconds = spread(np.array([_seconds(time) for time in times.to_pylist()]), time_codes)
@@ -117,6 +145,11 @@ def _parse(cells: pa.Array, times_only: bool) -> Readings:
         days = np.array([0.0 if times_only else _days(date, day_first) for date in dates.to_pylist()])
         values[day_first] = spread(DAY * spread(days, date_codes) + seconds, codes)
     return Readings(values, codes >= 0)
+
+
+def _with_colons(cells: pa.Array) -> pa.Array:
+    cells = pc.replace_substring_regex(cells, _COMPACT, r"\1T\2:\3:\4\5")
+    return pc.replace_substring_regex(cells, r"^(\d{8}T\d\d:\d\d):(\D|$)", r"\1\2")  # it had no seconds
 
 
 def _days(date: str, day_first: bool) -> float:

@@ -9,15 +9,19 @@ import numpy as np
 
 from torchlin.data.tables import outcomes
 from torchlin.data.tables.columns import CategoryColumn, DateColumn, NamedColumn
-from torchlin.data.tables.guessing import ColumnLearner, LeftOut
+from torchlin.data.tables.dates import stray_dates
+from torchlin.data.tables.guessing import ColumnLearner, LeftOut, row_counter
 from torchlin.data.tables.leaks import leaking_columns
+from torchlin.data.tables.numbers import stray_words
 from torchlin.data.tables.preparation import Preparation
-from torchlin.data.tables.table import HEAD_CELLS, StoredColumn, Table
+from torchlin.data.tables.table import FEATURE, HEAD_CELLS, StoredColumn, Table
 from torchlin.errors import InputError
 from torchlin.wording import Caution, counted, joined, listing
 
 # A column may be named by at most one option of each of these groups.
 EXCLUSIVE = ("target", "weight", "groups", "features", "drop"), ("numeric", "categorical", "dates"), ("target", "time")
+# A column remembers this many footnotes from the rows without a target. Each is stored in the checkpoint.
+MAX_NOTES = 100
 
 
 @dataclass(frozen=True)
@@ -32,13 +36,17 @@ class Examples:
     notices: list[str]
     classes: list[str] | None = None
     min_level_rows: int | None = None
+    counter: str | None = None
+    """The column that numbers the rows of the file."""
+    dropped: Table | None = None
+    """The rows without a target."""
 
     @classmethod
     def of(
         cls, table: Table, named: dict[str, list[str]], has_classes: bool | None, min_level_rows: int | None = None
     ) -> "Examples":
         """`named` maps "target", and any other option of `TableDataModule` that names columns, to those names."""
-        named = _resolve(table, named)
+        named = resolve(table, named)
         targets, first = named["target"], named["target"][0]
         notices: list[str] = []
         classes = None
@@ -47,12 +55,13 @@ class Examples:
             classes = outcomes.find_labels(table, first, notices)
         target, has_target = outcomes.read_target(table, targets, classes)
         if not has_target.any():
-            raise InputError(f"{table.name}: no row has a value for {listing(targets)}. Choose another data.target.")
+            raise InputError(f"{table.name}: no row has a value for {listing(targets)}. Choose another target.")
         notices += outcomes.dropped_notices(int((~has_target).sum()))
+        counter, dropped = row_counter(table), None if has_target.all() else table.filter(~has_target)
         table, target = table.filter(has_target), target if has_target.all() else target[has_target]
         outcomes.reject_total_row(table)
         outcomes.reject_repeated_header(table, first, classes or [], target)
-        return cls(table, named, target, has_target, notices, classes, min_level_rows)
+        return cls(table, named, target, has_target, notices, classes, min_level_rows, counter, dropped)
 
     @property
     def labels(self) -> np.ndarray:
@@ -79,11 +88,14 @@ class Examples:
         columns: list[NamedColumn] = []
         learner = ColumnLearner(table, train, named, self.min_level_rows)
         left_out: dict[str, list[str]] = defaultdict(list)
-        for name in named["features"] or table.find([c for c in table.columns if c not in unused], "is a feature"):
+        names = named["features"] or table.find([c for c in table.columns if c not in unused], FEATURE)
+        for name in names:
             try:
                 columns.append(learner.learn(name))
             except LeftOut as reason:
                 left_out[str(reason)].append(name)
+        if len(columns) > 1 and columns[0].name == self.counter and not learner.is_requested(self.counter):
+            left_out[f"it counts the rows ({table.spelling.option('features')} would keep it)"] = [columns.pop(0).name]
         remarks = learner.notices + [Caution(f"Left out {listing(names)}: {why}.") for why, names in left_out.items()]
         if unnamed := sum(_has_text(table.arrays[k]) for k, name in enumerate(table.columns) if not name):
             remarks.append(Caution(f"Left out {counted(unnamed, 'column')} without a name."))
@@ -91,13 +103,19 @@ class Examples:
             targets = listing(named["target"])
             raise InputError(" ".join([f"{table.name} has no column to predict {targets} from.", *remarks]))
         used = {*named["target"], *named["weight"], *(column.name for column in columns)}
+        styles = {name: style for name, style in table.styles.items() if name in used}
+        for column in columns:
+            if notes := self._notes(column):
+                styles[column.name] = styles[column.name] | {"notes": notes}
+                found = f'"{column.name}" holds {listing(notes, 2)} in rows without a target.'
+                remarks.append(Caution(f"{found} Predictions will read such a cell as missing."))
         preparation = Preparation(
             list(columns),
             named["target"],
             list(table.spelling.na_values),
             table.spelling.match_case,
             next(iter(named["weight"]), None),
-            {name: style for name, style in table.styles.items() if name in used},
+            styles,
             list(table.columns) if table.by_position else [],
         ).with_degree(degree, table, train)
         if polynomial := preparation.polynomial:
@@ -107,6 +125,13 @@ class Examples:
         if uses > 1:
             raise InputError(f'{table.name}: two features would be named "{name}". Rename the column of that name.')
         return preparation, _describe(columns, table.styles) + remarks
+
+    def _notes(self, column: NamedColumn) -> list[str]:
+        """Words such as a footnote, among the numbers or dates of rows that training skips and `predict` does not."""
+        stray = {"number": stray_words, "date": stray_dates}.get(column.kind)
+        if self.dropped is None or stray is None or not self.dropped.is_text(column.name):
+            return []
+        return stray(self.dropped, column.name).unique()[:MAX_NOTES].to_pylist()
 
     def take(self, rows: np.ndarray) -> "Examples":
         """Some of the rows, whose doubtful cells are read as they were among all."""
@@ -119,20 +144,25 @@ class Examples:
         return [
             Caution(
                 f'"{name}" alone gives the target away. If it is not known when a prediction is needed, the scores '
-                "are too good: list it under data.drop."
+                f"are too good: list it under {self.table.spelling.option('drop')}."
             )
             for name in names[:5]
         ]
 
 
-def _resolve(table: Table, named: dict[str, list[str]]) -> dict[str, list[str]]:
-    found = defaultdict(list, {key: table.find(names, f"data.{key} names") for key, names in named.items() if names})
+def resolve(table: Table, named: dict[str, list[str]]) -> dict[str, list[str]]:
+    """The columns that each option names, spelt as in the table."""
+    spelt = table.spelling.option
+    found: dict[str, list[str]] = defaultdict(list)
+    found |= {key: table.find(names, f"{spelt(key)} names", key == "drop") for key, names in named.items() if names}
     for options in EXCLUSIVE:
         owners: dict[str, str] = {}
         for option in options:
             for name in found[option]:
                 if (other := owners.setdefault(name, option)) != option and (option != "drop" or other == "features"):
-                    raise InputError(f'data.{option} and data.{other} both name "{name}". Remove it from one of them.')
+                    raise InputError(
+                        f'{spelt(option)} and {spelt(other)} both name "{name}". Remove it from one of them.'
+                    )
     return found
 
 

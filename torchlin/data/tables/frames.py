@@ -1,6 +1,5 @@
 """A DataFrame that is given straight to `fit` or `evaluate`."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -10,9 +9,10 @@ import pandas as pd
 
 from torchlin.data.arrays import TrainingData, as_features, as_groups, as_target, as_weight
 from torchlin.data.tables import outcomes
-from torchlin.data.tables.examples import Examples
+from torchlin.data.tables.examples import Examples, resolve
+from torchlin.data.tables.options import ColumnOptions
 from torchlin.data.tables.preparation import Preparation
-from torchlin.data.tables.table import Table, fold, tidy
+from torchlin.data.tables.table import Spelling, Table, fold, tidy
 from torchlin.errors import InputError
 from torchlin.wording import warn_of
 
@@ -33,23 +33,26 @@ def names_in(frame: pd.DataFrame, y: Any) -> list[str]:
 
 
 def examples_of(
-    frame: pd.DataFrame, y: Any, sample_weight: Any, groups: Any, has_classes: bool
+    frame: pd.DataFrame, y: Any, sample_weight: Any, groups: Any, has_classes: bool, **keywords: Any
 ) -> tuple[Examples, TrainingData]:
     """The rows that have a target: their raw cells, and their record, whose features are still to be prepared."""
+    options = ColumnOptions.of(**keywords)
     if has_classes and _is_text_column(frame, y):
         frame, y = _joined(frame, y)
     if names := names_in(frame, y):
-        examples, target = _with_named_target(frame, names, has_classes)
+        examples, target = _with_named_target(frame, names, has_classes, options)
     else:
-        examples = _with_given_target(Table.of(frame), y)
+        examples = _with_given_target(replace(Table.of(frame), spelling=options.spelling), y, options)
         target = examples.target
     weight, groups = as_weight(sample_weight, len(frame)), as_groups(groups, len(frame))
     weight, groups = (None if values is None else values[examples.has_target] for values in (weight, groups))
     return examples, TrainingData(np.empty((len(target), 0)), target, weight, groups)
 
 
-def training_data(frame: pd.DataFrame, y: Any, sample_weight: Any, groups: Any, has_classes: bool) -> TrainingData:
-    examples, data = examples_of(frame, y, sample_weight, groups, has_classes)
+def training_data(
+    frame: pd.DataFrame, y: Any, sample_weight: Any, groups: Any, has_classes: bool, **keywords: Any
+) -> TrainingData:
+    examples, data = examples_of(frame, y, sample_weight, groups, has_classes, **keywords)
     rows = np.arange(len(data.target))
     preparation, notices = examples.prepare(rows)
     features = as_features(preparation.encode(examples.table).matrix())
@@ -73,15 +76,16 @@ def further_rows(
 
 
 def with_target(
-    frame: pd.DataFrame, y: Any, sample_weight: Any, classes: np.ndarray | None, is_prepared: bool
+    frame: pd.DataFrame, y: Any, sample_weight: Any, classes: np.ndarray | None, preparation: dict[str, Any] | None
 ) -> tuple[pd.DataFrame, Any, Any]:
     """The rows that have a target, that target with labels spelt as in `classes`, and their weights."""
-    is_labels = is_prepared and classes is not None and classes.dtype.kind == "U"
+    is_labels = preparation is not None and classes is not None and classes.dtype.kind == "U"
     given = frame
     if is_labels and (_is_text_column(frame, y) or getattr(y, "dtype", None) == np.bool_):
         frame, y = _joined(frame, y)
     if names := names_in(frame, y):
         table = Table.of(frame)
+        table.spelling = Preparation.from_dict(preparation).spelling() if preparation else Spelling(prefix="")
         labels = classes.tolist() if classes is not None and classes.dtype.kind == "U" else None
         target, has_target = outcomes.read_target(table, table.find(names, "y names"), labels)
         y = target if labels is None else np.array(labels)[target]
@@ -116,18 +120,22 @@ def _has_target(y: Any, rows: int) -> np.ndarray:
     return np.ones(rows, dtype=bool)
 
 
-def _with_named_target(frame: pd.DataFrame, names: list[str], has_classes: bool) -> tuple[Examples, np.ndarray]:
+def _with_named_target(
+    frame: pd.DataFrame, names: list[str], has_classes: bool, options: ColumnOptions
+) -> tuple[Examples, np.ndarray]:
     """Labels keep the type that the frame gives them: text stays text, even where it looks like numbers."""
-    table = Table.of(frame)
-    column = frame.iloc[:, table.positions[table.find(names, "y names")[0]]] if has_classes else None
-    is_text = column is not None and column.dtype.kind == "O"
-    examples = Examples.of(table, {"target": names, "categorical": names if is_text else []}, has_classes)
+    table = replace(Table.of(frame), spelling=options.spelling)
+    named = resolve(table, options.named | {"target": names})
+    column = frame.iloc[:, table.positions[named["target"][0]]] if has_classes else None
+    if column is not None and column.dtype.kind == "O":
+        named["categorical"] += [name for name in named["target"] if name not in named["numeric"]]
+    examples = Examples.of(table, named, has_classes, options.min_level_rows)
     if column is not None and examples.target.ndim == 1 and column.dtype.kind in "biuf":
         return examples, np.array(column[examples.has_target].tolist())
     return examples, examples.labels
 
 
-def _with_given_target(table: Table, y: Any) -> Examples:
+def _with_given_target(table: Table, y: Any, options: ColumnOptions) -> Examples:
     has_target = _has_target(y, len(table))
     y = y if has_target.all() else y[has_target]
     if not has_target.any():
@@ -138,4 +146,6 @@ def _with_given_target(table: Table, y: Any) -> Examples:
     names = [str(name) for name in given] if len(given) == width else [f"target{k + 1}" for k in range(width)]
     names = [_free_name(name, table.columns) for name in names]
     notices = outcomes.dropped_notices(len(table) - len(target))
-    return Examples(table.filter(has_target), defaultdict(list, target=names), target, has_target, notices)
+    named = resolve(table, options.named)
+    named["target"] = names
+    return Examples(table.filter(has_target), named, target, has_target, notices, None, options.min_level_rows)

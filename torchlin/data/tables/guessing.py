@@ -12,14 +12,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from torchlin.data.tables.cells import sample
+from torchlin.data.tables.cells import floats, mask, sample
 from torchlin.data.tables.columns import CYCLES, BooleanColumn, CategoryColumn, DateColumn, NamedColumn, NumberColumn
 from torchlin.data.tables.dates import DAY, holds_dates, read_dates
 from torchlin.data.tables.labels import count_labels, holds_booleans, read_booleans, read_cells
-from torchlin.data.tables.numbers import holds_numbers, read_numbers
+from torchlin.data.tables.numbers import holds_numbers, read_numbers, stray_words
 from torchlin.data.tables.table import TEXT, Table, once_per_column
 from torchlin.errors import InputError
-from torchlin.wording import listing
+from torchlin.wording import Caution, listing
 
 # Above the postal codes of any country but a few. The features are sparse, but a checkpoint holds each level's name.
 MAX_LEVELS = 200_000
@@ -30,8 +30,23 @@ IDENTIFIER_SHARE, IDENTIFIER_MIN_ROWS = 0.9, 10
 # Whole numbers that never repeat may be prices or years, so they must also be called what identifiers are called.
 IDENTIFIER_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uid|uuid|key|idx|index)$|^id[\W_]|^(row|record|serial|s|sl|sr|case)?[\W_]*(no|nr|num|number)\.?$"
-    r"|^(row|#|unnamed: \d+)$)|[a-z](Id|ID)$"
+    r"|^(row|#|unnamed: [\d.]+)$|^(row[\W_]*(names?|id)|level_0|_*index_level_0_*|objectid|_n_?)$)|[a-z](Id|ID)$"
 )
+# What R, readr, data.table, Spark, DuckDB, Excel, Access, H2O and SAS call a first column that has no name. Each may
+# also be a real column, so it must count the rows to be left out.
+COUNTER_NAME = re.compile(
+    r"X|X\.1|X?\.\.\.1|[XVCFH]1|_c0|[Cc]olumn ?(0+|1)|(Var|[Ff]ield)1|rn|(?i:obs|row[\W_]*names?)"
+)
+CODE_NAME = re.compile(r"(?i:(^|[\W_])code$)|[a-z]Code$")
+POSTAL_NAME = re.compile(r"(zip|zcta|plz|fips|postal)[\W_]*(code|cd|5|prefix)?$|(post|pin)[\W_]*code$", re.IGNORECASE)
+# Numbers and words are levels if there are at most this many different ones, and each has this many rows on average.
+MIXED_LEVELS, MIXED_LEVEL_ROWS = 30, 3
+# Fewer words than this, or than this share of a column, are bad cells among numbers. Higher values refuse more columns
+# of labels, and lower ones take more quantities for labels.
+FEW_WORDS, FEW_WORDS_SHARE = 5, 0.02
+# A level such as 3+, <5, 1-2 or "4 or more", and a measurement such as <0.5, ~12, 12 kg, 3.5K or "about 12".
+_BOUND = r"^(?:[<>≤≥]=? ?[\d.]+|[\d.]+ ?(?:\+|(?:-|–|to) ?[\d.]+|(?:or|and) \pL+))$"
+_MEASUREMENT = r"^(?:[<>≤≥~≈=]+ ?|(?i:about|approx|ca?)\.? )?[-+]?\p{Sc}?[\d.,]+(?: ?[a-z/]{1,4}| \pL+|[KMB]|[+*?]+)?$"
 # The rows must span this share of a cycle, such as a year. Less would let its levels merely restate the trend.
 CYCLE_SHARE = 0.9
 DECLARED_KINDS = {"numeric": "number", "categorical": "category", "dates": "date"}
@@ -45,19 +60,60 @@ class LeftOut(Exception):
 @once_per_column
 def guess_kind(table: Table, name: str) -> str:
     if table.array(name).type == TEXT and _casts_to_numbers(sample(table, name)):  # the patterns are slow to compile
-        return "category" if holds_codes(table, name) else "number"
+        return _number_or_category(table, name)
     if pa.types.is_boolean(table.array(name).type) or (table.is_text(name) and holds_booleans(table, name)):
         return "boolean"
     if holds_dates(table, name):
         return "date"
     is_declared = pa.types.is_dictionary(table.array(name).type)
-    return "number" if holds_numbers(table, name) and not is_declared and not holds_codes(table, name) else "category"
+    return _number_or_category(table, name) if holds_numbers(table, name) and not is_declared else "category"
+
+
+def _number_or_category(table: Table, name: str) -> str:
+    return "category" if holds_codes(table, name) or mixed_kind(table, name) else "number"
+
+
+def mixed_kind(table: Table, name: str) -> str:
+    """For a column that is mostly numbers: "levels" or "codes" if it has words that belong there, and otherwise "".
+
+    Any other word is a bad cell in a quantity, and is reported when the numbers are read.
+    """
+    if not len(words := stray_words(table, name)):
+        return ""
+    codes, cells = read_cells(table, name)
+    rows, distinct = int((codes >= 0).sum()), words.unique()
+    if len(cells) <= min(MIXED_LEVELS, rows / MIXED_LEVEL_ROWS):
+        are_many = len(words) >= max(FEW_WORDS, FEW_WORDS_SHARE * rows)
+        if are_many or _matches(distinct, _BOUND).all():
+            return "levels"
+    if CODE_NAME.search(name) or POSTAL_NAME.search(name):
+        return "codes"
+    count = (_matches(distinct, r"\d") & ~_matches(distinct, _MEASUREMENT)).sum()
+    are_many = count >= (1 if IDENTIFIER_NAME.search(name) else max(FEW_WORDS, FEW_WORDS_SHARE * len(cells)))
+    are_subdivided = len(words) >= FEW_WORDS and _matches(distinct, r"^\d+[ABCabc]$").all()  # family 136A
+    are_whole = 2 * _matches(cells, r"^\d+$").sum() > len(cells) - len(distinct)
+    return "codes" if are_whole and (are_many or are_subdivided) else ""
+
+
+def _matches(cells: pa.Array, pattern: str) -> np.ndarray:
+    return mask(pc.match_substring_regex(cells, pattern))
+
+
+def row_counter(table: Table) -> str | None:
+    """The name of a file's first column, if a tool made that name up and the column counts the rows."""
+    name = table.columns[0] if table.is_file and not table.by_position else ""
+    is_one_of_a_series = name[-1:] == "1" and name[:-1] + "2" in table.columns and name[0] != "."
+    if not COUNTER_NAME.fullmatch(name) or is_one_of_a_series or not _casts_to_numbers(table.array(name)):
+        return None
+    values = floats(table.array(name))
+    starts = (1,) if name == "X" else (0, 1)
+    return name if any(np.array_equal(values, np.arange(len(table)) + start) for start in starts) else None
 
 
 def _casts_to_numbers(cells: pa.Array) -> bool:
     try:
         cells.cast(pa.float64())
-    except pa.ArrowInvalid:
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         return False
     return True
 
@@ -88,14 +144,25 @@ class ColumnLearner:
         learners = {"number": self._number, "boolean": self._boolean, "date": self._date, "category": self._category}
         return learners[next(declared, None) or guess_kind(self.table, name)](name)
 
-    def _is_requested(self, name: str) -> bool:
+    def _option(self, name: str) -> str:
+        return self.table.spelling.option(name)
+
+    def _refuse_identifier(self, distinct: int, rows: int) -> None:
+        if rows >= IDENTIFIER_MIN_ROWS and distinct >= IDENTIFIER_SHARE * rows:
+            raise LeftOut(f"an identifier, as its values hardly repeat ({self._option('features')} would keep it)")
+
+    def is_requested(self, name: str) -> bool:
         return any(name in self.named[option] for option in ("features", "numeric", "categorical"))
 
     def _number(self, name: str) -> NumberColumn:
         values = read_numbers(self.table, name)[self.train]
         column = NumberColumn(name, *_median(values))
-        if IDENTIFIER_NAME.search(name) and not self._is_requested(name) and (values == values.round()).all():
-            _refuse_identifier(len(np.unique(values)), len(values))
+        if IDENTIFIER_NAME.search(name) and not self.is_requested(name) and (values == values.round()).all():
+            self._refuse_identifier(len(np.unique(values)), len(values))
+        is_code = POSTAL_NAME.search(name) and column.median >= 100 and not (values % 1 > 0).any()
+        if is_code and name not in self.named["numeric"]:
+            advice = f"If it holds postal codes, list it under {self._option('categorical')}."
+            self.notices.append(Caution(f'Read "{name}" as a quantity. {advice}'))
         return column
 
     def _boolean(self, name: str) -> BooleanColumn:
@@ -119,30 +186,44 @@ class ColumnLearner:
         if not len(present):
             raise LeftOut(EMPTY)
         distinct = int(np.count_nonzero(np.bincount(present)))
-        if not self._is_requested(name):
-            _refuse_identifier(distinct, len(present))
+        if not self.is_requested(name):
+            self._refuse_identifier(distinct, len(present))
         if distinct > MAX_LEVELS:
             raise InputError(
                 f'{self.table.name}: column "{name}" has {distinct:,} different values, and the limit for categories '
-                f"is {MAX_LEVELS:,}. Group its values, or list it under data.drop."
+                f"is {MAX_LEVELS:,}. Group its values, or list it under {self._option('drop')}."
             )
         counts, merged = count_labels(self.table, name, self.train)
         least = self.min_level_rows or min(LEVEL_ROWS, int(LEVEL_SHARE * len(self.train)))
         rare = [level for level, count in counts.items() if count < least]
         if len(rare) == len(counts):
-            raise LeftOut(f"without a level of {least} rows or more (data.min_level_rows lowers that)")
-        self.notices += merging_notices(name, merged)
-        if name not in self.named["categorical"] and holds_codes(self.table, name):
-            self.notices.append(
-                f'Read "{name}" as codes, for its leading zeros. If they are quantities, use data.numeric.'
-            )
+            raise LeftOut(f"without a level of {least} rows or more ({self._option('min_level_rows')} lowers that)")
+        self.notices += merging_notices(self.table, name, merged)
+        if name not in self.named["categorical"]:
+            self.notices += self._guess_notices(name)
         pooled = set(rare) if len(rare) > 1 else set()  # pooled alone, a level would stand in for every new one
         levels = [level for level in counts if level not in pooled]
         return CategoryColumn(name, levels, len(present) < len(codes), rare if pooled else [])
 
+    def _guess_notices(self, name: str) -> list[str]:
+        """Why a column that looks like numbers is a category."""
+        table, numeric = self.table, self._option("numeric")
+        if holds_codes(table, name):
+            return [f'Read "{name}" as codes, for its leading zeros. If they are quantities, use {numeric}.']
+        if (
+            pa.types.is_dictionary(table.array(name).type)
+            or not holds_numbers(table, name)
+            or not (kind := mixed_kind(table, name))
+        ):
+            return []
+        words = listing(stray_words(table, name).unique()[:2].to_pylist())
+        advice = f"If it is a quantity, list it under {numeric}, and those cells under {self._option('na_values')}."
+        return [Caution(f'Read "{name}" as {kind}, since it has text such as {words} among its numbers. {advice}')]
 
-def merging_notices(name: str, merged: list[list[str]]) -> list[str]:
-    return [f'Read {listing(one, 4)} in "{name}" as one value. data.match_case keeps them apart.' for one in merged[:1]]
+
+def merging_notices(table: Table, name: str, merged: list[list[str]]) -> list[str]:
+    option = table.spelling.option("match_case")
+    return [f'Read {listing(one, 4)} in "{name}" as one value. {option} keeps them apart.' for one in merged[:1]]
 
 
 def _median(values: np.ndarray) -> tuple[float, bool]:
@@ -151,8 +232,3 @@ def _median(values: np.ndarray) -> tuple[float, bool]:
     if not len(present):
         raise LeftOut(EMPTY)
     return float(np.median(present, overwrite_input=True)), len(present) < len(values)
-
-
-def _refuse_identifier(distinct: int, rows: int) -> None:
-    if rows >= IDENTIFIER_MIN_ROWS and distinct >= IDENTIFIER_SHARE * rows:
-        raise LeftOut("an identifier, as its values hardly repeat (data.features would keep it)")

@@ -6,15 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from torchlin.data.tables.ambiguity import Readings, conventions
+from torchlin.data.tables.ambiguity import Readings, conventions, settled
 from torchlin.data.tables.cells import MISSING, distinct_cells, floats, mask, mostly, sample, spread, valued_text
 from torchlin.data.tables.table import HEAD_CELLS, TEXT, Table, once_per_column
 from torchlin.wording import Caution
 
-WAY_OUT = (
-    'Fix the cell, or list it under data.na_values if it means "missing". '
-    "If the column holds no quantity, list it under data.categorical or data.drop."
-)
 # Cells such as "12 kg" with more distinct values than this are measurements to report. With fewer they are categories.
 MAX_MEASURED_LEVELS = 20
 _SYMBOL = r"[A-Z]{0,3}\p{Sc}"
@@ -48,6 +44,12 @@ def holds_numbers(table: Table, column: str) -> bool:
     return len(cells.unique()) > MAX_MEASURED_LEVELS and mostly(cells, rf"^[-+<>]?{_DIGITS} [a-z]{{1,3}}$")
 
 
+def stray_words(table: Table, column: str) -> pa.Array:
+    """The cells that are neither numbers nor missing."""
+    is_stray = _scan(table, column).stray()
+    return table.text(column).filter(is_stray) if is_stray.any() else pa.array([], TEXT)
+
+
 def _is_typed_number(table: Table, column: str) -> bool:
     kind = table.value_type(column)
     checks = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean, pa.types.is_null
@@ -62,14 +64,15 @@ def read_numbers(table: Table, column: str) -> np.ndarray:
     if (is_bad := readings.present & ~np.isfinite(values)).any():
         row = int(np.argmax(is_bad))
         if any(np.isinf(each[row]) for each in readings.values.values()):
-            table.refuse(column, is_bad, f"which is not a finite number. {WAY_OUT}")
+            table.refuse(column, is_bad, f"which is not a finite number. {table.way_out(column, 'quantity')}")
         if any(np.isfinite(each[row]) for each in readings.values.values()):
             table.refuse(column, is_bad, f'but its other cells have the decimal mark "{mark}". Write them all alike.')
-        table.refuse(column, is_bad, f"which is not a number. {WAY_OUT}")
+        table.refuse(column, is_bad, f"which is not a number. {table.way_out(column, 'quantity')}")
     is_grouped = len(readings.values) > 1 and mark is not None and _contains(table.text(column), _OTHER[mark])
     unit = _unit(table, column, values)
     style = {"decimal": mark, "grouped": is_grouped, "unit": unit, "separator": mark and table.separator}
     table.styles[column] = {key: value for key, value in style.items() if value}
+    table.styles[column] |= settled(table, column, _scan, table.spelling.decimal)
     # A code such as -200 also matches "-200,0".
     codes = [float(code.replace(",", ".")) for code in table.spelling.na_values if re.fullmatch(_CODE, code)]
     if table.array(column).type == pa.float32():
@@ -89,9 +92,10 @@ def _decimal_mark(table: Table, column: str) -> str | None:
     if len(marks) == 1 or not cell:
         return next(iter(marks), None)
     if marks or seen == "," or not _is_usual_point(table, column, cell):
-        option = f"{table.spelling.prefix}decimal"
+        option = table.spelling.option("decimal")
         point, comma = (f"{_scan(table, column).under(mark)[np.argmax(doubtful)]:g}" for mark in ".,")
-        table.refuse(column, doubtful, f'which is {point} if {option} is "." and {comma} if it is ",". Set it.')
+        advice = "Set it, or convert the column to numbers."
+        table.refuse(column, doubtful, f'which is {point} if {option} is "." and {comma} if it is ",". {advice}')
     return "."
 
 

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from torchlin.data.tables.cells import mask
 from torchlin.data.tables.dates import holds_dates, read_dates
-from torchlin.data.tables.guessing import merging_notices
+from torchlin.data.tables.guessing import merging_notices, mixed_kind
 from torchlin.data.tables.labels import count_labels, holds_booleans, positions_among, read_booleans, read_cells
 from torchlin.data.tables.numbers import holds_numbers, read_numbers
 from torchlin.data.tables.table import HEAD_CELLS, Table
@@ -29,6 +29,8 @@ def holds_labels(table: Table, name: str, has_classes: bool | None) -> bool:
         return has_classes is not False
     if not holds_numbers(table, name) or (has_classes is not False and holds_booleans(table, name)):
         return True
+    if has_classes is not False and mixed_kind(table, name):
+        return True
     cells = read_cells(table, name)[1][:HEAD_CELLS].to_pylist() if has_classes else []
     return any(cell.isdigit() and cell[0] == "0" and len(cell) > 1 for cell in cells)
 
@@ -38,15 +40,16 @@ def find_labels(table: Table, name: str, notices: list[str]) -> list[str]:
     if (count := len(read_cells(table, name)[1])) > MAX_CLASSES:
         raise InputError(
             f'{table.name}: the target "{name}" has {count:,} different values, and the limit for classes is '
-            f"{MAX_CLASSES:,}. Choose another data.target."
+            f"{MAX_CLASSES:,}. Choose another target."
         )
     counts, merged = count_labels(table, name, slice(None))
-    notices += merging_notices(name, merged)
+    notices += merging_notices(table, name, merged)
     if holds_booleans(table, name):  # so "NA" is no third answer
         is_answer = ~np.isnan(read_booleans(table, name)[0])
         counts = count_labels(table, name, np.flatnonzero(is_answer))[0]
     elif doubtful := [label for label in counts if label in ("NA", "-", "--", ".")]:
-        notices.append(Caution(f'Read {listing(doubtful)} as a class. If it means "missing", use data.na_values.'))
+        option = table.spelling.option("na_values")
+        notices.append(Caution(f'Read {listing(doubtful)} as a class. If it means "missing", use {option}.'))
     labels = list(counts)
     # Capitals sort first, so a stray "YES" beside "no" must not turn the classes round.
     return sorted(label.lower() for label in labels) if merged and labels != sorted(labels) else sorted(labels)

@@ -34,6 +34,8 @@ class Preparation:
     """All columns of a source that had no header."""
     encoding: str = "utf-8"
     polynomial: Polynomial | None = None
+    reading: dict[str, str] = field(default_factory=dict)
+    """The format, separator and sheet that the user gave for the training file, and that file's suffix."""
 
     @lazy
     def feature_names(self) -> list[str]:
@@ -59,10 +61,11 @@ class Preparation:
         """New rows, with the columns' names and the cells' meanings that training had."""
         if self.order and table.columns == list(map(str, range(len(table.columns)))):  # pandas' own numbering
             table = replace(table, columns=names_by_position(table.name, len(table.columns), self))
-        spelling = replace(
-            given or Spelling(), na_values=tuple(self.na_values), match_case=self.match_case, trained=self.styles
-        )
-        return replace(table, spelling=spelling).renamed(self.column_names, "the model was trained on")
+        return replace(table, spelling=self.spelling(given)).renamed(self.column_names, "the model was trained on")
+
+    def spelling(self, given: Spelling | None = None) -> Spelling:
+        given = given or Spelling(prefix="")
+        return replace(given, na_values=tuple(self.na_values), match_case=self.match_case, trained=self.styles)
 
     def encode(self, table: Table, log: EncodingLog | None = None) -> Encoded:
         entries: list[Entry] = []

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from torchlin.errors import InputError
 from torchlin.rows.disk import Scratch
-from torchlin.wording import listing, suggest
+from torchlin.wording import listing, printable, suggest
 
 # Above a table of every human gene. Each column costs a millisecond or two, however few its rows.
 MAX_COLUMNS = 100_000
@@ -24,6 +24,7 @@ HEAD_CELLS = 1000
 TEXT = pa.large_string()
 # In a table of several files, a row's place is its line plus this much for each file before its own.
 PART = 2**40
+FEATURE = "is a feature"
 Result = TypeVar("Result")
 
 
@@ -38,11 +39,15 @@ class Spelling:
     trained: dict[str, dict[str, Any]] = field(default_factory=dict)
     """The `styles` of the table that a model was trained on."""
     prefix: str = "data."
-    """What stands before an option's name where the user would set it."""
+    """What stands before an option's name where the user would set it. With nothing, it is a keyword in Python."""
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
-            raise InputError(f'{self.prefix}decimal must be "." or ",", not {self.decimal!r}.')
+            raise InputError(f'{self.option("decimal")} must be "." or ",", not {self.decimal!r}.')
+
+    def option(self, name: str) -> str:
+        """An option as the user would write it."""
+        return self.prefix + name if self.prefix else "y" if name == "target" else f"{name}="
 
 
 @dataclass(frozen=True)
@@ -94,6 +99,9 @@ class Table:
     """The files of a folder."""
     scratch: Scratch | None = None
     """Where a table that is too large for memory keeps what is read from its columns."""
+    header_place: str = ""
+    """What a message adds to the table's name to point at its header."""
+    is_file: bool = True
 
     def __post_init__(self) -> None:
         check_width(self.name, self.columns)
@@ -108,7 +116,7 @@ class Table:
     @classmethod
     def of(cls, frame: pd.DataFrame, name: str = "The DataFrame") -> "Table":
         columns = [tidy(label) for label in frame.columns]
-        return cls(name, columns, [series for _, series in frame.items()], frame.index.to_numpy())
+        return cls(name, columns, [series for _, series in frame.items()], frame.index.to_numpy(), is_file=False)
 
     @classmethod
     def joined(cls, chunks: Iterable["Table"], scratch: Scratch | None = None) -> "Table":
@@ -135,7 +143,7 @@ class Table:
             return f"{self.name}, {self.unit} {self.places[row]}"
         return f"{self.parts[self.places[row] // PART]}, {self.unit} {self.places[row] % PART}"
 
-    def find(self, names: Iterable[str], purpose: str) -> list[str]:
+    def find(self, names: Iterable[str], purpose: str, may_repeat: bool = False) -> list[str]:
         """The table's own spelling of each name. An exact match goes first, so "T" and "t" can be two columns."""
         wanted = [tidy(name) for name in names]
         others: dict[str, list[str]] = {}
@@ -147,8 +155,13 @@ class Table:
                 name = self.columns[int(name) - (int(name) > 0)]
             alike = others.get(fold(name), [])
             matches = [column for column in alike if column == name] or [c for c in alike if c not in exact]
-            if len(matches) > 1:
-                raise InputError(f'{self.name} has more than one column named "{name}". Rename or remove one.')
+            if len(matches) > 1 and not may_repeat:
+                first, second, *_ = (k + 1 for k, column in enumerate(self.columns) if column in matches)
+                drop = f", or leave both out with {self.spelling.option('drop')}" * (purpose == FEATURE)
+                raise InputError(
+                    f'{self.name}{self.header_place}: columns {first} and {second} are both named "{name}". '
+                    f"Rename one{drop}."
+                )
             if not matches:
                 hint = suggest(name, [column for column in self.columns if column not in exact])
                 present = f"It has {listing([column for column in self.columns if column])}."
@@ -179,7 +192,8 @@ class Table:
         """The cells without surrounding spaces. Those that are empty or listed in `na_values` are null."""
         cells = pc.utf8_trim_whitespace(self.written(column))
         cases = (str,) if self.spelling.match_case else (str, str.lower, str.upper, str.title, str.capitalize)
-        return without(cells, ["", *(case(word) for word in self.spelling.na_values for case in cases)])
+        notes = self.spelling.trained.get(column, {}).get("notes", ())
+        return without(cells, ["", *notes, *(case(word) for word in self.spelling.na_values for case in cases)])
 
     def written(self, column: str) -> pa.Array:
         array = self.array(column)
@@ -190,15 +204,25 @@ class Table:
         except pa.ArrowException as error:
             raise InputError(
                 f'{self.name}: column "{column}" holds {array.type}, which is not numbers, dates or text. '
-                "Spread it over columns of its own, or list it under data.drop."
+                f"Spread it over columns of its own, or list it under {self.spelling.option('drop')}."
             ) from error
 
     def refuse(self, column: str, is_bad: np.ndarray, complaint: str) -> NoReturn:
         """Raises an error about the first cell in the mask `is_bad`."""
         row = int(np.argmax(is_bad))
         cell = (self.written(column)[row].as_py() or "").strip()
-        holds = f"holds {listing([cell])}" if cell else "is empty"
+        holds = f"holds {printable(listing([cell]))}" if cell else "is empty"
         raise InputError(f'{self.place(row)}: column "{column}" {holds}, {complaint}')
+
+    def way_out(self, column: str, holds: str) -> str:
+        """What to do about a cell that is no number or no date. No option changes how a trained model reads."""
+        if column in self.spelling.trained:
+            return 'Fix the cell, or empty it if it means "missing".'
+        na_values, categorical, drop = map(self.spelling.option, ("na_values", "categorical", "drop"))
+        return (
+            f'Fix the cell, or list it under {na_values} if it means "missing". '
+            f"If the column holds no {holds}, list it under {categorical} or {drop}."
+        )
 
 
 def _on_disk(chunk: Table, scratch: Scratch) -> Table:
