@@ -57,6 +57,7 @@ def test_a_row_counter_is_left_out_under_the_names_that_tools_give_it(load, name
     "columns",
     [
         {"X": ROWS + 1},
+        {"rownames": ROWS + 1},
         {"X": ROWS, "a": 1},
         {"X": ROWS[::-1] + 1, "a": 1},
         {"a": 1, "X": ROWS + 1},
@@ -90,6 +91,7 @@ def cells(*parts):
         (cells([0], ["4 or more"], np.tile(ROWS % 4, 5)), "4 or more"),
         (cells(ROWS % 9 + 2, list("JQKA") * 100), "Q"),
         (cells(ROWS % 50 + 400, [f"V{k % 5}" for k in range(100)]), "V3"),
+        (cells(np.tile(ROWS % 4, 5), ["other"] * 20), "other"),
         (cells(ROWS % 50, ["36A"] * 10), "36A"),
     ],
 )
@@ -103,6 +105,12 @@ def test_mixed_codes_that_hardly_repeat_are_identifiers_and_mixed_levels_can_be_
     assert whole(cells(ROWS, [f"PC {k}" for k in range(100)]), "y").feature_names == ["b"]
     assert whole(cells(ROWS / 10, ["A"]).rename(columns={"a": "NACE code"}), "y").feature_names == ["b"]
     assert whole(cells(ROWS % 2, ["2+"] * 9), "a").classes == ["0", "1", "2+"]
+    assert 'Read "unknown" as a class' in " ".join(whole(cells(ROWS % 2, ["unknown"] * 50), "a").notices)
+
+
+def test_a_subset_of_the_rows_keeps_the_kinds_of_all():
+    examples = whole(cells(["some"] * 5, ROWS[:100] % 3), "y").examples.take(np.arange(3, 105))
+    assert "a=some" in examples.prepare(np.arange(102))[0].feature_names
 
 
 @pytest.mark.parametrize(
@@ -113,12 +121,13 @@ def test_mixed_codes_that_hardly_repeat_are_identifiers_and_mixed_levels_can_be_
         cells(ROWS, ["unknown"] * 300),
         cells(ROWS, [f"{k} kg" for k in range(100)]),
         cells(ROWS, [f"<{k}" for k in range(100)]),
+        cells(ROWS, ["ask"]).rename(columns={"a": "lines_of_code"}),
         cells(ROWS, ["1O5", "12..5", "4 5"]),
         cells(NOISE[0], [f"E{k}" for k in range(30)]),
     ],
 )
 def test_a_quantity_with_bad_cells_is_refused_with_the_row(frame):
-    with pytest.raises(InputError, match='row 1000: column "a" holds'):
+    with pytest.raises(InputError, match=f'row 1000: column "{frame.columns[0]}" holds'):
         whole(frame, "y")
 
 

@@ -96,6 +96,14 @@ def test_a_csv_file_that_surely_fits_is_parsed_once(tmp_path, frame, monkeypatch
     assert len(reads) == 1
 
 
+def test_a_cache_written_under_the_released_rules_is_not_used(tmp_path, monkeypatch):
+    (path := tmp_path / "rows.csv").write_text("a,y\n" + "1,0.5\n2,1.5\n" * 5)
+    with monkeypatch.context() as patch:
+        patch.setattr("torchlin.data.cache.VERSION", 1)
+        loaded(path, "y", on_disk=True, cache_dir=str(tmp_path))
+    assert loaded(path, "y", on_disk=True, cache_dir=str(tmp_path)).notices[-1].startswith("Wrote")
+
+
 def test_the_cache_is_rebuilt_when_its_source_its_settings_or_its_files_change(tmp_path, frame):
     path, cache = tmp_path / "rows.csv", tmp_path / "cache"
 

@@ -187,6 +187,10 @@ def test_a_name_may_repeat_among_unused_columns(load, tmp_path, options):
         load("score,a,score,price\n1,2,3,4\n", features="score")
 
 
+def test_names_may_be_decimal_numbers(load):
+    assert load("450.5,460.5,470.5\n1,2,3\n", "470.5").feature_names == ["450.5", "460.5"]
+
+
 def test_pickled_objects_are_not_loaded(tmp_path):
     np.save(tmp_path / "a.npy", np.array([[{}, 1]], dtype=object))
     with pytest.raises(InputError, match="Python objects"):

@@ -82,6 +82,7 @@ def test_a_released_preparation_reads_rows_by_the_rules_that_it_was_trained_with
     [
         ("a.csv", "a,y\n1,1\n3,2\nSource: ERP,\n", {}, [1, 3, 2]),
         ("a.csv", "a,y\n1970-01-02,1\n1970-01-04,2\nunsold,\n", {}, [1, 3, 2]),
+        ("a.csv", "a,y\n1,1\n3,2\ninf,\n", {}, [1, 3, 2]),
         ("a.csv", "a:y\n1:1\n3:2\n", {"separator": ":"}, [1, 3]),
         ("a.json", '{"a": 1, "y": 2}\n', {"format": "jsonl"}, [1]),
         ("a.csv", "a;b;y\n1,234;0.5;1\n", {"decimal": ","}, [1.234]),

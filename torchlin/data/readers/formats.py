@@ -73,7 +73,7 @@ def read_chunks(path: Path, layout: Layout) -> Generator[Table, None, None]:
         rows += len(chunk)
         yield chunk
     if not rows:
-        raise InputError(f"{path} has column names but no rows.")
+        raise InputError(f"{path} has no rows.")
 
 
 def read_table(path: Path, layout: Layout, scratch: Scratch | None = None) -> Table:

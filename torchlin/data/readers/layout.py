@@ -91,7 +91,8 @@ def header_names(cells: Sequence[str], expected: Sequence[str], source: str, pla
     numbers = [name for name in names if re.fullmatch(_NUMBER, name)]
     # Years and pandas' 0, 1, 2 are names. Other numbers are a row that happens to hold the target's position.
     is_counting = all(map(str.isdigit, numbers)) and sorted(set(numbers), key=int) == numbers
-    if set(expected) & set(numbers) and 2 * len(numbers) > len(names) and not is_counting:
+    positions = {name for name in expected if name.lstrip("-").isdigit()}
+    if positions & set(numbers) and 2 * len(numbers) > len(names) and not is_counting:
         raise InputError(
             f"{source}, {place}: {listing(names, 4)} look like values and not names. If the file has no header, set "
             "data.header: false."

@@ -35,10 +35,6 @@ class Readings:
     def is_readable(self) -> bool:
         return any(not (self.present & np.isnan(values)).any() for values in self.values.values())
 
-    def stray(self) -> np.ndarray:
-        """A mask of the cells that fit no convention."""
-        return self.present & np.logical_and.reduce([np.isnan(values) for values in self.values.values()])
-
     def under(self, convention: Any) -> np.ndarray:
         return self.values.get(convention, next(iter(self.values.values())))
 

@@ -73,17 +73,12 @@ def _are_seasons(cells: pa.Array) -> bool:
     return len(spans) > 1 and all((int(span[:4]) + 1) % 100 == int(span[5:]) for span in spans)
 
 
-def stray_dates(table: Table, column: str) -> pa.Array:
-    """The cells that are neither dates nor missing."""
-    return table.text(column).filter(_scan(table, column).stray())
-
-
 @once_per_column
 def read_dates(table: Table, column: str) -> np.ndarray:
     """Seconds, with NaN for missing cells. Anything else that is not a date raises."""
-    readings, spelling = _scan(table, column), table.spelling
+    readings, spelling = scan_dates(table, column), table.spelling
     trained = spelling.trained.get(column, {}).get("day_first")
-    orders, doubtful = conventions(table, column, _scan, spelling.day_first, trained), readings.doubtful()
+    orders, doubtful = conventions(table, column, scan_dates, spelling.day_first, trained), readings.doubtful()
     if len(orders) != 1 and doubtful.any():
         advice = f"Set {spelling.option('day_first')} to true or false, or write the dates as 2024-03-04."
         table.refuse(column, doubtful, f"and nothing shows whether the day or the month comes first. {advice}")
@@ -97,7 +92,7 @@ def read_dates(table: Table, column: str) -> np.ndarray:
         table.notices.append(f'Read "{column}" with the {"day" if day_first else "month"} first, {source}.')
     zoned = _has_zone(table, column)
     table.styles[column] = ({} if day_first is None else {"day_first": day_first}) | ({"zoned": True} if zoned else {})
-    table.styles[column] |= settled(table, column, _scan, spelling.day_first)
+    table.styles[column] |= settled(table, column, scan_dates, spelling.day_first)
     if column in spelling.trained and zoned != ("zoned" in spelling.trained[column]) and readings.present.any():
         now = "has a time zone, which it lacked" if zoned else "lacks the time zone that it had"
         table.notices.append(Caution(f'"{column}" {now} in training. Times without one are taken to be in UTC.'))
@@ -114,7 +109,7 @@ def _has_zone(table: Table, column: str) -> bool:
 
 
 @once_per_column
-def _scan(table: Table, column: str) -> Readings:
+def scan_dates(table: Table, column: str) -> Readings:
     array = table.array(column)
     if not (pa.types.is_timestamp(array.type) or pa.types.is_date(array.type)):
         array = valued_text(table, column)

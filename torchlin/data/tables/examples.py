@@ -3,16 +3,17 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from inspect import unwrap
 from typing import Any
 
 import numpy as np
 
 from torchlin.data.tables import outcomes
 from torchlin.data.tables.columns import CategoryColumn, DateColumn, NamedColumn
-from torchlin.data.tables.dates import stray_dates
-from torchlin.data.tables.guessing import ColumnLearner, LeftOut, row_counter
+from torchlin.data.tables.dates import scan_dates
+from torchlin.data.tables.guessing import ColumnLearner, LeftOut, guess_kind, row_counter
 from torchlin.data.tables.leaks import leaking_columns
-from torchlin.data.tables.numbers import stray_words
+from torchlin.data.tables.numbers import scan_numbers
 from torchlin.data.tables.preparation import Preparation
 from torchlin.data.tables.table import FEATURE, HEAD_CELLS, StoredColumn, Table
 from torchlin.errors import InputError
@@ -86,7 +87,7 @@ class Examples:
         table, named = self.table, self.named
         unused = {"", *named["target"], *named["drop"], *named["weight"], *named["groups"]}
         columns: list[NamedColumn] = []
-        learner = ColumnLearner(table, train, named, self.min_level_rows)
+        learner = ColumnLearner(table, train, named, self.min_level_rows, self.counter)
         left_out: dict[str, list[str]] = defaultdict(list)
         names = named["features"] or table.find([c for c in table.columns if c not in unused], FEATURE)
         for name in names:
@@ -94,8 +95,12 @@ class Examples:
                 columns.append(learner.learn(name))
             except LeftOut as reason:
                 left_out[str(reason)].append(name)
-        if len(columns) > 1 and columns[0].name == self.counter and not learner.is_requested(self.counter):
-            left_out[f"it counts the rows ({table.spelling.option('features')} would keep it)"] = [columns.pop(0).name]
+        if columns and columns[0].name == self.counter and not learner.is_requested(self.counter):
+            if len(columns) > 1:
+                left_out[f"it counts the rows ({table.spelling.option('features')} would keep it)"] = [self.counter]
+                del columns[0]
+            else:
+                learner.notices.append(Caution(f'The only feature is "{self.counter}", which counts the rows.'))
         remarks = learner.notices + [Caution(f"Left out {listing(names)}: {why}.") for why, names in left_out.items()]
         if unnamed := sum(_has_text(table.arrays[k]) for k, name in enumerate(table.columns) if not name):
             remarks.append(Caution(f"Left out {counted(unnamed, 'column')} without a name."))
@@ -128,15 +133,18 @@ class Examples:
 
     def _notes(self, column: NamedColumn) -> list[str]:
         """Words such as a footnote, among the numbers or dates of rows that training skips and `predict` does not."""
-        stray = {"number": stray_words, "date": stray_dates}.get(column.kind)
-        if self.dropped is None or stray is None or not self.dropped.is_text(column.name):
+        if self.dropped is None or column.kind not in ("number", "date") or not self.dropped.is_text(column.name):
             return []
-        return stray(self.dropped, column.name).unique()[:MAX_NOTES].to_pylist()
+        scan, option = (scan_numbers, "decimal") if column.kind == "number" else (scan_dates, "day_first")
+        readings = scan(self.dropped, column.name)
+        is_bad = readings.present & ~np.isfinite(readings.under(self.table.styles[column.name].get(option)))
+        return self.dropped.text(column.name).filter(is_bad).unique()[:MAX_NOTES].to_pylist()
 
     def take(self, rows: np.ndarray) -> "Examples":
-        """Some of the rows, whose doubtful cells are read as they were among all."""
+        """Some of the rows, whose columns' kinds and doubtful cells are read as they were among all."""
         table = self.table.take(rows)
         table.spelling = replace(table.spelling, trained=dict(self.table.styles))
+        table.results |= {key: kind for key, kind in self.table.results.items() if key[0] is unwrap(guess_kind)}
         return replace(self, table=table, target=self.target[rows])
 
     def leak_notices(self, preparation: Preparation, train: np.ndarray, has_classes: bool) -> list[str]:

@@ -37,13 +37,15 @@ IDENTIFIER_NAME = re.compile(
 COUNTER_NAME = re.compile(
     r"X|X\.1|X?\.\.\.1|[XVCFH]1|_c0|[Cc]olumn ?(0+|1)|(Var|[Ff]ield)1|rn|(?i:obs|row[\W_]*names?)"
 )
-CODE_NAME = re.compile(r"(?i:(^|[\W_])code$)|[a-z]Code$")
+CODE_NAME = re.compile(r"(?i:(?<!of[\W_])(?<![^\W_])code$)|[a-z](?<!Of)Code$")  # not lines_of_code
 POSTAL_NAME = re.compile(r"(zip|zcta|plz|fips|postal)[\W_]*(code|cd|5|prefix)?$|(post|pin)[\W_]*code$", re.IGNORECASE)
 # Numbers and words are levels if there are at most this many different ones, and each has this many rows on average.
 MIXED_LEVELS, MIXED_LEVEL_ROWS = 30, 3
 # Fewer words than this, or than this share of a column, are bad cells among numbers. Higher values refuse more columns
 # of labels, and lower ones take more quantities for labels.
 FEW_WORDS, FEW_WORDS_SHARE = 5, 0.02
+# Among levels, this many words are meant, however long the column.
+MANY_WORDS = 20
 # A level such as 3+, <5, 1-2 or "4 or more", and a measurement such as <0.5, ~12, 12 kg, 3.5K or "about 12".
 _BOUND = r"^(?:[<>≤≥]=? ?[\d.]+|[\d.]+ ?(?:\+|(?:-|–|to) ?[\d.]+|(?:or|and) \pL+))$"
 _MEASUREMENT = r"^(?:[<>≤≥~≈=]+ ?|(?i:about|approx|ca?)\.? )?[-+]?\p{Sc}?[\d.,]+(?: ?[a-z/]{1,4}| \pL+|[KMB]|[+*?]+)?$"
@@ -83,7 +85,7 @@ def mixed_kind(table: Table, name: str) -> str:
     codes, cells = read_cells(table, name)
     rows, distinct = int((codes >= 0).sum()), words.unique()
     if len(cells) <= min(MIXED_LEVELS, rows / MIXED_LEVEL_ROWS):
-        are_many = len(words) >= max(FEW_WORDS, FEW_WORDS_SHARE * rows)
+        are_many = len(words) >= np.clip(FEW_WORDS_SHARE * rows, FEW_WORDS, MANY_WORDS)
         if are_many or _matches(distinct, _BOUND).all():
             return "levels"
     if CODE_NAME.search(name) or POSTAL_NAME.search(name):
@@ -135,6 +137,8 @@ class ColumnLearner:
     train: np.ndarray
     named: dict[str, list[str]]
     min_level_rows: int | None
+    counter: str | None = None
+    """The file's row counter, which is left out only once other columns have given features."""
     notices: list[str] = field(default_factory=list)
 
     def learn(self, name: str) -> NamedColumn:
@@ -157,7 +161,8 @@ class ColumnLearner:
     def _number(self, name: str) -> NumberColumn:
         values = read_numbers(self.table, name)[self.train]
         column = NumberColumn(name, *_median(values))
-        if IDENTIFIER_NAME.search(name) and not self.is_requested(name) and (values == values.round()).all():
+        is_named = IDENTIFIER_NAME.search(name) and name != self.counter
+        if is_named and not self.is_requested(name) and (values == values.round()).all():
             self._refuse_identifier(len(np.unique(values)), len(values))
         is_code = POSTAL_NAME.search(name) and column.median >= 100 and not (values % 1 > 0).any()
         if is_code and name not in self.named["numeric"]:

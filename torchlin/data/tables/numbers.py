@@ -46,7 +46,8 @@ def holds_numbers(table: Table, column: str) -> bool:
 
 def stray_words(table: Table, column: str) -> pa.Array:
     """The cells that are neither numbers nor missing."""
-    is_stray = _scan(table, column).stray()
+    readings = scan_numbers(table, column)
+    is_stray = readings.present & np.logical_and.reduce([np.isnan(values) for values in readings.values.values()])
     return table.text(column).filter(is_stray) if is_stray.any() else pa.array([], TEXT)
 
 
@@ -59,7 +60,7 @@ def _is_typed_number(table: Table, column: str) -> bool:
 @once_per_column
 def read_numbers(table: Table, column: str) -> np.ndarray:
     """The column in float64, with NaN for missing cells. Anything else that is not a finite number raises."""
-    readings, mark = _scan(table, column), _decimal_mark(table, column)
+    readings, mark = scan_numbers(table, column), _decimal_mark(table, column)
     values = readings.under(mark)
     if (is_bad := readings.present & ~np.isfinite(values)).any():
         row = int(np.argmax(is_bad))
@@ -72,7 +73,7 @@ def read_numbers(table: Table, column: str) -> np.ndarray:
     unit = _unit(table, column, values)
     style = {"decimal": mark, "grouped": is_grouped, "unit": unit, "separator": mark and table.separator}
     table.styles[column] = {key: value for key, value in style.items() if value}
-    table.styles[column] |= settled(table, column, _scan, table.spelling.decimal)
+    table.styles[column] |= settled(table, column, scan_numbers, table.spelling.decimal)
     # A code such as -200 also matches "-200,0".
     codes = [float(code.replace(",", ".")) for code in table.spelling.na_values if re.fullmatch(_CODE, code)]
     if table.array(column).type == pa.float32():
@@ -81,19 +82,19 @@ def read_numbers(table: Table, column: str) -> np.ndarray:
 
 
 def _decimal_mark(table: Table, column: str) -> str | None:
-    doubtful = _scan(table, column).doubtful()
+    doubtful = scan_numbers(table, column).doubtful()
     cell = table.written(column)[int(np.argmax(doubtful))].as_py() if doubtful.any() else ""
     trained = table.spelling.trained.get(column, {})
     # The training rows decide a doubtful cell only if they used that mark, and had the same separator and unit.
     seen = trained.get("decimal") if trained.get("grouped") or trained.get("decimal", "?") in cell else None
     has_unit = bool(re.search(r"[^-+\d.,\s]", cell))
     is_alike = table.separator in (None, trained.get("separator")) and has_unit == ("unit" in trained)
-    marks = conventions(table, column, _scan, table.spelling.decimal, seen if is_alike else None)
+    marks = conventions(table, column, scan_numbers, table.spelling.decimal, seen if is_alike else None)
     if len(marks) == 1 or not cell:
         return next(iter(marks), None)
     if marks or seen == "," or not _is_usual_point(table, column, cell):
         option = table.spelling.option("decimal")
-        point, comma = (f"{_scan(table, column).under(mark)[np.argmax(doubtful)]:g}" for mark in ".,")
+        point, comma = (f"{scan_numbers(table, column).under(mark)[np.argmax(doubtful)]:g}" for mark in ".,")
         advice = "Set it, or convert the column to numbers."
         table.refuse(column, doubtful, f'which is {point} if {option} is "." and {comma} if it is ",". {advice}')
     return "."
@@ -111,7 +112,7 @@ def _contains(cells: pa.Array, mark: str) -> bool:
 
 
 @once_per_column
-def _scan(table: Table, column: str) -> Readings:
+def scan_numbers(table: Table, column: str) -> Readings:
     if _is_typed_number(table, column):
         array = table.array(column)
         is_duration = pa.types.is_duration(array.type)
@@ -161,7 +162,7 @@ def _magnitudes(digits: pa.Array, mark: str) -> np.ndarray:
 
 def _unit(table: Table, column: str, values: np.ndarray) -> str:
     """The unit symbol of the column's cells. It is dropped, so 12% is 12, and it must be the same throughout."""
-    unit = _common_unit(table, column, values) if len(_scan(table, column).values) > 1 else ""
+    unit = _common_unit(table, column, values) if len(scan_numbers(table, column).values) > 1 else ""
     if column in table.spelling.trained and unit != (trained := table.spelling.trained[column].get("unit", "")):
         if unit and trained:
             table.refuse(column, ~np.isnan(values), f'but the model was trained on "{trained}". Convert the column.')

@@ -11,7 +11,7 @@ from torchlin.data.tables.cells import mask
 from torchlin.data.tables.dates import holds_dates, read_dates
 from torchlin.data.tables.guessing import merging_notices, mixed_kind
 from torchlin.data.tables.labels import count_labels, holds_booleans, positions_among, read_booleans, read_cells
-from torchlin.data.tables.numbers import holds_numbers, read_numbers
+from torchlin.data.tables.numbers import holds_numbers, read_numbers, stray_words
 from torchlin.data.tables.table import HEAD_CELLS, Table
 from torchlin.errors import InputError
 from torchlin.wording import Caution, counted, listing
@@ -47,12 +47,19 @@ def find_labels(table: Table, name: str, notices: list[str]) -> list[str]:
     if holds_booleans(table, name):  # so "NA" is no third answer
         is_answer = ~np.isnan(read_booleans(table, name)[0])
         counts = count_labels(table, name, np.flatnonzero(is_answer))[0]
-    elif doubtful := [label for label in counts if label in ("NA", "-", "--", ".")]:
+    elif doubtful := _doubtful_labels(table, name, list(counts)):
         option = table.spelling.option("na_values")
         notices.append(Caution(f'Read {listing(doubtful)} as a class. If it means "missing", use {option}.'))
     labels = list(counts)
     # Capitals sort first, so a stray "YES" beside "no" must not turn the classes round.
     return sorted(label.lower() for label in labels) if merged and labels != sorted(labels) else sorted(labels)
+
+
+def _doubtful_labels(table: Table, name: str, labels: list[str]) -> list[str]:
+    """Those that may mean "missing": the usual marks, and words among numbers."""
+    is_mixed = holds_numbers(table, name) and mixed_kind(table, name)
+    words = stray_words(table, name).unique().to_pylist() if is_mixed else []
+    return [label for label in labels if label in ("NA", "-", "--", ".") or (label in words and label.isalpha())]
 
 
 def read_target(table: Table, names: Sequence[str], classes: Sequence[str] | None) -> tuple[np.ndarray, np.ndarray]:
