@@ -3,21 +3,26 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from inspect import unwrap
 from typing import Any
 
 import numpy as np
 
 from torchlin.data.tables import outcomes
 from torchlin.data.tables.columns import CategoryColumn, DateColumn, NamedColumn
-from torchlin.data.tables.guessing import ColumnLearner, LeftOut
+from torchlin.data.tables.dates import scan_dates
+from torchlin.data.tables.guessing import ColumnLearner, LeftOut, guess_kind, row_counter
 from torchlin.data.tables.leaks import leaking_columns
+from torchlin.data.tables.numbers import scan_numbers
 from torchlin.data.tables.preparation import Preparation
-from torchlin.data.tables.table import HEAD_CELLS, StoredColumn, Table
+from torchlin.data.tables.table import FEATURE, HEAD_CELLS, StoredColumn, Table
 from torchlin.errors import InputError
 from torchlin.wording import Caution, counted, joined, listing
 
 # A column may be named by at most one option of each of these groups.
 EXCLUSIVE = ("target", "weight", "groups", "features", "drop"), ("numeric", "categorical", "dates"), ("target", "time")
+# A column remembers this many footnotes from the rows without a target. Each is stored in the checkpoint.
+MAX_NOTES = 100
 
 
 @dataclass(frozen=True)
@@ -32,13 +37,17 @@ class Examples:
     notices: list[str]
     classes: list[str] | None = None
     min_level_rows: int | None = None
+    counter: str | None = None
+    """The column that numbers the rows of the file."""
+    dropped: Table | None = None
+    """The rows without a target."""
 
     @classmethod
     def of(
         cls, table: Table, named: dict[str, list[str]], has_classes: bool | None, min_level_rows: int | None = None
     ) -> "Examples":
         """`named` maps "target", and any other option of `TableDataModule` that names columns, to those names."""
-        named = _resolve(table, named)
+        named = resolve(table, named)
         targets, first = named["target"], named["target"][0]
         notices: list[str] = []
         classes = None
@@ -47,12 +56,13 @@ class Examples:
             classes = outcomes.find_labels(table, first, notices)
         target, has_target = outcomes.read_target(table, targets, classes)
         if not has_target.any():
-            raise InputError(f"{table.name}: no row has a value for {listing(targets)}. Choose another data.target.")
+            raise InputError(f"{table.name}: no row has a value for {listing(targets)}. Choose another target.")
         notices += outcomes.dropped_notices(int((~has_target).sum()))
+        counter, dropped = row_counter(table), None if has_target.all() else table.filter(~has_target)
         table, target = table.filter(has_target), target if has_target.all() else target[has_target]
         outcomes.reject_total_row(table)
         outcomes.reject_repeated_header(table, first, classes or [], target)
-        return cls(table, named, target, has_target, notices, classes, min_level_rows)
+        return cls(table, named, target, has_target, notices, classes, min_level_rows, counter, dropped)
 
     @property
     def labels(self) -> np.ndarray:
@@ -77,13 +87,20 @@ class Examples:
         table, named = self.table, self.named
         unused = {"", *named["target"], *named["drop"], *named["weight"], *named["groups"]}
         columns: list[NamedColumn] = []
-        learner = ColumnLearner(table, train, named, self.min_level_rows)
+        learner = ColumnLearner(table, train, named, self.min_level_rows, self.counter)
         left_out: dict[str, list[str]] = defaultdict(list)
-        for name in named["features"] or table.find([c for c in table.columns if c not in unused], "is a feature"):
+        names = named["features"] or table.find([c for c in table.columns if c not in unused], FEATURE)
+        for name in names:
             try:
                 columns.append(learner.learn(name))
             except LeftOut as reason:
                 left_out[str(reason)].append(name)
+        if columns and columns[0].name == self.counter and not learner.is_requested(self.counter):
+            if len(columns) > 1:
+                left_out[f"it counts the rows ({table.spelling.option('features')} would keep it)"] = [self.counter]
+                del columns[0]
+            else:
+                learner.notices.append(Caution(f'The only feature is "{self.counter}", which counts the rows.'))
         remarks = learner.notices + [Caution(f"Left out {listing(names)}: {why}.") for why, names in left_out.items()]
         if unnamed := sum(_has_text(table.arrays[k]) for k, name in enumerate(table.columns) if not name):
             remarks.append(Caution(f"Left out {counted(unnamed, 'column')} without a name."))
@@ -91,13 +108,19 @@ class Examples:
             targets = listing(named["target"])
             raise InputError(" ".join([f"{table.name} has no column to predict {targets} from.", *remarks]))
         used = {*named["target"], *named["weight"], *(column.name for column in columns)}
+        styles = {name: style for name, style in table.styles.items() if name in used}
+        for column in columns:
+            if notes := self._notes(column):
+                styles[column.name] = styles[column.name] | {"notes": notes}
+                found = f'"{column.name}" holds {listing(notes, 2)} in rows without a target.'
+                remarks.append(Caution(f"{found} Predictions will read such a cell as missing."))
         preparation = Preparation(
             list(columns),
             named["target"],
             list(table.spelling.na_values),
             table.spelling.match_case,
             next(iter(named["weight"]), None),
-            {name: style for name, style in table.styles.items() if name in used},
+            styles,
             list(table.columns) if table.by_position else [],
         ).with_degree(degree, table, train)
         if polynomial := preparation.polynomial:
@@ -108,10 +131,20 @@ class Examples:
             raise InputError(f'{table.name}: two features would be named "{name}". Rename the column of that name.')
         return preparation, _describe(columns, table.styles) + remarks
 
+    def _notes(self, column: NamedColumn) -> list[str]:
+        """Words such as a footnote, among the numbers or dates of rows that training skips and `predict` does not."""
+        if self.dropped is None or column.kind not in ("number", "date") or not self.dropped.is_text(column.name):
+            return []
+        scan, option = (scan_numbers, "decimal") if column.kind == "number" else (scan_dates, "day_first")
+        readings = scan(self.dropped, column.name)
+        is_bad = readings.present & ~np.isfinite(readings.under(self.table.styles[column.name].get(option)))
+        return self.dropped.text(column.name).filter(is_bad).unique()[:MAX_NOTES].to_pylist()
+
     def take(self, rows: np.ndarray) -> "Examples":
-        """Some of the rows, whose doubtful cells are read as they were among all."""
+        """Some of the rows, whose columns' kinds and doubtful cells are read as they were among all."""
         table = self.table.take(rows)
         table.spelling = replace(table.spelling, trained=dict(self.table.styles))
+        table.results |= {key: kind for key, kind in self.table.results.items() if key[0] is unwrap(guess_kind)}
         return replace(self, table=table, target=self.target[rows])
 
     def leak_notices(self, preparation: Preparation, train: np.ndarray, has_classes: bool) -> list[str]:
@@ -119,20 +152,25 @@ class Examples:
         return [
             Caution(
                 f'"{name}" alone gives the target away. If it is not known when a prediction is needed, the scores '
-                "are too good: list it under data.drop."
+                f"are too good: list it under {self.table.spelling.option('drop')}."
             )
             for name in names[:5]
         ]
 
 
-def _resolve(table: Table, named: dict[str, list[str]]) -> dict[str, list[str]]:
-    found = defaultdict(list, {key: table.find(names, f"data.{key} names") for key, names in named.items() if names})
+def resolve(table: Table, named: dict[str, list[str]]) -> dict[str, list[str]]:
+    """The columns that each option names, spelt as in the table."""
+    spelt = table.spelling.option
+    found: dict[str, list[str]] = defaultdict(list)
+    found |= {key: table.find(names, f"{spelt(key)} names", key == "drop") for key, names in named.items() if names}
     for options in EXCLUSIVE:
         owners: dict[str, str] = {}
         for option in options:
             for name in found[option]:
                 if (other := owners.setdefault(name, option)) != option and (option != "drop" or other == "features"):
-                    raise InputError(f'data.{option} and data.{other} both name "{name}". Remove it from one of them.')
+                    raise InputError(
+                        f'{spelt(option)} and {spelt(other)} both name "{name}". Remove it from one of them.'
+                    )
     return found
 
 
