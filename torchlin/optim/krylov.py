@@ -28,8 +28,8 @@ LEAST_RADIUS = 1e-3
 """Of a finite difference, in typical scores. A shorter one would drown in the rounding of float32 weights."""
 LONGEST_MOVE = 10
 """In radii. Where the objective is straight, an epoch may go this far."""
-CONFIRMED_SHARE = 0.1
-"""Of a predicted decrease, what a trial step must gain for the prediction to be believed."""
+TRIAL_STEPS, TRIAL_LENGTHS = 5, (0.0, 1.0, 0.3, 0.1, 0.01, 0.001, 3.0, 10.0, 100.0)
+"""The most Newton steps that test whether a run has ended short, and the multiples of each that are tried."""
 
 Operator = Callable[[np.ndarray], np.ndarray]
 
@@ -65,10 +65,17 @@ class MeasuredObjective(Objective):
         return self.smoothed is None and self.predicted_decrease <= tol * self.size
 
     def left_to_gain(self, moves: list[np.ndarray], step: int) -> float:
-        """What Newton's step predicts, if a point along it confirms a good part of that. A kink can mislead it."""
-        self.precondition(weights := self.variables.read(), moves, step)
-        before, *after = (self.function.value(weights + t * self.newton_step, None) for t in (0.0, 1.0, 0.3, 0.1, 0.01))
-        return min(self.predicted_decrease, (before - np.nanmin(after)) / CONFIRMED_SHARE)
+        """What a few steps of Newton's method with a line search do gain. Near a kink, its prediction would mislead."""
+        values = [self.function.value(weights := self.variables.read(), None)]
+        for _ in range(TRIAL_STEPS):
+            self.precondition(weights, moves, step)
+            trials = [self.function.value(weights + t * self.newton_step, None) for t in TRIAL_LENGTHS]
+            move = TRIAL_LENGTHS[np.nanargmin(trials)] * self.newton_step
+            weights, moves = weights + move, [move] * REMEMBERED
+            values.append(np.nanmin(trials))
+            if self.predicted_decrease <= 1e-4 * self.size and values[-2] - values[-1] <= self.predicted_decrease * 1.1:
+                break
+        return values[0] - values[-1]
 
     def precondition(
         self, weights: np.ndarray, moves: list[np.ndarray], step: int
