@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
-from torchlin.data.arrays import TrainingData, check_finite, is_frame, on_host
+from torchlin.data.arrays import TrainingData, check_finite, on_host
+from torchlin.data.names import as_frames, is_frame
 from torchlin.data.split_module import SplitDataModule
 from torchlin.data.tables import frames
 from torchlin.data.tables.encoding import Encoded, Entry
@@ -43,6 +44,7 @@ class Source:
             return cls._of_module(X, has_classes)
         if y is None:
             raise InputError("y is missing. Give the target, or the name of its column in a DataFrame.")
+        X, y = as_frames(X, y, sample_weight, groups)
         if is_frame(X) and frames.needs_preparing(X, y):
             examples, data = frames.examples_of(X, y, sample_weight, groups, has_classes)
             return cls(data, examples, has_target=examples.has_target)

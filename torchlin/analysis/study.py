@@ -197,6 +197,7 @@ class Study:
             if count("cv", cv, 2) > units.max() + 1:
                 raise InputError(f"{units.max() + 1} rows or groups are too few for {cv} folds. Lower cv.")
             folds = [fold for _ in range(repeats) for fold in self._shuffled_folds(units, int(cv), generator)]
+        folds = [(train, val) for train, val in folds if self.share[train].any() and self.share[val].any()] or folds
         for number, (train, val) in enumerate(folds, 1):
             if not self.can_train(train) or not self.share[val].any():
                 raise InputError(

@@ -6,7 +6,8 @@ import numpy as np
 import scipy.sparse
 from torch import Tensor
 
-from torchlin.data.arrays import TrainingData, as_features, as_target, as_tensor, as_weight, check_finite, column_names
+from torchlin.data.arrays import TrainingData, as_features, as_target, as_tensor, as_weight, check_finite
+from torchlin.data.names import as_frames, column_names, target_names
 from torchlin.data.split_module import SplitDataModule
 from torchlin.rows.disk import is_mapped
 
@@ -42,6 +43,7 @@ class ArrayDataModule(SplitDataModule):
         super().__init__(
             val_fraction=val_fraction, test_fraction=test_fraction, batch_size=batch_size, seed=seed, task=task
         )
+        X, y = as_frames(X, y, sample_weight)
         features = as_features(X)
         check_finite(features, "X")
         if not (scipy.sparse.issparse(features) or is_mapped(features)):
@@ -54,7 +56,7 @@ class ArrayDataModule(SplitDataModule):
             self._labels, target = np.unique(np.ravel(target).astype(str), return_inverse=True)
         self._target = target
         self._weight = as_weight(sample_weight, rows)
-        self._names = column_names(X)
+        self._names, self.given_target_names = column_names(X), target_names(X, y)
 
     @property
     def feature_names(self) -> list[str] | None:

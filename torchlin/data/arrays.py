@@ -1,6 +1,5 @@
 """Checks the arrays that users pass, and brings them to the few forms that the rest of the package knows."""
 
-import sys
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,6 +8,7 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
+from torchlin.data.names import column_names, target_names
 from torchlin.errors import InputError
 from torchlin.objective.arrays import to_numpy
 from torchlin.rows import LOCAL, Communicator
@@ -34,6 +34,7 @@ class TrainingData:
     """How a DataFrame's columns became the features."""
     comm: Communicator = LOCAL
     """The communicator of the processes, each of which holds one shard of the rows."""
+    target_names: list[str] | None = None
 
     @classmethod
     def of(cls, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> "TrainingData":
@@ -48,7 +49,7 @@ class TrainingData:
         if weight is not None and not weight.all():
             check_finite(features, "X")  # a pass over the rows skips those of weight 0, and would miss their NaN
         groups = as_groups(groups, rows)
-        return cls(features, as_target(y, rows), weight, groups, column_names(X))
+        return cls(features, as_target(y, rows), weight, groups, column_names(X), target_names=target_names(X, y))
 
     def take(self, rows: np.ndarray | slice) -> "TrainingData":
         """The rows at these positions. A slice of dense rows shares their memory or their file."""
@@ -79,16 +80,6 @@ def _take(features: Any, rows: np.ndarray | slice) -> Any:
     if span and isinstance(features, np.ndarray | Tensor):
         return features[rows]
     return take_rows(features, np.arange(span.start, span.stop, span.step))
-
-
-def is_frame(X: Any) -> bool:
-    return "pandas" in sys.modules and isinstance(X, sys.modules["pandas"].DataFrame)
-
-
-def column_names(X: Any) -> list[str] | None:
-    """The names of a DataFrame's columns, if they are all text."""
-    names = list(getattr(X, "columns", ()))
-    return names if names and all(isinstance(name, str) for name in names) else None
 
 
 def as_features(X: Any) -> Any:
@@ -141,7 +132,10 @@ def as_tensor(values: np.ndarray | Tensor) -> Tensor:
         return values
     if values.dtype.kind == "u" and values.itemsize > 1:  # torch can barely compute with these
         values = values.astype(np.int64)
-    return torch.from_numpy(np.require(values, requirements=["C", "W"]))
+    values = np.require(values, requirements=["C", "W", "A"])
+    # NumPy calls an array contiguous whatever the stride of an axis of length 1 is, and torch does not.
+    is_odd = any(stride < 0 or stride % values.itemsize for stride in values.strides)
+    return torch.from_numpy(values.copy() if is_odd else values)
 
 
 def on_host(features: Any) -> Any:
@@ -190,7 +184,7 @@ def _as_numbers(values: Any, name: str) -> np.ndarray:
             f"{name} must be a rectangular array of numbers ({error}). Text needs a DataFrame or a TableDataModule."
         ) from error
     _refuse_complex(array, name)
-    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+    return array if array.dtype.isnative and array.flags.aligned else array.astype(array.dtype.newbyteorder("="))
 
 
 def _as_csr(X: Any) -> Any:
@@ -204,6 +198,8 @@ def _as_csr(X: Any) -> Any:
     if not matrix.has_canonical_format:
         matrix = matrix.copy()
         matrix.sum_duplicates()
+    if not all(part.flags.c_contiguous for part in (matrix.data, matrix.indices, matrix.indptr)):
+        matrix = matrix.copy()
     return matrix
 
 

@@ -40,6 +40,8 @@ class SplitDataModule(LightningDataModule, ABC):
     """
 
     comm: Communicator = LOCAL
+    given_target_names: list[str] | None = None
+    """Those of several targets that came as a table of their own."""
 
     def __init__(
         self, *, val_fraction: float, test_fraction: float, batch_size: int, seed: int | None, task: str | None

@@ -14,6 +14,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from torchlin.data.names import as_frame, as_frames, column_names, matched_columns
 from torchlin.errors import InputError
 from torchlin.models import LinearClassifier, LinearRegressor
 from torchlin.objective.losses import LOSSES
@@ -53,7 +54,12 @@ class _Wrapper(BaseEstimator):
         """At least 1, as scikit-learn requires, even if zero weights were already optimal."""
         return max(1, self.report_.iterations)
 
-    def _fit(self, model: Any, X: Any, y: np.ndarray, sample_weight: Any, groups: Any) -> Self:
+    def _fit(self, model: Any, X: Any, y: Any, sample_weight: Any, groups: Any, **checks: Any) -> Self:
+        self.__dict__.pop("model_", None)  # if this fit fails, the old weights must not answer to the new columns
+        X, y = as_frames(X, y, sample_weight, groups)
+        names, (X, y) = column_names(X), validate_data(self, X, y, **_MATRIX, **checks)
+        if model.target_kind.has_classes:
+            check_classification_targets(y)
         if sample_weight is not None and np.asarray(sample_weight).ndim == 0:
             sample_weight = np.full(len(y), sample_weight)
         try:
@@ -61,17 +67,14 @@ class _Wrapper(BaseEstimator):
         except InputError as error:  # scikit-learn's checks know these failures by their wording
             message = str(error).replace("a single class", "only one class").replace("is 0 in", "is zero in")
             raise InputError(message).with_traceback(error.__traceback__) from None
-        if hasattr(self, "feature_names_in_"):
-            model.fitted_state = replace(model.fitted_state, feature_names=self.feature_names_in_.tolist())
+        model.fitted_state = replace(model.fitted_state, feature_names=names)
         self.model_ = model
         return self
 
-    def _training_rows(self, X: Any, y: Any, **checks: Any) -> tuple[Any, np.ndarray]:
-        self.__dict__.pop("model_", None)  # if this fit fails, the old weights must not answer to the new columns
-        return validate_data(self, X, y, **_MATRIX, **checks)
-
     def _checked(self, X: Any) -> Any:
-        return validate_data(self, X, reset=False, **_MATRIX)
+        if not hasattr(self, "feature_names_in_"):  # scikit-learn checks names only if they are all text
+            X = matched_columns(as_frame(X), self._fitted.feature_names)
+        return validate_data(self, as_frame(X), reset=False, **_MATRIX)
 
     @property
     def _fitted(self) -> Any:
@@ -120,8 +123,7 @@ class Regressor(RegressorMixin, _Wrapper):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit a new model. With `alpha="cv"`, rows of one of the `groups` stay in one fold."""
         model = LinearRegressor(**self.get_params(deep=False))
-        X, y = self._training_rows(X, y, multi_output=True, y_numeric=True)
-        return self._fit(model, X, y, sample_weight, groups)
+        return self._fit(model, X, y, sample_weight, groups, multi_output=True, y_numeric=True)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -171,8 +173,6 @@ class Classifier(ClassifierMixin, _Wrapper):
                 f"threshold={self.threshold!r} is chosen on validation rows, which fit does not have. Give a number, "
                 "or wrap the estimator in scikit-learn's TunedThresholdClassifierCV."
             )
-        X, y = self._training_rows(X, y)
-        check_classification_targets(y)
         return self._fit(model, X, y, sample_weight, groups)
 
     def decision_function(self, X: Any) -> np.ndarray:

@@ -8,6 +8,7 @@ import torch
 from torchmetrics.functional import mean_absolute_error, mean_squared_error
 
 from torchlin.metrics.scored import Scored
+from torchlin.objective.arrays import is_extreme, power_of_two
 
 
 @np.errstate(all="ignore")  # a run that has diverged gets infinite or NaN metrics, which its caller reports
@@ -39,6 +40,11 @@ def regression_metrics(rows: Scored) -> dict[str, float]:
     centred = np.subtract(target, comm.joined(target[:1])[0], dtype=np.float64)
     centred -= mean(centred)
     variance = mean(np.square(centred, out=centred))
+    if not 1e-250 < variance.max() < 1e250 and is_extreme(unit := power_of_two(np.array(comm.most(abs(target))))):
+        # The squares have left float64's range, so measure the rows in another unit.
+        inner = regression_metrics(rows._replace(scores=rows.scores / unit, target=rows.target / unit))
+        powers = {"mse": 2, "rmse": 1, "mae": 1, "sse": 2, "r2": 0}
+        return {name: float(math.prod([value, *[unit] * powers[name]])) for name, value in inner.items()}
     if (variance > 0).all():
         metrics["r2"] = float((1 - mse_by_output / variance).mean())
     return metrics

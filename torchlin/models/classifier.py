@@ -18,7 +18,7 @@ from torchlin.models.labels import find_classes, position_of, positions_in
 from torchlin.models.module import LinearModel
 from torchlin.models.settings import plain
 from torchlin.models.state import FittedState
-from torchlin.models.targets import Encoded, TargetKind
+from torchlin.models.targets import Encoded, TargetKind, check_memory
 from torchlin.objective.arrays import to_numpy
 from torchlin.objective.losses import Loss
 from torchlin.rows import LOCAL, Communicator
@@ -151,6 +151,8 @@ class Classes(TargetKind):
         if state.class_weights is not None:
             weight = np.take(state.class_weights, positions) * (1.0 if weight is None else weight)
         built = self.make_loss(loss, state, outputs)
+        if outputs > 1 and not built.coupled:  # one-vs-rest has a target and a score per row and class
+            check_memory(data, outputs, True, per_row=2 * outputs)
         target = built.encode(positions[:, None].astype(np.float64), len(classes))
         return Encoded(state, built, outputs, target, weight, positions)
 

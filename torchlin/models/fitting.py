@@ -23,7 +23,7 @@ from torchlin.problem.certificate import Report
 from torchlin.problem.problem import Problem
 from torchlin.problem.scaling import ScaledProblem, Standardisation
 from torchlin.rows import Rows, serial_blas
-from torchlin.selection.folds import fold_rows
+from torchlin.selection.folds import weighted_fold_rows
 from torchlin.selection.path import alpha_grid
 from torchlin.selection.validation import Curve
 from torchlin.training.base import Model
@@ -81,6 +81,7 @@ def record(model: Model, report: Report, problem: Problem) -> None:
     model.fitted_state = replace(model.fitted_state, report=report, inference=inference, checksum=checksum)
 
 
+@torch.inference_mode(False)
 def calibrate(model: Model, data: TrainingData, has_target: bool) -> None:
     if has_target:
         (_, scaling), state = solvable_problem(model, data)
@@ -95,6 +96,7 @@ def calibrate(model: Model, data: TrainingData, has_target: bool) -> None:
         columns = Standardisation(SquaredHinge(), 1, model.settings.standardize, old.intercept, model.settings.tol)
         with naming_bad_values(data):
             new = columns.problem_of(Rows.of(data.features, data.target[:, None]), np.zeros(1), np.ones(1)).scaling
+        state = replace(state, feature_names=state.feature_names or data.feature_names)
         scaling = replace(old, shift=new.shift, gain=new.gain, factors=new.factors)
     # A feature that is constant now, such as a dead unit of a backbone, may not stay so.
     scaling = replace(scaling, gain=np.where(scaling.gain > 0, scaling.gain, 1.0))
@@ -171,7 +173,7 @@ def _cross_validate_by_refits(model: Model, builder: ProblemBuilder) -> Curve:
                 fitted.data_loss(x, y, scoring.relative_weights(fitted, y, next(iter(weight), None), None), None)
             )
 
-    folds = fold_rows(settings.cv, settings.cv_split, *builder.fold_labels())
+    folds = weighted_fold_rows(settings.cv, settings.cv_split, *builder.fold_labels())
     for penalty in settings.penalties:
         grid = -np.sort(-alpha_grid(builder.unpenalised.problem.changed(regulariser=penalty), settings.alphas))
         losses = [
@@ -182,7 +184,8 @@ def _cross_validate_by_refits(model: Model, builder: ProblemBuilder) -> Curve:
             for train, val in folds
         ]
         candidates.append((grid, np.full(len(grid), penalty.l1_ratio), np.transpose(losses)))
-    return Curve(*map(np.concatenate, zip(*candidates, strict=True)))
+    alphas, l1_ratios, fold_losses = map(np.concatenate, zip(*candidates, strict=True))
+    return Curve(alphas, l1_ratios, fold_losses)
 
 
 def _batches(model: Model, data: TrainingData) -> Any:

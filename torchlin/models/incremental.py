@@ -7,11 +7,13 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse
 
-from torchlin.data.arrays import TrainingData, check_finite, is_frame, on_host
+from torchlin.data.arrays import TrainingData, check_finite, on_host
 from torchlin.data.inputs import training_data
+from torchlin.data.names import as_frames, is_frame, matched_columns, matched_targets
 from torchlin.errors import InputError
 from torchlin.models import fitting
 from torchlin.problem.certificate import Report
+from torchlin.problem.moments import check_span, is_rounding
 from torchlin.rows.spill import SpillBuffer
 from torchlin.training.base import Model
 from torchlin.training.overrides import STEP, overridden
@@ -29,6 +31,7 @@ def add_piece(model: Model, X: Any, y: Any, weight: Any, classes: Any, solve: bo
             "The model has no record of the rows that it was trained on, so partial_fit would forget them. "
             "Start with a new model. pickle keeps the pieces, and a checkpoint does not."
         )
+    X, y = as_frames(X, y, weight)
     piece = training_data(X, y, weight, None, has_classes) if pieces is None else pieces.read(X, y, weight, has_classes)
     check_finite(piece.features, "X")
     if classes is not None and not (known := np.isin(piece.target, classes)).all():
@@ -59,11 +62,13 @@ def _can_summarise(model: Model, piece: TrainingData) -> bool:
 class StoredRows:
     """All rows so far, which move to disk when they outgrow memory."""
 
+    target_names: list[str] | None = None
+
     def __init__(self, first: TrainingData, columns: list[Any] | None) -> None:
         self.columns = columns
         """Those of the first piece, if it was a DataFrame."""
         self.names, self.preparation, self.dtype = first.feature_names, first.preparation, first.dtype
-        self.shapes = _shapes(first)
+        self.shapes, self.target_names = _shapes(first), first.target_names
         self.buffers = SpillBuffer(), SpillBuffer(), SpillBuffer()
         self.report: Report | None = None
         """That of the latest fit to these rows."""
@@ -71,14 +76,15 @@ class StoredRows:
 
     def read(self, X: Any, y: Any, weight: Any, has_classes: bool) -> TrainingData:
         """A further piece. A DataFrame's columns are found by name, and read as those of the first piece were."""
+        y = matched_targets(X, y, self.target_names)
         if not is_frame(X) or self.columns is None:
-            return TrainingData.part(X, y, weight)
+            return TrainingData.part(matched_columns(X, self.names), y, weight)
         from torchlin.data.tables import frames
 
         if self.preparation is None:
             if missing := [name for name in self.columns if name not in X.columns]:
                 raise InputError(f"X lacks the column {missing[0]!r}, which the first piece had.")
-            return TrainingData.part(X[self.columns], y, weight)
+            return TrainingData.part(X if list(X.columns) == self.columns else X[self.columns], y, weight)
         return frames.further_rows(X, y, weight, has_classes, self.preparation, self.labels)
 
     def add(self, piece: TrainingData) -> None:
@@ -106,8 +112,11 @@ class StoredRows:
 
     def rows(self) -> TrainingData:
         features, target, weight = (buffer.whole() for buffer in self.buffers)
+        return self._named(features, target, None if (weight == 1).all() else weight)
+
+    def _named(self, features: Any, target: np.ndarray, weight: np.ndarray | None) -> TrainingData:
         return TrainingData(
-            features, target, None if (weight == 1).all() else weight, None, self.names, self.preparation
+            features, target, weight, None, self.names, self.preparation, target_names=self.target_names
         )
 
 
@@ -116,6 +125,10 @@ class IncrementalStatistics(StoredRows):
 
     The covariance is kept as a triangular factor R, updated by QR, which squares nothing and so loses no digits.
     """
+
+    reach: Any = 0.0
+    fits_single: Any = True
+    """Per column, the greatest distance of a value from `origin`, and whether float32 can hold all its values."""
 
     def __init__(self, first: TrainingData, columns: list[Any] | None) -> None:
         super().__init__(first, columns)
@@ -127,8 +140,10 @@ class IncrementalStatistics(StoredRows):
     def _add(self, *parts: Any) -> None:
         (features, target, weights), step = parts, max(4 * len(self.origin), 2**19 // len(self.origin))
         for span in (slice(start, start + step) for start in range(0, len(target), step)):
-            rows, weight = _side_by_side(features[span], target[span]) - self.origin, weights[span].astype(np.float64)
+            given, weight = _side_by_side(features[span], target[span]), weights[span].astype(np.float64)
             if added := weight.sum():
+                rows = given - self.origin
+                self._note_sizes(given if weight.all() else given[weight > 0])
                 before, mean, factor = self.state
                 own, total = weight @ rows / added, before + added
                 between = (own - mean) * np.sqrt(before * added / total)
@@ -136,19 +151,35 @@ class IncrementalStatistics(StoredRows):
                 factor = scipy.linalg.qr(stacked, mode="r", overwrite_a=True)[0][: len(mean)].copy()
                 self.state = total, mean + (own - mean) * (added / total), factor
 
+    @np.errstate(over="ignore")
+    def _note_sizes(self, rows: np.ndarray) -> None:
+        """The summary cannot show whether a column varies by rounding alone, or holds values of all sizes."""
+        self.reach = np.maximum(self.reach, np.maximum(rows.max(axis=0) - self.origin, self.origin - rows.min(axis=0)))
+        close = np.flatnonzero(self.reach < 1e-4 * abs(self.origin))  # the others are far from constant
+        self.fits_single = np.full(len(self.origin), self.fits_single)
+        self.fits_single[close] &= (rows[:, close] == rows[:, close].astype(np.float32)).all(axis=0)
+        (width,) = self.shapes[0]
+        check_span(np.where(self.origin != 0, abs(self.origin), np.inf)[:width], self.reach[:width])
+
     def mark(self) -> Any:
-        return self.state
+        return self.state, self.reach, self.fits_single
 
     def cut_back(self, mark: Any) -> None:
-        self.state = mark
+        self.state, self.reach, self.fits_single = mark
 
     def rows(self) -> TrainingData:
         """A few rows with the same moments: the mean, plus and minus each row of R."""
         total, mean, factor = self.state
         deviations, (width,) = factor * np.sqrt(len(factor) / total), self.shapes[0]
+        if len(factor):
+            spread, is_single = np.hypot.reduce(factor, axis=0) / np.sqrt(total), self.dtype.itemsize == 4
+            reach = self.reach - abs(mean)
+            deviations[:, :width] *= ~is_rounding(self.origin + mean, abs(spread), reach, is_single, self.fits_single)[
+                :width
+            ]
         rows = self.origin + (mean + np.vstack([deviations, -deviations]))
         target, weight = rows[:, width:].reshape(-1, *self.shapes[1]), np.full(len(rows), total / len(rows))
-        return TrainingData(rows[:, :width].copy(), target, weight, None, self.names, self.preparation)
+        return self._named(rows[:, :width].copy(), target, weight)
 
 
 def _shapes(rows: TrainingData) -> tuple[tuple[int, ...], tuple[int, ...], bool]:

@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from torchlin.objective.arrays import power_of_two
 from torchlin.problem.certificate import Report
+from torchlin.problem.rescaling import Rescaling
 from torchlin.solvers import Problem
 from torchlin.training.base import OWN_OBJECTIVE, Model
 
@@ -18,6 +20,8 @@ def standard_errors(model: Model, problem: Problem, report: Report) -> dict[str,
     With H the mean Hessian and M the mean squared gradient of a row, the covariance is φ·H⁻¹/n, or H⁻¹·M·H⁻¹/n when
     robust. n is the total weight. Least squares has n − rank in its place, which makes its robust errors HC1.
     """
+    rescaling = Rescaling.of(problem) if problem.needs_rescaling else None
+    problem, unit = (problem, 1.0) if rescaling is None else (rescaling.inner, rescaling.unit)
     if reason := _obstacle(model, problem, report):
         return {"reason": reason}
     rows, loss, scaling = problem.rows, problem.loss, model.scaling
@@ -29,18 +33,20 @@ def standard_errors(model: Model, problem: Problem, report: Report) -> dict[str,
     to_user = np.diag(np.append(scaling.gain, 1.0))
     to_user[:-1, -1] = -scaling.gain * scaling.shift
     to_user = to_user[: rows.width, : rows.width]
+    sizes = 1.0 if rescaling is None else power_of_two(abs(to_user).max(axis=0))  # their squares may be out of range
+    to_user = to_user / sizes
     in_basis = basis @ to_user
     unknown = ~to_user.any(axis=0)
     if len(basis) < rows.width:  # a coefficient is determined only if no change along a collinearity moves it
         unknown |= np.linalg.norm(rows.gram() @ basis.T @ in_basis - to_user, axis=0) > 1e-5 * abs(to_user).max(axis=0)
 
-    _, slope, curvature = loss.derivatives(rows.scores(model.variables.read()), rows.target)
+    _, slope, curvature = loss.derivatives(rows.scores(model.variables.read() / unit), rows.target)
     influence = np.linalg.solve(rows.gram(curvature[:, 0], basis), in_basis)
     count = freedom if loss.quadratic else rows.total_weight
     dispersion = rows.mean(slope**2) / 2 if loss.quadratic else np.ones(1)
     classical = dispersion[:, None] * (in_basis * influence).sum(axis=0)
     robust = [(rows.gram(slope[:, j] ** 2, basis) @ influence * influence).sum(axis=0) for j in range(problem.outputs)]
-    errors = np.where(unknown, np.nan, np.sqrt(np.array([classical, robust]).clip(0) / count))
+    errors = np.where(unknown, np.nan, np.sqrt(np.array([classical, robust]).clip(0) / count) * (sizes * unit))
     return {
         "classical": errors[0].tolist(),
         "robust": errors[1].tolist(),

@@ -11,7 +11,7 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
-from torchlin.data.arrays import TrainingData, as_tensor
+from torchlin.data.arrays import as_tensor
 from torchlin.data.batch_forms import Batch, features_of
 from torchlin.data.inputs import training_data
 from torchlin.errors import InputError, NotFittedError
@@ -231,8 +231,7 @@ class LinearModel(LightningModule):
         With a `target`, it also takes the classes, or the target's scale, and the default α and δ. A head that has
         been trained keeps its scores.
         """
-        data = TrainingData.of(features, np.zeros(np.shape(features)[0]) if target is None else target)
-        fitting.calibrate(self, data, has_target=target is not None)
+        fitting.calibrate(self, scoring.calibration_rows(self, features, target), has_target=target is not None)
         return self
 
     def predict(self, X: Any) -> Any:

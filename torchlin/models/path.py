@@ -41,8 +41,9 @@ def regularization_path(model: LinearModel, X: Any, y: Any, sample_weight: Any =
     data, (penalty,) = training_data(X, y, sample_weight, None, model.target_kind.has_classes), settings.penalties
     with serial_blas():
         builder = ProblemBuilder(settings, model.target_kind, data)
+        builder.check_path_memory(alphas := check_alphas(plain(alphas)))
         problem, scaling = builder.unpenalised
-        grid = alpha_grid(problem := problem.changed(regulariser=penalty), check_alphas(plain(alphas)))
+        grid = alpha_grid(problem := problem.changed(regulariser=penalty), alphas)
         order, choice = np.argsort(-grid, kind="stable"), trial_choice(model, builder)
         if choice is not None and choice.needs_autograd:
             fits = list(map(_point_of, refits(model, builder, data, grid[order], penalty.l1_ratio)))

@@ -11,9 +11,10 @@ from torchlin.errors import InputError
 from torchlin.lazy import lazy
 from torchlin.models.settings import Settings
 from torchlin.models.state import FittedState
-from torchlin.models.targets import TargetKind
+from torchlin.models.targets import TargetKind, check_memory
 from torchlin.objective.penalties import Penalty
-from torchlin.problem.scaling import NotFinite, ScaledProblem, Standardisation
+from torchlin.problem.moments import NotFinite
+from torchlin.problem.scaling import ScaledProblem, Standardisation
 from torchlin.rows import Rows
 from torchlin.selection.defaults import adapted_loss, default_penalty
 from torchlin.selection.folds import make_folds
@@ -29,6 +30,7 @@ class ProblemBuilder:
         if settings.in_features not in (None, width := data.features.shape[1]):
             raise InputError(f"in_features is {settings.in_features}, but the rows have {width} features.")
         self.settings, self.data = settings, data
+        check_memory(data, outputs, target_kind.has_classes)
         self.standardisation = Standardisation(
             loss, outputs, settings.standardize, settings.fit_intercept, settings.tol
         )
@@ -37,7 +39,11 @@ class ProblemBuilder:
             self.rows, self.target_shift, self.spread = self.standardisation.centre_target(self.given)
         mean_weight = None if weight is None else self.given.total_weight / len(self.given)
         self.state = replace(
-            state, feature_names=data.feature_names, preparation=data.preparation, mean_weight=mean_weight
+            state,
+            feature_names=data.feature_names,
+            target_names=data.target_names,
+            preparation=data.preparation,
+            mean_weight=mean_weight,
         )
         if loss.needs_scale:
             loss = adapted_loss(self._scale().problem)
@@ -55,16 +61,24 @@ class ProblemBuilder:
             return 0.0 if settings.penalty == "none" else settings.alpha, penalty
         return default_penalty(self.unpenalised.problem.changed(regulariser=penalty), self.spread)
 
-    def fold_labels(self) -> tuple[int, np.ndarray | None, np.ndarray | None]:
-        """What folds are made from: the number of rows in all processes, their classes and their groups."""
-        strata, groups = (None if v is None else self.data.comm.joined(v) for v in (self.strata, self.data.groups))
-        return len(self.rows), strata, groups
+    def fold_labels(self) -> tuple[int, np.ndarray | None, np.ndarray | None, np.ndarray | None]:
+        """What folds are made from: the number of rows in all processes, and their classes, groups and weights."""
+        labels = self.strata, self.data.groups, self.data.weight
+        strata, groups, weight = (None if values is None else self.data.comm.joined(values) for values in labels)
+        return len(self.rows), strata, groups, weight
+
+    def check_path_memory(self, alphas: int | list[float]) -> None:
+        count = alphas if isinstance(alphas, int) else len(alphas)
+        check_memory(self.data, self.standardisation.outputs, self.strata is not None, alphas=count)
 
     def cross_validate(self) -> Curve:
         settings = self.settings
+        self.check_path_memory(settings.alphas)
         folds = make_folds(settings.cv, settings.cv_split, *self.fold_labels())
         with naming_bad_values(self.data):
-            return cross_validate(self.standardisation, self.rows, folds, settings.alphas, settings.penalties)
+            return cross_validate(
+                self.standardisation, self.rows, folds, settings.alphas, settings.penalties, self.spread
+            )
 
     def build(self, alpha: float, penalty: Penalty) -> tuple[ScaledProblem, FittedState]:
         problem, scaling = self._scale(raw=True) if self._follows_textbook() else self.unpenalised

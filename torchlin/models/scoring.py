@@ -1,14 +1,25 @@
 """From the rows that a user passes to their scores, and the weights of a batch."""
 
+import math
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from torchlin.data.arrays import TrainingData, as_features, as_tensor, check_finite, column_names, is_frame
+from torchlin.data.arrays import TrainingData, as_features, as_tensor, check_finite
+from torchlin.data.names import (
+    as_frame,
+    as_frames,
+    column_names,
+    is_frame,
+    matched_columns,
+    matched_targets,
+    spelling,
+    target_names,
+)
 from torchlin.errors import InputError
 from torchlin.metrics import Scored
-from torchlin.objective.arrays import Array, namespace, to_numpy
+from torchlin.objective.arrays import Array, is_extreme, namespace, to_numpy
 from torchlin.rows import Rows
 from torchlin.rows.rows import Coordinates
 from torchlin.training.base import Model
@@ -16,13 +27,17 @@ from torchlin.training.base import Model
 
 def scores(model: Model, X: Any, centred: bool = True) -> Array:
     """In float64 and a chunk at a time. `centred` scores leave out `target_shift`, as the loss takes them."""
-    scaling, features = model.scaling, as_features(_matched(model, X))
+    scaling, features = model.scaling, as_features(_matched(model, as_frame(X)))
     if features.shape[1] != len(scaling.gain):
         raise InputError(f"The model takes {len(scaling.gain)} features, but X has {features.shape[1]}.")
     rows = Rows.of(features, np.empty((features.shape[0], 0)), origin=scaling.shift)
     rows.coordinates = Coordinates(scaling.shift, scaling.gain, scaling.intercept)
     with np.errstate(all="ignore"):
-        values = rows.scores(model.variables.read())
+        weights, unit = model.variables.read(), scaling.target_scale
+        if is_extreme(unit).any():  # a weight times its gain may then leave float64's range
+            values = rows.scores(weights / unit[:, None]) * rows.array(unit)
+        else:
+            values = rows.scores(weights)
     if not namespace(values).isfinite(values).all():
         check_finite(features, "X")
     return values if centred else values + rows.matrix.array(scaling.target_shift)
@@ -34,7 +49,8 @@ def scored(model: Model, data: TrainingData) -> Scored:
 
 
 def rows_with_target(model: Model, X: Any, y: Any, sample_weight: Any) -> TrainingData:
-    state = model.fitted_state
+    state, (X, y) = model.fitted_state, as_frames(X, y, sample_weight)
+    y = matched_targets(X, y, state.target_names or _table_targets(state.preparation, target_names(X, y)))
     if is_frame(X):
         from torchlin.data.tables.frames import with_target
 
@@ -43,7 +59,16 @@ def rows_with_target(model: Model, X: Any, y: Any, sample_weight: Any) -> Traini
     has_text_classes = state.classes is not None and state.classes.dtype.kind not in "biuf"
     if has_text_classes and data.target.dtype.kind in "biuf" and not isinstance(y, Tensor):
         raise InputError(f"y holds numbers, but the classes are labels such as {str(state.classes[0])!r}. Pass those.")
+    if state.classes is None and data.target.dtype.kind in "biuf" and data.target[0].size == model.linear.out_features:
+        model.loss_function.check_target(data.target.reshape(len(data.target), -1))
     return data
+
+
+def calibration_rows(model: Model, X: Any, y: Any) -> TrainingData:
+    """A head that knows its columns keeps their order, as its weights do."""
+    state, (X, y) = model.fitted_state, as_frames(X, y)
+    X = _flattened(model, matched_columns(X, state.feature_names))
+    return TrainingData.of(X, np.zeros(np.shape(X)[0]) if y is None else matched_targets(X, y, state.target_names))
 
 
 def like_input(values: Any, X: Any) -> Any:
@@ -75,8 +100,17 @@ def _matched(model: Model, X: Any) -> Any:
         # A frame that already holds the features, such as "city=Oslo", has nothing left to prepare.
         is_prepared = names == known != [getattr(column, "name", None) for column in preparation.columns]
         return X if is_prepared else preparation.transform(X)
-    if names is None or known is None or names == known:
-        return X
-    if missing := [name for name in known if name not in names]:
-        raise InputError(f"X lacks the column {missing[0]!r}, which the model was trained on.")
-    return X[known]
+    return _flattened(model, matched_columns(X, known))
+
+
+def _flattened(model: Model, X: Any) -> Any:
+    """Images become one row each, as they do in a Trainer's batches."""
+    shape = getattr(X, "shape", ())
+    is_images = len(shape) > 2 and model.has_layer and math.prod(shape[1:]) == model.linear.in_features
+    return X.reshape(shape[0], model.linear.in_features) if is_images else X
+
+
+def _table_targets(preparation: dict[str, Any] | None, given: list[str] | None) -> list[str] | None:
+    """The targets of a model that was trained on a table. Their names may be made up, so one must be among `given`."""
+    known = [] if preparation is None else preparation["target_names"]
+    return known if len(known) > 1 and set(map(spelling, known)) & set(map(spelling, given or ())) else None

@@ -41,6 +41,8 @@ class FittedState:
     checksum: int | None = None
     """Of the weights that `report` and `inference` describe."""
     loss: str | None = None
+    target_names: list[str] | None = None
+    """Those of several targets, where y had them."""
 
     def to_tensor(self) -> Tensor:
         stored = vars(self) | {"version": FORMAT_VERSION, "report": self.report and asdict(self.report)}

@@ -21,7 +21,8 @@ class Summary:
     Attributes:
         table: One row per coefficient, the intercept first, and per output if there are several. Its columns are
             `coefficient` and, where they are valid, `std_error`, `lower`, `upper` and `p_value`.
-        note: What kind of errors these are, or why there are none.
+        note: What kind of errors these are, or why there are none. For a classifier, also which class the
+            coefficients are for.
     """
 
     table: "pd.DataFrame"
@@ -48,7 +49,7 @@ class Summary:
         if state.inference and state.checksum != checksum(model):
             inference = {"reason": CHANGED}
         if "reason" in inference:
-            return cls(table, f"There are no standard errors: {inference['reason']}.")
+            return cls(table, f"There are no standard errors: {inference['reason']}.{_meaning(model)}")
         kind = "robust" if robust else "classical"
         freedom = inference["freedom"]
         law = scipy.stats.norm() if freedom is None else scipy.stats.t(freedom)
@@ -60,7 +61,17 @@ class Summary:
         note = f"{kind.capitalize()} standard errors; {100 * level:g}% intervals from {source}."
         if table["std_error"].isna().any():
             note += " NaN marks a coefficient that the rows do not determine: its column is constant or collinear."
-        return cls(table, note)
+        return cls(table, note + _meaning(model))
 
     def __repr__(self) -> str:
         return f"{self.table.to_string(float_format='{:.6g}'.format, max_rows=200)}\n{self.note}"
+
+
+def _meaning(model: Model) -> str:
+    """The sentence that says which class a classifier's coefficients are for."""
+    if (classes := model.fitted_state.classes) is None:
+        return ""
+    if len(classes) > 2:
+        return " Each class has its own coefficients: a positive one favours the class that the index names."
+    first, second = (repr(str(label)) if classes.dtype.kind not in "biuf" else str(label) for label in classes)
+    return f" The coefficients are for the class {second}: a positive one favours it over {first}."

@@ -8,10 +8,31 @@ import torch
 from torch import Tensor
 
 from torchlin.data.arrays import TrainingData, as_tensor
+from torchlin.errors import InputError
 from torchlin.metrics import Scored
 from torchlin.models.state import FittedState
 from torchlin.objective.losses import Loss
+from torchlin.rows.disk import total_memory
 from torchlin.training.base import Model
+from torchlin.wording import counted
+
+WEIGHT_COPIES = 8
+"""No solver holds fewer arrays in the shape of the weights: the layer, the gradient, the step and their temporaries."""
+
+
+def check_memory(data: TrainingData, outputs: int, has_classes: bool, alphas: int = 0, per_row: int = 0) -> None:
+    """Refuse a problem that cannot fit, before it is allocated. `per_row` counts the numbers that each row needs."""
+    rows, width = data.features.shape
+    needed = 8 * ((WEIGHT_COPIES + alphas) * outputs * width + per_row * rows)
+    with data.comm.together():
+        if needed > total_memory():
+            kind = f"{max(outputs, 2):,} classes" if has_classes else counted(outputs, "target")
+            path = f" and at {alphas:,} values of alpha" if alphas else ""
+            raise InputError(
+                f"{kind} by {counted(width, 'column')}, on {counted(rows, 'row')}{path}, "
+                f"need at least {needed / 1e9:,.1f} GB of memory, but there are {total_memory() / 1e9:,.1f} GB. "
+                f"Use fewer {'alphas, ' * bool(alphas)}columns or {'classes' if has_classes else 'targets'}."
+            )
 
 
 class Encoded(NamedTuple):

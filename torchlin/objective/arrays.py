@@ -9,6 +9,18 @@ import torch
 Array: TypeAlias = Any
 """Values with one row per training row: a NumPy array, or a tensor if the rows are on a device."""
 EPS = float(np.finfo(np.float64).eps)
+EXTREME = 1e50
+"""Beyond this size, or below its inverse, a product of a few squares may leave float64's range."""
+
+
+def is_extreme(size: np.ndarray) -> np.ndarray:
+    """Zero is not extreme, and NaN is."""
+    return ~(size <= EXTREME) | ((size < 1 / EXTREME) & (size > 0))
+
+
+def power_of_two(size: np.ndarray) -> np.ndarray:
+    """The power of two nearest to each size, or 1 for a size of zero."""
+    return np.exp2(np.minimum(np.round(np.log2(np.where(size > 0, size, 1.0))), 1023))
 
 
 def namespace(array: Array) -> ModuleType:

@@ -4,8 +4,10 @@ Kernels are serial and release the GIL; `rows.parallel` spreads them over thread
 address of a C function, so one cached loop serves every loss. A jitted argument or a closure would miss the cache.
 """
 
+import contextlib
+import pickle
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numba
@@ -14,6 +16,8 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+CACHE_FAILURES = (OSError, EOFError, pickle.UnpicklingError)
+"""What a full disk, a file of another user or a truncated file raises. They should cost only the time to compile."""
 _VECTOR = types.CPointer(types.float64)
 # (scores, target, parameters, number of outputs, slope out, curvature out) -> the loss of one row
 _ROW_LOSS = types.float64(_VECTOR, _VECTOR, _VECTOR, types.intp, _VECTOR, _VECTOR)
@@ -21,9 +25,19 @@ _ROW_LOSS = types.float64(_VECTOR, _VECTOR, _VECTOR, types.intp, _VECTOR, _VECTO
 
 def _cached_if_possible(decorator: Callable[..., Any], function: Callable[..., Any], **options: Any) -> Any:
     try:
-        return decorator(cache=True, **options)(function)
-    except RuntimeError:  # Numba found no writable folder, neither beside the source nor in the user's home.
+        compiled = decorator(cache=True, **options)(function)
+    except (RuntimeError, *CACHE_FAILURES):  # the first means that Numba found no writable folder
         return decorator(**options)(function)
+    # A kernel is compiled at its first call, and Numba has no public way to go on if the cache then fails.
+    for name in ("load_overload", "save_overload"):
+        if (method := getattr(getattr(compiled, "_cache", None), name, None)) is not None:
+            setattr(compiled._cache, name, partial(_unless_cache_fails, method))
+    return compiled
+
+
+def _unless_cache_fails(method: Callable[..., Any], *arguments: Any) -> Any:
+    with contextlib.suppress(*CACHE_FAILURES):
+        return method(*arguments)
 
 
 def kernel(function: Callable[..., Any]) -> Any:

@@ -10,12 +10,17 @@ from torchlin.objective.arrays import EPS, Array, like, namespace
 from torchlin.problem.certificate import DualPoint, lower_bound
 from torchlin.problem.hessian import hessian
 from torchlin.problem.problem import Point, Problem
+from torchlin.problem.rescaling import Rescaling
 
 
 def bound_at(problem: Problem, point: Point, thorough: bool = False) -> float:
     """A lower bound on J from the slopes at `point`. `thorough` also projects them, which helps at a tiny α."""
     if not problem.penalty.has_conjugate:
         return 0.0
+    if problem.needs_rescaling:
+        rescaling = Rescaling.of(problem)
+        bound = bound_at(rescaling.inner, rescaling.inner.evaluate(point.weights / rescaling.unit), thorough)
+        return rescaling.outer_bound(bound)
     gram, weights, unpenalised = problem.gram_loss, point.weights, problem.penalty.is_zero
     if gram is not None and point.mass is None and not (unpenalised and problem.whitening(EPS).needed):
         bound = lower_bound(gram.dual_point(weights), problem.penalty, weights)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from torchlin.lazy import lazy
-from torchlin.objective.arrays import EPS, divide_or_zero
+from torchlin.objective.arrays import EPS, EXTREME, divide_or_zero
 from torchlin.objective.losses import Loss
 from torchlin.objective.penalties import ElasticNetPenalty, Penalty, ScaledElasticNet, ScaledPenalty
 from torchlin.problem.certificate import ROUNDING
@@ -46,6 +46,8 @@ class Problem:
     tol: float
     linear_term: np.ndarray | None = None
     """The gradient of a linear term that replaces the loss of rows left out. With one, there is no certificate."""
+    target_units: np.ndarray | None = None
+    """The size of each output, if some output is of extreme size."""
     _cache: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
     def changed(self, **fields: Any) -> "Problem":
@@ -68,7 +70,15 @@ class Problem:
 
     def output(self, j: int) -> "Problem":
         """One term of a J that is a sum over the outputs."""
-        return self.changed(rows=self.rows.output(j), loss=self.loss.for_output(j), outputs=1)
+        units = None if self.target_units is None else self.target_units[j : j + 1]
+        return self.changed(rows=self.rows.output(j), loss=self.loss.for_output(j), outputs=1, target_units=units)
+
+    @property
+    def needs_rescaling(self) -> bool:
+        """Whether the target, a column or α is of extreme size. How a user's penalty would rescale is unknown."""
+        is_plain = self.target_units is None and self.rows.units is None
+        is_plain = is_plain and (not self.alpha or 1 / EXTREME <= self.alpha <= EXTREME)
+        return not is_plain and (not self.alpha or self.regulariser.is_elastic_net)
 
     @lazy
     def penalty(self) -> ScaledPenalty:

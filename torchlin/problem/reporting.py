@@ -1,10 +1,15 @@
 """The report on weights as they are stored, which may be a rounding of the solver's own."""
 
+import math
 import warnings
+from dataclasses import replace
+
+import numpy as np
 
 from torchlin.errors import ConvergenceWarning
 from torchlin.problem.certificate import Report
 from torchlin.problem.problem import EPS, Point, Problem
+from torchlin.problem.rescaling import Rescaling, in_outer_unit
 from torchlin.problem.separation import (
     PARTLY_SEPARABLE,
     SEPARABLE,
@@ -20,6 +25,9 @@ NO_BOUND = "no dual point proves more than J ≥ 0"
 NO_CONJUGATE = "the penalty has no conjugate, so no gap can be proved"
 STATIONARY = "the solver stopped once its next step would lower J by far less than tol"
 HUGE_OUTLIERS = "has outliers over a billion times the spread of its other values, so float64 can prove nothing"
+OUT_OF_RANGE = "J is beyond the range of float64, so no gap can be given"
+SMALLEST_J = 1e-290
+"""Where J at zero weights is below this, the terms of a gap lose their digits to underflow."""
 REMEDIES = {ROUNDED: "Pass float64, or raise tol"}
 USUAL_REMEDY = "Raise alpha or tol, or remove nearly collinear columns"
 
@@ -35,11 +43,30 @@ def report_on(
     precision: float = EPS,
 ) -> Report:
     """`bound` is a proved lower bound on J, and `precision` the relative rounding of the weights in `point`."""
+    if problem.needs_rescaling:
+        rescaling, degree = Rescaling.of(problem), problem.loss.degree
+        with np.errstate(all="ignore"):
+            inner = rescaling.evaluate(point.weights)
+        underflows = in_outer_unit(1.0, rescaling.unit, degree) < SMALLEST_J
+        objective = float(in_outer_unit(inner.objective, rescaling.unit, degree))
+        if underflows or not (math.isfinite(objective) and math.isfinite(bound)):
+            return Report(objective, None, False, iterations, solver, OUT_OF_RANGE)
+        bound = in_outer_unit(bound, rescaling.unit, -(degree or 0))
+        report = report_on(
+            rescaling.inner, inner, bound, solver=solver, iterations=iterations, stopped=stopped, precision=precision
+        )
+        gap = None if report.gap is None else float(in_outer_unit(report.gap, rescaling.unit, degree))
+        return replace(report, objective=objective, gap=gap)
     objective = float(point.objective)
+    # With a user's penalty, a target of extreme size is not rescaled.
+    is_lost = problem.target_units is not None and not SMALLEST_J < problem.baseline < math.inf
+    if is_lost or not (math.isfinite(objective) and math.isfinite(bound)):
+        return Report(objective, None, False, iterations, solver, OUT_OF_RANGE)
     if not problem.penalty.has_conjugate:
         message = "; ".join(filter(None, (stopped, NO_CONJUGATE, _gradient_note(problem, point))))
         return Report(objective, None, False, iterations, solver, message)
-    gap = problem.gap(objective, bound)
+    if not math.isfinite(gap := problem.gap(objective, bound)):
+        return Report(objective, None, False, iterations, solver, OUT_OF_RANGE)
     converged = bool(gap <= problem.allowed_gap(objective, precision))
     message = "" if converged else stopped
     if (column := outlier_column(problem, point)) is not None:
@@ -79,6 +106,8 @@ def warn_if_short(report: Report, limit: str = "max_iter") -> None:
         return
     if report.message in (SEPARABLE, PARTLY_SEPARABLE):
         text = f'{report.message.capitalize().replace(" j ", " J ")}. Add a penalty, such as penalty="l2".'
+    elif report.message == OUT_OF_RANGE:
+        text = f"{OUT_OF_RANGE}. Bring the target to a size nearer to 1."
     elif report.message.endswith(HUGE_OUTLIERS):
         text = f"The fit may be far from the optimum: {report.message}. Clip or remove them."
     else:

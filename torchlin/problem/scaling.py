@@ -5,16 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torchlin.errors import InputError
-from torchlin.objective.arrays import Array, to_numpy
+from torchlin.objective.arrays import EXTREME, Array, power_of_two, to_numpy
 from torchlin.objective.losses import Loss
 from torchlin.problem.gram import suits_gram
+from torchlin.problem.moments import NotFinite, column_moments
 from torchlin.problem.problem import RIDGE, Problem
 from torchlin.rows.rows import Coordinates, Rows
-
-
-class NotFinite(InputError):
-    """A sum over the rows overflowed, or met NaN."""
 
 
 @dataclass(frozen=True)
@@ -78,37 +74,53 @@ class Standardisation:
         first = _heaviest_target(rows)
         offset = rows.target - first if self.intercept else rows.target
         mean = rows.mean(offset) if self.intercept else np.zeros(self.outputs)
-        spread = np.sqrt(rows.mean((offset - rows.array(mean)) ** 2))
-        if not np.isfinite(spread).all():
-            raise NotFinite("The target's squares overflow float64. Rescale it.")
+        spread = root_mean_square(rows, offset - rows.array(mean))
         if not self.intercept:
             return rows, mean, spread
         # With few digits in the shift, subtracting it from whole numbers, or from large ones, is exact.
-        grain = power_of_two(spread) / 1024
+        grain = (power_of_two(spread) / 1024).clip(np.finfo(np.float64).smallest_subnormal)
         shift = to_numpy(first) + mean
         shift = np.where(spread > 0, np.round(shift / grain) * grain, shift)
         return rows.replace(target=rows.target - rows.array(shift)), shift, spread
 
     def problem_of(self, rows: Rows, target_shift: np.ndarray, spread: np.ndarray) -> ScaledProblem:
         """The problem with no penalty yet, on rows from `centre_target`, standardised by their own moments."""
-        rows = rows.replace(coordinates=rows.coordinates)
         with np.errstate(all="ignore"):
-            mean, variance = rows.moments(with_gram=suits_gram(self.loss, rows))
+            rows, mean, variance = column_moments(rows, with_gram=suits_gram(self.loss, rows))
             size = np.sqrt(variance if self.intercept else variance + mean**2)
         if not np.isfinite(size).all():
             raise NotFinite(f"The squares of column {np.argmin(np.isfinite(size))} overflow float64. Rescale it.")
         shift, gain = mean, np.divide(1, size, out=np.zeros_like(size), where=size > 0)
         if self.raw:
-            gain = np.ones_like(gain)
+            gain = np.ones_like(gain) if rows.units is None else rows.units
         if self.raw or not self.intercept:
             shift = np.zeros_like(mean)
+        coordinates = Coordinates(shift, gain, self.intercept)
         # A constant column has no unit variance to be scaled to. With no intercept it is penalised by its size.
-        factors = np.where(variance > 0, np.sqrt(variance), size) * gain if self.standardize else gain
-        factors = np.where(gain > 0, factors, 1.0)
-        rows = rows.replace(coordinates=Coordinates(shift, gain, self.intercept))
+        standardised = np.where(variance > 0, np.sqrt(variance), size) * gain
+        if rows.units is not None:
+            shift, gain = shift * rows.units, gain / rows.units
+            if not np.isfinite(gain).all():
+                raise NotFinite(f"Column {np.argmax(gain)} varies by too little for float64 to divide by. Rescale it.")
+        factors = np.where(gain > 0, standardised if self.standardize else gain, 1.0)
+        rows, scale = rows.replace(coordinates=coordinates), power_of_two(spread)
         all_factors = np.append(factors, 0.0) if self.intercept else factors
-        problem = Problem(rows, self.loss, self.outputs, all_factors, 0.0, RIDGE, self.tol)
-        return ScaledProblem(problem, Scaling(shift, gain, factors, target_shift, power_of_two(spread), self.intercept))
+        units = None if min(sizes := scale.tolist()) >= 1 / EXTREME and max(sizes) <= EXTREME else scale
+        problem = Problem(rows, self.loss, self.outputs, all_factors, 0.0, RIDGE, self.tol, target_units=units)
+        return ScaledProblem(problem, Scaling(shift, gain, factors, target_shift, scale, self.intercept))
+
+
+def root_mean_square(rows: Rows, values: Array) -> np.ndarray:
+    """That of each column of `values`, even if their squares underflow or overflow."""
+    result = np.sqrt(rows.mean(values**2))
+    if all(1 / EXTREME <= size <= EXTREME for size in result.tolist()):
+        return result
+    values = np.where(to_numpy(rows.share)[:, None] > 0, to_numpy(values), 0.0)
+    largest = rows.comm.each(abs(values).max(axis=0, initial=0)).max(axis=0)
+    if not np.isfinite(largest).all():
+        raise NotFinite("The differences between the targets overflow float64. Rescale them.")
+    unit = power_of_two(largest)
+    return np.sqrt(rows.mean(rows.array(values / unit) ** 2)) * unit
 
 
 def _heaviest_target(rows: Rows) -> Array:
@@ -116,8 +128,3 @@ def _heaviest_target(rows: Rows) -> Array:
     own = [(float(rows.share.max()), to_numpy(rows.target[int(rows.share.argmax())]))] if len(rows.share) else []
     heaviest = max((row for shard in rows.comm.collect(own) for row in shard), key=lambda row: row[0])
     return rows.array(heaviest[1])
-
-
-def power_of_two(size: np.ndarray) -> np.ndarray:
-    """The power of two nearest to each size, or 1 for a size of zero."""
-    return np.exp2(np.round(np.log2(np.where(size > 0, size, 1.0))))

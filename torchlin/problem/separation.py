@@ -58,8 +58,9 @@ def outlier_column(problem: Problem, point: Point) -> int | None:
     costly = rows.array(losses > 1e-2)
     if not rows.mean(costly)[0] > 0:
         return None
-    variance = rows.reweighted(costly[:, 0]).moments()[1]
-    lost = np.flatnonzero(free & (variance > 0) & (variance * gain**2 < 1e-18))
+    mean, variance = rows.reweighted(costly[:, 0]).moments()
+    varies = (variance > 0) | ((mean != 0) & (abs(mean) < 1e-150))  # the variance of such values underflows
+    lost = np.flatnonzero(free & varies & (variance * gain**2 < 1e-18))
     return int(lost[0]) if len(lost) else None
 
 

@@ -28,13 +28,13 @@ def memory_budget() -> int:
     """The most bytes that one array or table may take in memory."""
     given = os.environ.get("TORCHLIN_MEMORY_GB")
     try:
-        return int((float(given) * 1e9 if given else _memory()) / COPIES)
+        return int((float(given) * 1e9 if given else total_memory()) / COPIES)
     except (ValueError, OverflowError) as error:
         raise InputError(f"TORCHLIN_MEMORY_GB must be a number of gigabytes, such as 1.5, not {given!r}.") from error
 
 
 @cache
-def _memory() -> int:
+def total_memory() -> int:
     """The machine's, or less under a limit on this process or its container."""
     if sys.platform == "win32":
         return 16 * 10**9

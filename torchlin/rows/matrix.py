@@ -35,6 +35,15 @@ class Matrix(ABC):
         """The same features, read from another origin."""
         return type(self)(self.values, origin)
 
+    def divided(self, units: np.ndarray) -> Self:
+        """A copy with each column divided by its unit."""
+        return type(self)(self.values / self.array(units), self.origin / units)
+
+    def extent(self) -> tuple[np.ndarray, np.ndarray]:
+        """The least size other than 0, and the greatest, in each column."""
+        sizes = abs(np.asarray(self.raw(), dtype=np.float64))
+        return sizes.min(axis=0, initial=np.inf, where=sizes > 0), sizes.max(axis=0, initial=0)
+
     def array(self, values: Array) -> Array:
         """`values` as float64, in the library and on the device of this matrix."""
         return np.ascontiguousarray(values, dtype=np.float64)

@@ -38,6 +38,9 @@ class Rows:
     All other results, and the length, are those of all shards.
     """
 
+    units: np.ndarray | None = None
+    """What each of the user's columns has been divided by, if some are of extreme size."""
+
     def __init__(self, matrix: Matrix, target: Array, weight: Array | None = None, comm: Communicator = LOCAL) -> None:
         self.matrix, self.comm = matrix, comm
         self.target = matrix.array(target)
@@ -148,7 +151,8 @@ class Rows:
         old = self.coordinates
         index = index[:-1] if old.intercept else index
         coordinates = Coordinates(old.shift[index], old.gain[index], old.intercept)
-        return self.replace(matrix=self.matrix.columns(index), coordinates=coordinates)
+        units = None if self.units is None else self.units[index]
+        return self.replace(matrix=self.matrix.columns(index), coordinates=coordinates, units=units)
 
     def output(self, j: int) -> "Rows":
         """The same rows with one column of the target."""

@@ -36,6 +36,22 @@ class SparseMatrix(Matrix):
         shift = sp.csr_array(np.ones((self.values.shape[0], 1))) @ sp.csr_array((origin - self.origin)[None])
         return SparseMatrix((self.values - shift).sorted_indices(), origin, slice(self.start, self.stop))
 
+    def divided(self, units: np.ndarray) -> "SparseMatrix":
+        old = self.values
+        values = sp.csr_array((old.data / units[old.indices], old.indices, old.indptr), old.shape)
+        return SparseMatrix(values, self.origin / units, slice(self.start, self.stop))
+
+    def extent(self) -> tuple[np.ndarray, np.ndarray]:
+        values, smallest, largest = (
+            self.values[self.start : self.stop],
+            np.full(len(self.origin), np.inf),
+            abs(self.origin),
+        )
+        sizes = abs(values.data + self.origin[values.indices])
+        np.minimum.at(smallest, values.indices, np.where(sizes > 0, sizes, np.inf))
+        np.maximum.at(largest, values.indices, sizes)
+        return smallest, largest
+
     @property
     def size(self) -> int:
         return int(self.csr[0][-1] - self.csr[0][0])

@@ -26,7 +26,8 @@ def default_penalty(problem: Problem, spread: np.ndarray) -> tuple[float, Penalt
     if problem.loss.robust and l1_ratio:
         # The loss's slopes do not grow with an outlier, so an L1 term that did would set every weight to zero.
         spread = np.minimum(spread, 3 * _target_scale(problem.rows))
-    s = (float(np.sqrt(np.mean(spread**2))) if degree else 1.0) or 1.0
+    unit = 1.0 if problem.target_units is None else float(problem.target_units.max())
+    s = (unit * float(np.sqrt(np.mean((spread / unit) ** 2))) if degree else 1.0) or 1.0
     l1, l2 = l1_ratio * s ** ((degree or 1) - 1), (1 - l1_ratio) * s ** ((degree or 2) - 2)
     return DEFAULT_ALPHA * (l1 + l2), ElasticNetPenalty(l1 / (l1 + l2))
 

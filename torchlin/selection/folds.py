@@ -16,9 +16,34 @@ class Fold(NamedTuple):
     test: np.ndarray
 
 
-def make_folds(cv: Any, split: str, rows: int, strata: np.ndarray | None, groups: np.ndarray | None) -> list[Fold]:
-    folds = fold_rows(cv, split, rows, strata, groups)
+def make_folds(
+    cv: Any,
+    split: str,
+    rows: int,
+    strata: np.ndarray | None,
+    groups: np.ndarray | None,
+    weight: np.ndarray | None = None,
+) -> list[Fold]:
+    folds = weighted_fold_rows(cv, split, rows, strata, groups, weight)
     return [Fold(*(np.bincount(part, minlength=rows).astype(np.int32) for part in pair)) for pair in folds]
+
+
+def weighted_fold_rows(
+    cv: Any, split: str, rows: int, strata: np.ndarray | None, groups: np.ndarray | None, weight: np.ndarray | None
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """`fold_rows`, with some weight on both sides of every fold.
+
+    If a fold has none, a number of folds is dealt again from the rows that count. Of given folds, it is left out.
+    """
+    folds = fold_rows(cv, split, rows, strata, groups)
+    usable = folds if weight is None else [fold for fold in folds if all(weight[side].any() for side in fold)]
+    if weight is not None and len(usable) < len(folds) and isinstance(cv, int):
+        kept = np.flatnonzero(weight)
+        strata, groups = (None if labels is None else labels[kept] for labels in (strata, groups))
+        return [(kept[train], kept[test]) for train, test in fold_rows(cv, split, len(kept), strata, groups)]
+    if not usable:
+        raise InputError("In every fold, all training or all validation rows have weight 0. Use other folds.")
+    return usable
 
 
 def fold_rows(

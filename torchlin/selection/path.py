@@ -5,12 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from torchlin.objective.arrays import is_extreme
 from torchlin.objective.penalties.base import TINY_STEP
 from torchlin.problem.duality import bound_at
 from torchlin.problem.problem import Point
-from torchlin.problem.reporting import is_finished, report_on
+from torchlin.problem.reporting import OUT_OF_RANGE, is_finished, report_on
+from torchlin.problem.rescaling import in_outer_unit, in_target_unit
 from torchlin.selection.squares import gram_path, wide_path
 from torchlin.solvers import Problem, make_solver
+
+LARGEST_ALPHA = 1e302
+"""A grid starts within this and its inverse, which leaves room in float64 for its other end."""
 
 
 class PathPoint(NamedTuple):
@@ -24,17 +29,22 @@ def alpha_grid(problem: Problem, alphas: int | list[float]) -> np.ndarray:
     """The given values, or that many from an α that shrinks the weights to about zero to one with little effect."""
     if isinstance(alphas, list):
         return np.array(alphas, dtype=np.float64)
-    rows, ratio = problem.rows, problem.regulariser.l1_ratio
+    problem, unit = in_target_unit(problem) if problem.needs_rescaling else (problem, 1.0)
+    rows, ratio, degree = problem.rows, problem.regulariser.l1_ratio, problem.loss.degree
     penalised = problem.factors > 0
     factors, aspect_ratio = problem.factors[penalised], rows.width / len(rows)
     # An L2 term starts to matter where it equals the loss's curvature in a column.
-    curvature = problem.unit ** ((problem.loss.degree or 2) - 2) / factors**2
+    with np.errstate(all="ignore"):
+        curvature = (np.float64(problem.unit * unit) ** ((degree or 2) - 2) / factors**2).clip(
+            1 / LARGEST_ALPHA, LARGEST_ALPHA
+        )
     low_l2 = 1e-6 * curvature.min()
     if not problem.regulariser.is_elastic_net and (top := _balancing_alpha(problem)):
         return np.geomspace(10 * top, 1e-4 * top, alphas)
     if ratio == 0 or not problem.regulariser.is_elastic_net:
         return np.geomspace(100 * max(1.0, aspect_ratio) * curvature.max(), low_l2, alphas)
-    top = float((abs(_null_gradient(problem)[:, penalised]) / factors).max()) / ratio or 1.0
+    top = float((abs(_null_gradient(problem)[:, penalised]) / factors).max())
+    top = min(float(in_outer_unit(top, unit, (degree or 1) - 1)) / ratio or 1.0, LARGEST_ALPHA)
     bottom = top * (1e-2 if aspect_ratio > 1 else 1e-4)
     if ratio < 1 and aspect_ratio <= 1:
         bottom = min(bottom, 1e3 * low_l2 / (1 - ratio))
@@ -47,6 +57,7 @@ def solve_path(
     """A certified fit for each α."""
     guesses: Iterator[Point] = iter(())
     by_gram = solver == "auto" and problem.loss.quadratic and problem.regulariser.is_elastic_net
+    by_gram = by_gram and is_ordinary(problem, alphas)
     if by_gram and problem.gram_loss is not None:
         path = zip(alphas, gram_path(problem, alphas), strict=True)
         guesses = (problem.changed(alpha=alpha).evaluate(weights) for alpha, weights in path)
@@ -65,8 +76,15 @@ def solve_path(
         fit = make_solver(solver, here, start).run(max_iter)
         report = report_on(here, fit.point, fit.bound, solver=fit.name, iterations=fit.iterations, stopped=fit.stopped)
         weights = fit.weights
-        gap = fit.objective if report.gap is None else report.gap
-        yield PathPoint(weights, fit.objective, gap, is_finished(report))
+        gap = np.nan if report.message == OUT_OF_RANGE else fit.objective if report.gap is None else report.gap
+        yield PathPoint(
+            weights, fit.objective, gap, is_finished(report) or (report.message == OUT_OF_RANGE and fit.proved)
+        )
+
+
+def is_ordinary(problem: Problem, alphas: np.ndarray) -> bool:
+    """Whether the whole path can be solved in the problem's own units."""
+    return not (problem.needs_rescaling or is_extreme(alphas).any())
 
 
 def _balancing_alpha(problem: Problem) -> float:

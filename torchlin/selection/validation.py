@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from torchlin.errors import ConvergenceWarning, InputError
+from torchlin.errors import ConvergenceWarning
 from torchlin.objective.arrays import to_numpy
 from torchlin.objective.penalties import Penalty
 from torchlin.problem.gram import GramLoss, suits_gram
+from torchlin.problem.rescaling import in_outer_unit, in_target_unit
 from torchlin.problem.scaling import Standardisation
 from torchlin.rows import Rows
 from torchlin.rows.parallel import mapped
 from torchlin.selection.folds import Fold
-from torchlin.selection.path import alpha_grid, solve_path
+from torchlin.selection.path import alpha_grid, is_ordinary, solve_path
 from torchlin.selection.squares import gram_path
 from torchlin.solvers import Problem
 
@@ -32,6 +33,9 @@ class Curve:
     alpha: np.ndarray
     l1_ratio: np.ndarray
     fold_losses: np.ndarray
+    unit: float = 1.0
+    """The losses, of this `degree`, are those of the target divided by this unit, so that they can be compared."""
+    degree: int | None = None
 
     @property
     def mean_loss(self) -> np.ndarray:
@@ -49,31 +53,35 @@ class Curve:
         return float(self.alpha[good].max()), float(self.l1_ratio[best])
 
     def as_table(self) -> dict[str, Any]:
-        names = ("alpha", "l1_ratio", "mean_loss", "standard_error", "fold_losses")
-        return {name: getattr(self, name).tolist() for name in names}
+        losses = {name: getattr(self, name) for name in ("mean_loss", "standard_error", "fold_losses")}
+        losses = {name: in_outer_unit(values, self.unit, self.degree).tolist() for name, values in losses.items()}
+        return {"alpha": self.alpha.tolist(), "l1_ratio": self.l1_ratio.tolist()} | losses
 
 
 def cross_validate(
-    standardisation: Standardisation, rows: Rows, folds: list[Fold], alphas: int | list[float], penalties: list[Penalty]
+    standardisation: Standardisation,
+    rows: Rows,
+    folds: list[Fold],
+    alphas: int | list[float],
+    penalties: list[Penalty],
+    spread: np.ndarray | None = None,
 ) -> Curve:
     """A path in each fold, which is standardised on its own training rows. A fold is a reweighting, never a copy.
 
-    The folds cover the rows of all shards.
+    The folds cover the rows of all shards. `spread` is the target's, from `centre_target`.
     """
 
     def problem_of(part: Rows) -> Problem:
         outputs = standardisation.outputs
-        return standardisation.problem_of(part, np.zeros(outputs), np.ones(outputs)).problem
+        return standardisation.problem_of(
+            part, np.zeros(outputs), np.ones(outputs) if spread is None else spread
+        ).problem
 
-    for number, fold in enumerate(folds, 1):
-        if not all(_counts(rows, side) for side in fold):
-            raise InputError(f"In fold {number}, all training or all validation rows have weight 0. Use other folds.")
     view = _pooled_views(rows, folds) if suits_gram(standardisation.loss, rows) else partial(_view, rows)
     whole = problem_of(rows)
-    if (
-        whole.gram_loss is not None and whole.rows.matrix is not rows.matrix
-    ):  # the sums cancelled, and the origin has moved
-        view = _pooled_views(rows.replace(matrix=whole.rows.matrix), folds)
+    if whole.gram_loss is not None and whole.rows.matrix is not rows.matrix:  # the origin or the units have changed
+        view = _pooled_views(rows.replace(matrix=whole.rows.matrix, units=whole.rows.units), folds)
+    unit = 1.0 if whole.target_units is None else float(whole.target_units.max())
     grids = [-np.sort(-alpha_grid(whole.changed(regulariser=penalty), alphas)) for penalty in penalties]
 
     def validate(fold: Fold) -> tuple[np.ndarray, int]:
@@ -82,10 +90,16 @@ def cross_validate(
         if test.matrix is not problem.rows.matrix:
             test = test.replace(matrix=problem.rows.matrix)
         paths = [_path(problem.changed(regulariser=R), grid) for R, grid in zip(penalties, grids, strict=True)]
-        return np.concatenate([_losses(problem, test, weights) for weights, _ in paths]), sum(n for _, n in paths)
+        if unit != 1:
+            problem, test = in_target_unit(problem)[0], test.replace(target=test.target / unit)
+        return np.concatenate([_losses(problem, test, weights / unit) for weights, _ in paths]), sum(
+            n for _, n in paths
+        )
 
     # Once the Gram matrices are there, a fold is compiled code that leaves the other cores idle.
-    threaded = whole.gram_loss is not None and not rows.sharded and penalties[0].is_elastic_net
+    threaded = (
+        whole.gram_loss is not None and not whole.needs_rescaling and not rows.sharded and penalties[0].is_elastic_net
+    )
     losses, short = zip(*(mapped if threaded else map)(validate, folds), strict=True)
     if sum(short):
         warnings.warn(
@@ -95,12 +109,12 @@ def cross_validate(
             stacklevel=6,
         )
     l1_ratios = np.repeat([penalty.l1_ratio for penalty in penalties], len(grids[0]))
-    return Curve(np.concatenate(grids), l1_ratios, np.column_stack(losses))
+    return Curve(np.concatenate(grids), l1_ratios, np.column_stack(losses), unit, whole.loss.degree)
 
 
 def _path(problem: Problem, alphas: np.ndarray) -> tuple[np.ndarray, int]:
     """The weights for each α, and how many of them are not at the optimum."""
-    if problem.gram_loss is not None and problem.regulariser.is_elastic_net:
+    if problem.gram_loss is not None and problem.regulariser.is_elastic_net and is_ordinary(problem, alphas):
         weights = gram_path(problem, alphas)
         if _stationary(problem, problem.gram_loss, weights, alphas):
             return weights, 0

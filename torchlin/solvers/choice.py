@@ -1,5 +1,6 @@
 """The table of solvers by name."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,8 @@ from torchlin.problem.problem import Problem
 from torchlin.solvers.auto import fastest
 from torchlin.solvers.base import Solver
 from torchlin.solvers.nonsmooth.newton import NonsmoothNewton
-from torchlin.solvers.outputs import start_solver
+from torchlin.solvers.outputs import PerOutput, start_solver
+from torchlin.solvers.rescaled import Rescaled
 from torchlin.solvers.smooth.cd import WorkingSets
 from torchlin.solvers.smooth.closed_form import ClosedForm
 from torchlin.solvers.smooth.lbfgs import Lbfgs
@@ -60,6 +62,10 @@ def make_solver(
     batch_size: int | None = None,
 ) -> Solver:
     """A solver that is ready for its first step. `options` are the user's, and `batch_size` is the loader's."""
+    if problem.needs_rescaling and (name == "auto" or SOLVERS[name][0].exact):
+        make = partial(make_solver, name, options=options)
+        # Each output has a unit of its own.
+        return (PerOutput if problem.separable else Rescaled)(problem, start, make)
     kind = solver_class("newton" if name == "auto" else name, problem.loss, problem.penalty.regulariser)
     if name == "auto":
         kind = fastest(problem)

@@ -1,5 +1,7 @@
 """Several targets, or one-vs-rest classes, as independent problems."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,19 +13,23 @@ from torchlin.solvers.base import Solver
 def start_solver(kind: type[Solver], problem: Problem, start: np.ndarray | None = None, **settings: Any) -> Solver:
     """A solver of this kind for the whole problem, or one for each output if it does not take them jointly."""
     if problem.separable and not kind.is_joint(problem.loss):
-        return PerOutput(problem, start, kind, **settings)
+        return PerOutput(problem, start, partial(kind, **settings))
     return kind(problem, start, **settings)
 
 
 class PerOutput(Solver):
     """One solver for each output. Each meets `tol` by itself, so a target in dollars cannot hide one in fractions."""
 
-    def __init__(self, problem: Problem, start: np.ndarray | None, kind: type[Solver], **settings: Any) -> None:
+    def __init__(self, problem: Problem, start: np.ndarray | None, make: Callable[..., Solver]) -> None:
         starts = [None] * problem.outputs if start is None else np.split(start, problem.outputs)
-        self.parts = [kind(problem.output(j), first, **settings) for j, first in enumerate(starts)]
+        self.parts = [make(problem.output(j), first) for j, first in enumerate(starts)]
         self.problem, self.lr, self.iterations = problem, None, 0
         self.name, self.max_iter = self.parts[0].name, self.parts[0].max_iter  # type: ignore[misc]
         self._gather()
+
+    @property
+    def proved(self) -> bool:
+        return all(part.proved for part in self.parts) if self.problem.needs_rescaling else super().proved
 
     @property
     def done(self) -> bool:

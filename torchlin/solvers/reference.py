@@ -10,6 +10,7 @@ import numpy as np
 
 from torchlin.errors import InputError
 from torchlin.problem.problem import Problem
+from torchlin.problem.rescaling import Rescaling
 from torchlin.solvers.auto import fastest
 from torchlin.solvers.outputs import start_solver
 
@@ -46,6 +47,9 @@ def _is_cheap(problem: Problem, epochs: int) -> bool:
 
 
 def _exact_bound(problem: Problem) -> float:
+    if problem.needs_rescaling:
+        rescaling = Rescaling.of(problem)
+        return rescaling.outer_bound(_exact_bound(rescaling.inner))
     kind = fastest(problem)
     if kind.unsupported(problem.loss, problem.penalty.regulariser) or not problem.penalty.has_conjugate:
         return 0.0

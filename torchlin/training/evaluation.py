@@ -55,6 +55,7 @@ class Evaluation(RunCallback):
             self.keys, self.labels = None, np.array(module.classes) if module.classes else None
             preparation = module.preparation and module.preparation.to_dict()
             self.columns = {"feature_names": module.feature_names, "preparation": preparation}
+            self.columns["target_names"] = module.given_target_names
             if stage != "fit":
                 check_columns(self.columns, model.fitted_state)
         return self

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from torchlin.data.names import as_frame
 from torchlin.data.tables.columns import KINDS, Column, IndexedColumns, NamedColumn
 from torchlin.data.tables.encoding import Encoded, EncodingLog, Entry
 from torchlin.data.tables.polynomial import Polynomial
@@ -51,7 +52,7 @@ class Preparation:
         Columns are matched by name, and may hold text or typed values. It warns of a category that is new.
         """
         log = EncodingLog()
-        matrix = self.encode(self.align(Table.of(frame)), log).matrix()
+        matrix = self.encode(self.align(Table.of(as_frame(frame))), log).matrix()
         warn_of(log.notices())
         return matrix
 

@@ -74,6 +74,10 @@ class Loss:
         """The loss for residuals with this standard deviation in each output."""
         return self
 
+    def in_unit(self, unit: float) -> "Loss":
+        """For a loss with a `degree`, the same loss of scores and targets that have been divided by `unit`."""
+        return self
+
     def value(self, scores: Array, target: Array) -> Array:
         """The loss of each score, not summed. Receives torch tensors, and must be differentiable by autograd."""
         raise InputError(f"The loss {type(self).__name__} must define value(self, scores, target).")
@@ -88,8 +92,20 @@ class Loss:
         return odds.softmax(dim=1)
 
     def valid_targets(self, target: np.ndarray) -> np.ndarray:
-        """For each entry of `target`, or each row, whether the loss is defined there."""
-        return np.broadcast_to(True, target.shape)
+        """For each entry of `target`, or each row, whether the loss is defined there.
+
+        By default that is wherever `value` is finite for one of a few scores. The built-in losses take any number.
+        """
+        if type(self).value.__module__.startswith("torchlin."):
+            return np.broadcast_to(True, target.shape)
+        given, valid = torch.from_numpy(target.astype(np.float64)), np.zeros(target.shape, dtype=bool)
+        for score in (torch.zeros_like, torch.clone, torch.ones_like, torch.log):
+            value = self.value(score(given), given)
+            # A value of another shape has its own error, at the first step.
+            valid |= value.isfinite().numpy() if value.shape == given.shape else True
+            if valid.all():
+                break
+        return valid
 
     def check_target(self, target: np.ndarray) -> None:
         valid = np.asarray(self.valid_targets(target))

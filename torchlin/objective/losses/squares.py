@@ -1,11 +1,12 @@
 """Losses built from squares: least squares, Huber's loss and the squared hinge."""
 
+import copy
 from typing import Any
 
 import numpy as np
 
 from torchlin.errors import InputError
-from torchlin.objective.arrays import Array, like, namespace
+from torchlin.objective.arrays import EXTREME, Array, like, namespace
 from torchlin.objective.losses.base import Loss
 
 HUBER_EFFICIENT = 1.345
@@ -62,6 +63,11 @@ class Huber(Squared):
 
     def with_scale(self, scale: np.ndarray) -> Loss:
         return type(self)(np.where(scale > 0, HUBER_EFFICIENT * scale, 1.0))
+
+    def in_unit(self, unit: float) -> Loss:
+        other = copy.copy(self)
+        other.parameters = np.minimum(self.parameters / unit, EXTREME)  # no residual comes near a larger δ
+        return other
 
     def value(self, scores: Array, target: Array) -> Array:
         r, delta = scores - target, like(self.parameters, scores)

@@ -99,7 +99,7 @@ class ScaledElasticNet(ScaledPenalty):
                 estimate = float((slope**2 / self.l2[features]).sum() / 2)
             if self.has_l1:
                 excess = float((slope / self.l1[features]).max())
-                estimate = min(estimate, excess * self.value(weights) + excess**2 * abs(objective))
+                estimate = min(estimate, excess * self.value(weights) + excess * excess * abs(objective))
         return estimate
 
     def dual_costs(self, correlation: np.ndarray, rounding: Any, weights: np.ndarray) -> Iterator[tuple[float, float]]:
