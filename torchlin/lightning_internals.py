@@ -5,6 +5,10 @@ from typing import Any
 
 import torch
 from lightning.pytorch import LightningModule, Trainer, callbacks
+from lightning.pytorch.utilities.model_helpers import _restricted_classmethod
+
+class_only_method: Any = _restricted_classmethod
+"""A class method that refuses an instance, which it would leave unchanged."""
 
 
 def record_dtype(module: LightningModule, dtype: torch.dtype) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import LambdaCallback
 from matplotlib.figure import Figure
@@ -56,6 +57,7 @@ class RateSearch(Result):
         return figure
 
 
+@torch.inference_mode(False)
 def search_learning_rate(
     model: Model,
     X: Any,

@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import warnings
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -47,6 +48,25 @@ def restore(model: Model, checkpoint: dict[str, Any]) -> None:
     else:
         legacy.upgrade_checkpoint(checkpoint)
         _resume(model, checkpoint)
+
+
+@contextlib.contextmanager
+def naming_the_stored_class(kind: Any, path: Any) -> Iterator[None]:
+    """Lightning gives a checkpoint's settings to the constructor of `kind`, which fails on those of another task."""
+    try:
+        yield
+    except TypeError as error:
+        stored: dict[str, Any] = {}
+        with contextlib.suppress(Exception):  # the first error then stands
+            if hasattr(path, "seek"):
+                path.seek(0)
+            stored = torch.load(path, map_location="cpu", weights_only=True)["torchlin"]
+        if not any(f"unexpected keyword argument {name!r}" in str(error) for name in stored.get("settings", ())):
+            raise
+        raise InputError(
+            f"The checkpoint holds a {stored['model']}, which {kind.__name__} cannot load. "
+            f"Use torchlin.load, or {stored['model']}.load_from_checkpoint."
+        ) from error
 
 
 def _resume(model: Model, checkpoint: dict[str, Any]) -> None:

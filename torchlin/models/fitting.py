@@ -81,7 +81,6 @@ def record(model: Model, report: Report, problem: Problem) -> None:
     model.fitted_state = replace(model.fitted_state, report=report, inference=inference, checksum=checksum)
 
 
-@torch.inference_mode(False)
 def calibrate(model: Model, data: TrainingData, has_target: bool) -> None:
     if has_target:
         (_, scaling), state = solvable_problem(model, data)

@@ -9,7 +9,7 @@ import scipy.sparse
 
 from torchlin.data.arrays import TrainingData, check_finite, on_host
 from torchlin.data.inputs import training_data
-from torchlin.data.names import as_frames, is_frame, matched_columns, matched_targets
+from torchlin.data.names import as_frame, as_frames, is_frame, matched_columns, matched_targets
 from torchlin.errors import InputError
 from torchlin.models import fitting
 from torchlin.problem.certificate import Report
@@ -31,13 +31,12 @@ def add_piece(model: Model, X: Any, y: Any, weight: Any, classes: Any, solve: bo
             "The model has no record of the rows that it was trained on, so partial_fit would forget them. "
             "Start with a new model. pickle keeps the pieces, and a checkpoint does not."
         )
-    X, y = as_frames(X, y, weight)
     piece = training_data(X, y, weight, None, has_classes) if pieces is None else pieces.read(X, y, weight, has_classes)
     check_finite(piece.features, "X")
     if classes is not None and not (known := np.isin(piece.target, classes)).all():
         raise InputError(f"y holds the label {piece.target[~known].tolist()[0]!r}, which is not among classes.")
     kind = IncrementalStatistics if _can_summarise(model, piece) else StoredRows
-    pieces = pieces or kind(piece, list(X.columns) if is_frame(X) else None)
+    pieces = pieces or kind(piece, list(X.columns) if is_frame(X := as_frame(X)) else None)
     mark, is_summary = pieces.mark(), isinstance(pieces, IncrementalStatistics)
     try:
         pieces.add(piece)
@@ -76,6 +75,7 @@ class StoredRows:
 
     def read(self, X: Any, y: Any, weight: Any, has_classes: bool) -> TrainingData:
         """A further piece. A DataFrame's columns are found by name, and read as those of the first piece were."""
+        X, y = as_frames(X, y, weight)
         y = matched_targets(X, y, self.target_names)
         if not is_frame(X) or self.columns is None:
             return TrainingData.part(matched_columns(X, self.names), y, weight)

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from torchlin.data.arrays import as_tensor
 from torchlin.errors import InputError, NotFittedError
 from torchlin.lightning_internals import record_dtype
 from torchlin.models.settings import Settings
@@ -27,7 +28,8 @@ COARSE = 1e-2
 
 def output(model: Model, x: Tensor) -> Tensor:
     """linear((x − shift)·gain), in the layer's type. Images are flattened, and sparse rows stay sparse."""
-    layer, x = model.linear, torch.as_tensor(x)
+    layer, x = model.linear, as_tensor(x) if isinstance(x, np.ndarray) else torch.as_tensor(x)
+    x = x.to(torch.uint8) if x.dtype == torch.bool else x
     if torch.is_autocast_enabled(x.device.type):  # one small product gains nothing from half precision
         with torch.autocast(x.device.type, enabled=False):
             return output(model, x)
@@ -85,6 +87,7 @@ def blank(model: Model, features: int) -> tuple[Scaling, FittedState]:
     return Scaling.identity(features, outputs, settings.fit_intercept), state
 
 
+@torch.inference_mode(False)
 def install(model: Model, scaling: Scaling, state: FittedState, dtype: torch.dtype, warm: bool = False) -> None:
     """Give the model these scales, and zero weights. With `warm`, a layer of the right shape keeps its scores.
 
@@ -97,6 +100,8 @@ def install(model: Model, scaling: Scaling, state: FittedState, dtype: torch.dty
     else:
         if warm and model.linear.weight.shape == shape and (old := model.variables.read()).any():
             weights = old if model.scaling.equals(scaling) else scaling.from_user(*model.user_weights())
+        if model.linear.weight.is_inference():  # as after a copy in that mode; it could never be changed or trained
+            model.linear = _zero_layer(shape, scaling.intercept, dtype, device)
         model.linear.out_features, model.linear.in_features = shape
         for parameter in model.linear.parameters():
             parameter.grad = None

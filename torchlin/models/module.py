@@ -15,6 +15,7 @@ from torchlin.data.arrays import as_tensor
 from torchlin.data.batch_forms import Batch, features_of
 from torchlin.data.inputs import training_data
 from torchlin.errors import InputError, NotFittedError
+from torchlin.lightning_internals import class_only_method
 from torchlin.metrics import Scored
 from torchlin.models import checkpoints, fitting, incremental, layer, legacy, scoring
 from torchlin.models.settings import Settings, plain
@@ -189,6 +190,11 @@ class LinearModel(LightningModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoints.restore(self, checkpoint)
+
+    @class_only_method
+    def load_from_checkpoint(cls, checkpoint_path: Any, *arguments: Any, **options: Any) -> Self:
+        with checkpoints.naming_the_stored_class(cls, checkpoint_path):
+            return super(LinearModel, cls).load_from_checkpoint(checkpoint_path, *arguments, **options)  # noqa: UP008
 
     # As an estimator
 

@@ -6,6 +6,7 @@ import pickle
 import warnings
 from typing import Any
 
+import lightning
 import torch
 
 from torchlin.atomic import write_atomically
@@ -26,7 +27,9 @@ MODELS: dict[str, Any] = {
 def save(model: LinearRegressor | LinearClassifier, path: str | os.PathLike) -> None:
     """Writes a checkpoint that `load` and the commands read, atomically and with no Trainer."""
     layer.require(model)
-    checkpoint, buffer = {"state_dict": model.state_dict()}, io.BytesIO()
+    buffer, checkpoint = io.BytesIO(), dict[str, Any](state_dict=model.state_dict())
+    # These two are what `load_from_checkpoint` needs besides.
+    checkpoint |= {"pytorch-lightning_version": lightning.__version__, "hyper_parameters": model.arguments}
     model.on_save_checkpoint(checkpoint)
     torch.save(checkpoint, buffer)
     write_atomically(os.path.expanduser(path), buffer.getvalue())

@@ -120,6 +120,8 @@ class MatrixHessian(Hessian):
 
 def cholesky(matrix: np.ndarray) -> np.ndarray:
     """The upper factor of a positive semi-definite matrix, whose diagonal is raised as little as rounding allows."""
+    if not matrix.size:
+        return matrix
     diagonal = matrix.diagonal().clip(0)
     jitter = 1e-13 * np.where(diagonal > 0, diagonal + 1e-6 * diagonal.min(initial=np.inf, where=diagonal > 0), np.inf)
     jitter[diagonal == 0] = diagonal.max() or 1.0

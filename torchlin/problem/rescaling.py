@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from torchlin.objective.arrays import power_of_two
 from torchlin.objective.penalties import ElasticNetPenalty
 from torchlin.problem.problem import Point, Problem
 
@@ -16,7 +17,7 @@ LOGARITHM_ROUNDING = 1e-12
 
 def in_target_unit(problem: Problem) -> tuple[Problem, float]:
     """The problem without its penalty and with its target divided by a unit, and that unit."""
-    unit = 1.0 if problem.target_units is None else float(problem.target_units.max())
+    unit = float(power_of_two(np.array(problem.unit)) if problem.target_units is None else problem.target_units.max())
     rows = problem.rows.replace(target=problem.rows.target / unit, units=None)
     return replace(problem, rows=rows, loss=problem.loss.in_unit(unit), alpha=0.0, target_units=None), unit
 

@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 
+from torchlin.errors import InputError
 from torchlin.objective.arrays import Array, namespace, to_numpy
 from torchlin.objective.losses import Loss
 from torchlin.rows.communicator import LOCAL, Communicator
@@ -46,6 +47,8 @@ class Rows:
         self.target = matrix.array(target)
         weight = matrix.array(np.ones(len(target)) if weight is None else weight)
         self.total_weight = comm.sum(weight.sum())
+        if self.total_weight == np.inf:
+            raise InputError("The sum of the weights overflows float64. Divide them by the largest.")
         self.share = weight / self.total_weight
         self.coordinates = Coordinates(matrix.origin, np.ones(len(matrix.origin)), intercept=True)
         self._products: np.ndarray | None = None
@@ -301,7 +304,7 @@ class Rows:
         self, function: Callable[[Matrix, slice], tuple[Array, ...]], outputs: int = 1, copied: bool = False
     ) -> tuple[np.ndarray, ...]:
         """Sum `function` over the chunks of all shards. Every pass over the features goes through here."""
-        n, length = len(self.share), self.matrix.chunk_length(outputs, copied)
+        n, length = len(self.share), self.matrix.chunk_length(outputs or 1, copied)
         if n <= length:
             return self.comm.sums(*map(to_numpy, function(self.matrix, slice(None))))
         count = -(-n // length)

@@ -29,7 +29,8 @@ def alpha_grid(problem: Problem, alphas: int | list[float]) -> np.ndarray:
     """The given values, or that many from an α that shrinks the weights to about zero to one with little effect."""
     if isinstance(alphas, list):
         return np.array(alphas, dtype=np.float64)
-    problem, unit = in_target_unit(problem) if problem.needs_rescaling else (problem, 1.0)
+    is_rescaled = problem.needs_rescaling and problem.regulariser.is_elastic_net
+    problem, unit = in_target_unit(problem) if is_rescaled else (problem, 1.0)
     rows, ratio, degree = problem.rows, problem.regulariser.l1_ratio, problem.loss.degree
     penalised = problem.factors > 0
     factors, aspect_ratio = problem.factors[penalised], rows.width / len(rows)

@@ -78,6 +78,7 @@ class InteriorPoint(Solver):
         """The sum over all kinks. Each process has those of its own rows, and those of all weights."""
         return self.problem.rows.comm.sum(values[:, : self.count].sum()) + float(values[:, self.count :].sum())
 
+    @np.errstate(all="ignore")  # a step that is not finite, as at an exact fit, is not taken
     def _step(self) -> None:
         parts, room, slack = self.parts, self.room, self._complementarity
         scaling = (parts / room).sum(axis=0)
@@ -132,7 +133,8 @@ class InteriorPoint(Solver):
 
         def solve(imbalance: np.ndarray, excess: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             (side,) = imbalance + self._correlate(excess / scaling)
-            step = -lapack.dpotrs(factor, side if basis is None else basis @ side)[0][None]
+            side = side if basis is None else basis @ side  # it is empty if all columns are 0
+            step = -(lapack.dpotrs(factor, side)[0] if len(side) else side)[None]
             weights = step if basis is None else step @ basis
             return weights, (excess + self._scores(weights)) / scaling
 
