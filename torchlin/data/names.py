@@ -22,7 +22,7 @@ def as_frame(X: Any) -> Any:
 
 def as_frames(X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> tuple[Any, Any]:
     """X and y by `as_frame`. It warns if two of the arguments have the same row labels in different orders."""
-    if (pd := sys.modules.get("pandas")) is not None:
+    if (pd := sys.modules.get("pandas")) is not None and not (type(X) is type(y) is np.ndarray and groups is None):
         given = {"X": X, "y": y, "sample_weight": sample_weight, "groups": groups}
         indexes = [(name, part.index) for name, part in given.items() if isinstance(part, (pd.Series, pd.DataFrame))]
         for position, (name, index) in enumerate(indexes):
@@ -44,7 +44,8 @@ def _is_reordered(first: Any, second: Any) -> bool:
 
 def column_names(X: Any) -> list[str] | None:
     """A table's column labels as text. The labels 0 to p − 1 are only pandas' own numbering, and name nothing."""
-    labels = list(getattr(X, "columns", ()))
+    if not (labels := list(getattr(X, "columns", ()))):
+        return None
     if all(isinstance(label, Integral) for label in labels) and sorted(labels) == list(range(len(labels))):
         return None
     return [str(label) for label in labels]

@@ -43,8 +43,9 @@ def regression_metrics(rows: Scored) -> dict[str, float]:
     if not 1e-250 < variance.max() < 1e250 and is_extreme(unit := power_of_two(np.array(comm.most(abs(target))))):
         # The squares have left float64's range, so measure the rows in another unit.
         inner = regression_metrics(rows._replace(scores=rows.scores / unit, target=rows.target / unit))
-        powers = {"mse": 2, "rmse": 1, "mae": 1, "sse": 2, "r2": 0}
-        return {name: float(math.prod([value, *[unit] * powers[name]])) for name, value in inner.items()}
+        for name in ("mse", "mse", "sse", "sse", "rmse", "mae"):  # a square takes the unit twice
+            inner[name] *= float(unit)
+        return inner
     if (variance > 0).all():
         metrics["r2"] = float((1 - mse_by_output / variance).mean())
     return metrics

@@ -105,7 +105,7 @@ def _matched(model: Model, X: Any) -> Any:
 
 def _flattened(model: Model, X: Any) -> Any:
     """Images become one row each, as they do in a Trainer's batches."""
-    shape = getattr(X, "shape", ())
+    shape: tuple[int, ...] = getattr(X, "shape", ())
     is_images = len(shape) > 2 and model.has_layer and math.prod(shape[1:]) == model.linear.in_features
     return X.reshape(shape[0], model.linear.in_features) if is_images else X
 
