@@ -1,8 +1,10 @@
 """From the arguments of `fit` to training rows. pandas is imported only for a caller who passes a DataFrame."""
 
+from dataclasses import replace
 from typing import Any
 
-from torchlin.data.arrays import TrainingData, is_frame
+from torchlin.data.arrays import TrainingData
+from torchlin.data.names import as_frames, is_frame, target_names
 from torchlin.errors import InputError
 
 
@@ -12,11 +14,13 @@ def training_data(X: Any, y: Any, sample_weight: Any, groups: Any, has_classes: 
     `options` are the keywords of `fit` for a DataFrame's columns, with None for those that were not given.
     """
     options = {name: value for name, value in options.items() if value is not None}
+    X, y = as_frames(X, y, sample_weight, groups)
     if is_frame(X):
         from torchlin.data.tables import frames
 
         if options or frames.needs_preparing(X, y):
-            return frames.training_data(X, y, sample_weight, groups, has_classes, **options)
+            data = frames.training_data(X, y, sample_weight, groups, has_classes, **options)
+            return replace(data, target_names=target_names(X, y))
     if options:
         raise InputError(f"{next(iter(options))}= applies to a DataFrame's columns. Pass X as one, or leave it out.")
     return TrainingData.of(X, y, sample_weight, groups)

@@ -11,10 +11,11 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
-from torchlin.data.arrays import TrainingData, as_tensor
+from torchlin.data.arrays import as_tensor
 from torchlin.data.batch_forms import Batch, features_of
 from torchlin.data.inputs import training_data
 from torchlin.errors import InputError, NotFittedError
+from torchlin.lightning_internals import class_only_method
 from torchlin.metrics import Scored
 from torchlin.models import checkpoints, fitting, incremental, layer, legacy, scoring
 from torchlin.models.settings import Settings, plain
@@ -190,6 +191,11 @@ class LinearModel(LightningModule):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoints.restore(self, checkpoint)
 
+    @class_only_method
+    def load_from_checkpoint(cls, checkpoint_path: Any, *arguments: Any, **options: Any) -> Self:
+        with checkpoints.naming_the_stored_class(cls, checkpoint_path):
+            return super(LinearModel, cls).load_from_checkpoint(checkpoint_path, *arguments, **options)  # noqa: UP008
+
     # As an estimator
 
     def fit(
@@ -261,8 +267,7 @@ class LinearModel(LightningModule):
         With a `target`, it also takes the classes, or the target's scale, and the default α and δ. A head that has
         been trained keeps its scores.
         """
-        data = TrainingData.of(features, np.zeros(np.shape(features)[0]) if target is None else target)
-        fitting.calibrate(self, data, has_target=target is not None)
+        fitting.calibrate(self, scoring.calibration_rows(self, features, target), has_target=target is not None)
         return self
 
     def predict(self, X: Any) -> Any:
