@@ -75,6 +75,18 @@ def autograd_sums_the_gradients_of_uneven_shards(folder):
     return figures(model, run)
 
 
+class Pulled(torchlin.Ridge):
+    def training_step(self, batch, batch_idx=0):
+        return super().training_step(batch, batch_idx) + 50 * (self.penalised_weights()[0, 0] - 2) ** 2
+
+
+def a_subclass_trains_on_its_own_step(folder):
+    model, run = Pulled(alpha=0.1), trainer(max_epochs=3)
+    run.fit(model, ArrayDataModule(X, Y, WEIGHT, batch_size=500))
+    assert model.report_.gap is None
+    return figures(model, run)
+
+
 def levels_and_threshold_come_from_all_rows(folder):
     model, run = torchlin.LogisticRegression(alpha=0.01, threshold="f1", tol=1e-12), trainer()
     run.fit(model, TableDataModule(folder / "rows.csv", "y", on_disk=True, cache_dir=str(folder / "cache")))
@@ -116,6 +128,7 @@ SCENARIOS = [
     one_shard_is_empty,
     a_line_search_agrees,
     autograd_sums_the_gradients_of_uneven_shards,
+    a_subclass_trains_on_its_own_step,
     levels_and_threshold_come_from_all_rows,
     a_resumed_run_repeats,
     an_error_in_one_rank_is_raised_in_all,

@@ -1,6 +1,7 @@
 """A subclass stays itself in checkpoints, cross-validation, paths, probes and diagnoses."""
 
 import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -205,3 +206,31 @@ def test_a_loss_brings_its_link_and_its_valid_targets():
     assert model.evaluate(x, counts)["mae"] == pytest.approx(2, rel=1e-6)
     with pytest.raises(InputError, match="row 0"):
         model.fit(x, counts - 1)
+
+
+def test_loading_warns_if_a_constant_of_ones_own_loss_or_penalty_has_changed(tmp_path):
+    class Scaled(torchlin.Loss):
+        name, factor = "scaled_squares", 2.0
+
+        def value(self, scores, target):
+            return self.factor * (scores - target) ** 2
+
+    class Shifted(torchlin.Penalty):
+        name, centre = "shifted_squares", torch.tensor([1.0])
+
+        def value(self, weights):
+            return (weights - self.centre) ** 2
+
+    model = torchlin.LinearRegressor(loss=Scaled, penalty=Shifted, max_iter=20).fit(X, Y)
+    torchlin.save(model, path := tmp_path / "model.ckpt")
+    with warnings.catch_warnings(action="error"):
+        torchlin.load(path)
+    Shifted.centre = torch.tensor([3.0])
+    with pytest.warns(UserWarning, match=r"Shifted.centre = \[1.0\], which is now \[3.0\]"):
+        torchlin.load(path)
+    Scaled.factor = 5.0
+    with pytest.warns(UserWarning, match="Scaled.factor = 2.0, which is now 5.0"):
+        torchlin.load(path)
+    for given in (Scaled(), type("Nameless", (Scaled,), {})):
+        with pytest.raises(InputError, match="`name` of its own"):
+            torchlin.LinearRegressor(loss=given)

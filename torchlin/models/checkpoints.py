@@ -14,6 +14,8 @@ from torchlin.errors import InputError
 from torchlin.models import layer, legacy
 from torchlin.models.settings import Settings, plain
 from torchlin.models.state import FORMAT_VERSION, check_version
+from torchlin.objective.losses import LOSSES
+from torchlin.objective.penalties import PENALTIES
 from torchlin.storable import as_arrays, as_storable
 from torchlin.training.base import Model
 from torchlin.training.copies import builtin_class
@@ -30,6 +32,7 @@ def describe(model: Model) -> dict[str, Any]:
     stored = {"format": FORMAT_VERSION, "model": builtin.__name__, "settings": model.arguments}
     return stored | {
         "training": as_storable(training),
+        "constants": _constants(model),
         "subclass": None if type(model) is builtin else _subclass(model),
     }
 
@@ -43,6 +46,13 @@ def restore(model: Model, checkpoint: dict[str, Any]) -> None:
     for name in ("loss", "fit_intercept", *["solver"] * (model._training is not None)):
         if stored[name] != arguments[name]:
             raise InputError(f"The checkpoint has {name}={stored[name]!r}, not {arguments[name]!r}.")
+    then, now = checkpoint["torchlin"].get("constants", {}), _constants(model)
+    if changed := [name for name in then if then[name] != now.get(name, then[name])]:
+        warnings.warn(
+            f"The model was saved with {changed[0]} = {then[changed[0]]:.60}, which is now {now[changed[0]]:.60}. "
+            "Its weights and its report belong to the old objective. Restore that value, or fit again.",
+            stacklevel=3,
+        )
     if model._training is None:
         layer.prepare_to_load(model, checkpoint["state_dict"], replacing=True)
     else:
@@ -128,6 +138,18 @@ def _subclass(model: Model) -> dict[str, Any]:
     missing = sorted(parts - {*attributes, *layer.SCALES, "linear", "loss_function", "penalty_function"})
     call = model._constructed_with if missing else None
     return {"name": class_name(type(model)), "attributes": attributes, "missing": missing, "call": call}
+
+
+def _constants(model: Model) -> dict[str, str]:
+    """The plain class attributes of a user's loss and penalty, as text. The objective depends on them."""
+    found = {}
+    for part in (LOSSES[model.settings.loss], PENALTIES[model.settings.penalty]):
+        own = [vars(base) for base in reversed(part.__mro__) if not base.__module__.startswith("torchlin.")]
+        for name, value in (item for attributes in own for item in attributes.items() if item[0][0] != "_"):
+            with contextlib.suppress(TypeError):
+                value = _pack(value.tolist() if isinstance(value, np.ndarray | torch.Tensor) else value)
+                found[f"{part.__name__}.{name}"] = repr(value)
+    return found
 
 
 def _pack(value: Any) -> Any:

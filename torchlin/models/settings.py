@@ -44,6 +44,12 @@ class Settings:
 
     @classmethod
     def checked(cls, task: str, given: dict[str, Any]) -> "Settings":
+        for part, base in (("loss", Loss), ("penalty", Penalty)):
+            if isinstance(given[part], base | type):
+                raise InputError(
+                    f"{part} takes a name, or a subclass of {base.__name__} that sets a `name` of its own. A "
+                    f"checkpoint holds only that name, so make the {part}'s own settings attributes of its class."
+                )
         losses = [name for name, kind in LOSSES.items() if HAS_CLASSES[kind.task] == HAS_CLASSES[task]]
         if isinstance(loss := given["loss"], str) and loss in LOSSES and loss not in losses:
             other = "LinearRegressor" if HAS_CLASSES[task] else "LinearClassifier"
@@ -59,11 +65,6 @@ class Settings:
         return settings
 
     def __post_init__(self) -> None:
-        if isinstance(self.penalty, Penalty | type):
-            raise InputError(
-                "penalty takes a name, or a subclass of Penalty that sets one. A checkpoint holds only that name, so "
-                "make the penalty's own settings attributes of its class."
-            )
         choice("penalty", self.penalty, PENALTIES, " For a penalty of your own, import its class first.")
         choice("solver", self.solver, ["auto", *SOLVERS, "autograd"])
         choice("cv_split", self.cv_split, SPLITS)

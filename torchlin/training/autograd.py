@@ -141,7 +141,7 @@ class AutogradTraining(Training):
                 report = report_on(problem, point, self.bound, solver="autograd", iterations=self.epochs, precision=eps)
         self.converged, left = report.converged, self.driver.left_to_gain() if report.gap is None else 0.0
         if left > UNFINISHED * abs(value) + NEGLIGIBLE * problem.baseline:
-            return replace(report, message=f"{report.message}; {IMPROVING}, with about {left:.2g} left to gain")
+            return replace(report, message=f"{report.message}; {IMPROVING}, with at least {left:.2g} left to gain")
         return report
 
     def warn_if_short(self, report: Report, limit: str) -> None:

@@ -51,7 +51,7 @@ class Driver(ABC):
         """Finish the weights, and return the objective at them."""
 
     def left_to_gain(self) -> float:
-        """Once the plan's last step is taken, an estimate of how far the weights are above the minimum, or else 0."""
+        """Once the plan's last step is taken, how much lower the objective is known to go, or else 0."""
         return 0.0
 
     def state_dict(self) -> dict[str, Any]:
