@@ -1,4 +1,4 @@
-"""A team of threads, which stands in for processes where a test would take too long to start them."""
+"""Threads that stand in for processes where a test would take too long to start them."""
 
 import copy
 import threading
@@ -28,7 +28,7 @@ class Threads(Communicator):
 
 
 def in_ranks(work, size):
-    """The result of `work(team)` on each rank. Ranks that fall out of step fail, and do not hang."""
+    """The result of `work(comm)` on each rank. Ranks that fall out of step fail, and do not hang."""
     slots, barrier = [None] * size, threading.Barrier(size, timeout=60)
 
     def run(rank):

@@ -130,3 +130,11 @@ def test_a_target_at_which_a_loss_is_not_finite_is_refused():
     for call in (model.fit, model.evaluate):
         with pytest.raises(InputError, match=r"target 0\.0 in row 3"):
             call(X, abs(Y) * (np.arange(60) != 3))
+
+
+@pytest.mark.parametrize(
+    ("columns", "target", "named"), [(1, 1e170, "target"), (1, 1e-170, "target"), (1e-170, 1, "column")]
+)
+def test_autograd_refuses_an_objective_that_float64_cannot_hold(columns, target, named):
+    with pytest.raises(InputError, match=f"{named}'s spread is about"):
+        Ridge(solver="autograd", standardize=False).fit(X * columns, Y * target)

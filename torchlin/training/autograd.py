@@ -31,6 +31,8 @@ from torchlin.training.step import TrainedStep
 UNFINISHED, NEGLIGIBLE = 0.01, 1e-8
 """A run with no certificate warns if more is left to gain than these shares of its last and of its first objective."""
 IMPROVING = "it was still improving"
+LARGEST_EXPONENT = 290
+"""Of ten, in the size of a step's loss or penalty. It leaves float64 some room for sums and for small differences."""
 
 
 class AutogradTraining(Training):
@@ -38,6 +40,7 @@ class AutogradTraining(Training):
 
     def __init__(self, step: TrainedStep, trainer: Trainer | None, has_own_optimizer: bool) -> None:
         super().__init__(step.model, step.problem)
+        _check_range(step)
         self.step, self.trainer, self.has_own_optimizer = step, trainer, has_own_optimizer
         self.epochs, self.bound, self.converged, self.gradient_factor = 0, 0.0, False, 1.0
         self._configured: Driver | None = None
@@ -161,3 +164,15 @@ class AutogradTraining(Training):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """The bound is proved anew, since the rows may have changed."""
         self.epochs, self._stored = state["epochs"], state
+
+
+def _check_range(step: TrainedStep) -> None:
+    """A step computes J in the user's units, which the exact solvers need not do."""
+    problem, advice = (
+        step.problem,
+        'so autograd cannot compute the objective in float64. Rescale it, or use solver="auto"',
+    )
+    if abs(math.log10(scale := float(step.model.target_scale.max())) * (problem.loss.degree or 0)) > LARGEST_EXPONENT:
+        raise InputError(f"The target's spread is about {scale:.0e}, {advice}.")
+    if problem.alpha and (factor := float(problem.factors.max())) > 10 ** (LARGEST_EXPONENT / 2):
+        raise InputError(f"An unstandardised column's spread is about {1 / factor:.0e}, {advice}.")
