@@ -93,7 +93,7 @@ def test_an_error_in_one_process_ends_both(tmp_path):
 
 HASTY_EXIT = """
 import atexit, os, sys, time, torch
-from torchlin.rows.communicator import Processes
+from torchlin.rows.communicator import ProcessGroup
 
 os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
 torch.distributed.init_process_group("gloo", init_method=sys.argv[1], rank=0, world_size=1)
@@ -101,7 +101,7 @@ for thread in set(map(int, os.listdir("/proc/self/task"))) - {os.getpid()}:
     os.sched_setscheduler(thread, os.SCHED_IDLE, os.sched_param(0))
 atexit._clear()
 sys.setswitchinterval(5)
-Processes(torch.device("cpu")).collect(0)
+ProcessGroup(torch.device("cpu")).collect(0)
 start = time.time()
 while time.time() < start + 0.2:
     pass

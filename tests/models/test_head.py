@@ -93,7 +93,7 @@ def test_casting_keeps_the_scales_in_float64():
 
 
 class LogCosh(Loss):
-    name = "log_cosh"
+    name = "unit_log_cosh"
 
     def value(self, scores, target):
         return torch.logaddexp(scores - target, target - scores) - math.log(2)
