@@ -15,12 +15,16 @@ class Variables:
     """
 
     def __init__(self, layer: nn.Linear, scale: Tensor, others: Sequence[Tensor] = ()) -> None:
-        self.weight, self.bias, self.scale, self.others = layer.weight, layer.bias, scale[:, None], others
+        self.weight, self.bias, self.scale, self.others = layer.weight, layer.bias, scale.unsqueeze(1), others
         self.parameters = [self.weight, *([] if self.bias is None else [self.bias]), *others]
-        self.layer_shape = len(scale), layer.in_features + (self.bias is not None)
+        self.layer_shape = scale.shape[0], layer.in_features + (self.bias is not None)
 
     def read(self) -> np.ndarray:
-        return self._join([parameter.detach() for parameter in self.parameters], self.scale).numpy(force=True)
+        if self.others:
+            return self._join([parameter.detach() for parameter in self.parameters], self.scale).numpy(force=True)
+        # A small fit reads its weights five times, and NumPy joins small arrays faster than torch does.
+        parts = [parameter.detach().double().numpy(force=True) for parameter in self.parameters]
+        return np.column_stack(parts) * self.scale.numpy(force=True)
 
     def write(self, values: np.ndarray) -> None:
         for parameter, part in self._split(self.tensor(values)):

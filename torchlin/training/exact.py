@@ -45,7 +45,7 @@ class SolverTraining(Training):
     def run(self) -> Report:
         with serial_blas():
             self.solver.run(self.max_iter)
-        return self.report(epoch_has_ended=True)
+            return self.report(epoch_has_ended=True)
 
     def configure_optimizers(self) -> Any:
         # It moves nothing. Lightning counts its steps, and writes no checkpoint without them.
