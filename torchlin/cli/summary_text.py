@@ -57,7 +57,8 @@ def _distance(summary: dict[str, Any]) -> str:
     account = message and f"{message[0].upper()}{message[1:]}."
     start = f"{'Objective' if summary['best_epoch'] == summary['epochs'] else 'Its objective is'} {number(objective)}"
     if gap is None:
-        return f"{start}, with no bound on its distance from the optimum. {account}"
+        unbounded = "" if "from the optimum" in message else ", with no bound on its distance from the optimum"
+        return f"{start}{unbounded}. {account}"
     if summary["converged"]:
         return f"{start}, certified to be within {gap:.2g} of the optimum."
     share = f" ({100 * gap / (objective - gap):.2g}%)" if 2 * gap < objective else ""
