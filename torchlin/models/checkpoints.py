@@ -14,7 +14,6 @@ from torchlin.errors import InputError
 from torchlin.models import layer, legacy
 from torchlin.models.settings import Settings, plain
 from torchlin.models.state import FORMAT_VERSION, check_version
-from torchlin.objective.losses import LOSSES
 from torchlin.objective.penalties import PENALTIES
 from torchlin.storable import as_arrays, as_storable
 from torchlin.training.base import Model
@@ -143,7 +142,7 @@ def _subclass(model: Model) -> dict[str, Any]:
 def _constants(model: Model) -> dict[str, str]:
     """The plain class attributes of a user's loss and penalty, as text. The objective depends on them."""
     found = {}
-    for part in (LOSSES[model.settings.loss], PENALTIES[model.settings.penalty]):
+    for part in (model.settings.loss_class, PENALTIES[model.settings.penalty]):
         own = [vars(base) for base in reversed(part.__mro__) if not base.__module__.startswith("torchlin.")]
         for name, value in (item for attributes in own for item in attributes.items() if item[0][0] != "_"):
             with contextlib.suppress(TypeError):
