@@ -12,7 +12,7 @@ from torchlin.rows.spill import take_columns, take_rows
 
 
 class DenseMatrix(DenseAlgebra):
-    """A NumPy array of any type and layout. With one output, the loops below read C-ordered floats in place."""
+    """A NumPy array of any type and layout. The loops below read C-ordered floats in place."""
 
     def __init__(self, values: np.ndarray, origin: np.ndarray) -> None:
         values = values.view()
@@ -21,8 +21,8 @@ class DenseMatrix(DenseAlgebra):
         self.in_place = values.flags.c_contiguous and values.dtype in (np.float32, np.float64)
 
     def chunk_length(self, outputs: int, copied: bool) -> int:
-        if self.in_place and outputs == 1 and not copied:
-            return min(8192, 1_000_000 // (len(self.origin) + 1) + 64)
+        if self.in_place and not copied:
+            return max(min(8192, 1_000_000 // (len(self.origin) + 1) + 64, 100_000 // outputs), 512 * (outputs > 32))
         # A copy should stay in the core's own cache, but be long enough for BLAS to reach its speed.
         return max(80_000 // (len(self.origin) + 1 + outputs), 768 if copied else 16 + 4 * min(outputs, 60))
 
@@ -47,14 +47,17 @@ class DenseMatrix(DenseAlgebra):
         return chunk
 
     def times(self, weights: np.ndarray) -> np.ndarray:
-        if self.in_place and len(weights) == 1:
+        if not self.in_place:
+            return super().times(weights)
+        if len(weights) == 1:
             return _times(self.values, self.origin, weights[0])
-        return super().times(weights)
+        return _times_many(self.values, self.origin, weights.T.copy())
 
     def correlate(self, u: np.ndarray) -> np.ndarray:
-        if self.in_place and u.shape[1] <= 8:  # with more, BLAS makes up for the copy that it needs
-            return _correlate(self.values, self.origin, np.ascontiguousarray(u))
-        return super().correlate(u)
+        if not self.in_place:
+            return super().correlate(u)
+        loop = _correlate if u.shape[1] == 1 else _correlate_many
+        return loop(self.values, self.origin, np.ascontiguousarray(u))
 
     def squares(self, h: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return _squares(self.values, self.origin, h) if self.in_place else super().squares(h)
@@ -66,14 +69,17 @@ class DenseMatrix(DenseAlgebra):
         return chunk.T @ chunk
 
     def sweep(self, weights: np.ndarray, respond: Callable[[Array], tuple[Array, ...]]) -> tuple[Array, ...]:
-        if self.in_place and len(weights) == 1:
-            return Matrix.sweep(self, weights, respond)
-        return super().sweep(weights, respond)
+        return (Matrix if self.in_place else DenseAlgebra).sweep(self, weights, respond)
 
     def evaluate(self, weights: np.ndarray, loss: Loss, target: Array, share: Array) -> tuple[Array, ...]:
-        if self.in_place and len(weights) == 1 and loss.kernel is not None:
+        if not self.in_place or loss.kernel is None:
+            return super().evaluate(weights, loss, target, share)
+        if len(weights) == 1:
             return _evaluate(self.values, self.origin, weights[0], loss.address, loss.parameters, target, share)
-        return super().evaluate(weights, loss, target, share)
+        gradient, value, slope = _evaluate_many(
+            self.values, self.origin, weights.T.copy(), loss.address, loss.parameters, target, share, share.nonzero()[0]
+        )
+        return gradient, value, share @ loss.mass(slope, target)
 
 
 @kernel
@@ -106,13 +112,12 @@ def _times(X: np.ndarray, origin: np.ndarray, w: np.ndarray) -> np.ndarray:
 
 @kernel
 def _correlate(X: np.ndarray, origin: np.ndarray, u: np.ndarray) -> np.ndarray:
-    out, four = np.zeros((u.shape[1], X.shape[1] + 1)), np.empty(4)
+    out, four = np.zeros((1, X.shape[1] + 1)), np.empty(4)
     for a in range(0, len(X), 4):
-        for output in range(len(out)):
-            for k in range(4):
-                four[k] = u[a + k, output] if a + k < len(X) else 0.0
-            if four[0] != 0 or four[1] != 0 or four[2] != 0 or four[3] != 0:
-                _add_rows(X, a, origin, four, out[output])
+        for k in range(4):
+            four[k] = u[a + k, 0] if a + k < len(X) else 0.0
+        if four[0] != 0 or four[1] != 0 or four[2] != 0 or four[3] != 0:
+            _add_rows(X, a, origin, four, out[0])
     return out
 
 
@@ -148,6 +153,70 @@ def _evaluate(
                 mass[0] += abs(u[k])
         _add_rows(X, a, origin, u, gradient[0])
     return gradient, total, mass
+
+
+@kernel
+def _new_block(X: np.ndarray, outputs: int) -> np.ndarray:
+    """Room for some rows of M. With few outputs, BLAS is fastest on a block that stays in the cache."""
+    size = max(min(64, 800_000 // (outputs * (X.shape[1] + 1))), 8) if outputs <= 32 else 512
+    return np.ones((max(min(size, len(X)), 1), X.shape[1] + 1))
+
+
+@kernel
+def _fill(block: np.ndarray, X: np.ndarray, origin: np.ndarray, at: np.ndarray) -> np.ndarray:
+    """The rows `at` of M, as many as `block` has room for."""
+    count = min(len(block), len(at))
+    for position in range(count):
+        for j in range(len(origin)):
+            block[position, j] = X[at[position], j] - origin[j]
+    return block[:count]
+
+
+@kernel
+def _add_product(u: np.ndarray, part: np.ndarray, out: np.ndarray) -> None:
+    term = np.dot(u.T, part)
+    for k in range(len(out)):
+        for j in range(out.shape[1]):
+            out[k, j] += term[k, j]
+
+
+@kernel
+def _times_many(X: np.ndarray, origin: np.ndarray, Wt: np.ndarray) -> np.ndarray:
+    scores, block, at = np.empty((len(X), Wt.shape[1])), _new_block(X, Wt.shape[1]), np.arange(len(X))
+    for a in range(0, len(X), len(block)):
+        np.dot(_fill(block, X, origin, at[a:]), Wt, scores[a : a + len(block)])
+    return scores
+
+
+@kernel
+def _correlate_many(X: np.ndarray, origin: np.ndarray, u: np.ndarray) -> np.ndarray:
+    out, block, at = np.zeros((u.shape[1], X.shape[1] + 1)), _new_block(X, u.shape[1]), np.arange(len(X))
+    for a in range(0, len(X), len(block)):
+        _add_product(u[a : a + len(block)], _fill(block, X, origin, at[a:]), out)
+    return out
+
+
+@kernel
+def _evaluate_many(
+    X: np.ndarray, origin: np.ndarray, Wt: np.ndarray, loss: int, parameters: np.ndarray,
+    y: np.ndarray, share: np.ndarray, at: np.ndarray,
+) -> tuple[np.ndarray, float, np.ndarray]:  # fmt: skip
+    """The gradient, the loss and each row's slopes, from one reading of the rows `at`."""
+    (width, outputs), total = Wt.shape, 0.0
+    gradient, slope, block = np.zeros((outputs, width)), np.zeros((len(X), outputs)), _new_block(X, outputs)
+    target, curvature = np.empty(y.shape[1]), np.empty(outputs)
+    for a in range(0, len(at), len(block)):
+        part = _fill(block, X, origin, at[a:])
+        u = np.dot(part, Wt)
+        for position in range(len(u)):
+            i = at[a + position]
+            for k in range(len(target)):
+                target[k] = y[i, k]
+            total += share[i] * call_loss(loss, u[position], target, parameters, slope[i], curvature)
+            for k in range(outputs):
+                u[position, k] = share[i] * slope[i, k]
+        _add_product(u, part, gradient)
+    return gradient, total, slope
 
 
 @kernel

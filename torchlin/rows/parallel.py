@@ -1,6 +1,6 @@
 """Threads over chunks of rows, with results that do not depend on their number.
 
-A pool lives for one call. A global pool, or Numba's own, would hang the workers that a DataLoader forks.
+A pool lives for one fit, within `serial_blas`. A global pool, or Numba's own, would hang the workers that a DataLoader forks.
 """
 
 import os
@@ -19,11 +19,21 @@ from threadpoolctl import ThreadpoolController
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+
+class _ThreadState(threading.local):
+    depth = 0
+    """How many times this thread has entered `serial_blas`."""
+    pool: ThreadPoolExecutor | None = None
+    is_mapping = False
+
+
+_thread = _ThreadState()
 _lock = threading.Lock()
 _holders = 0
 _limit: Any = None
 if hasattr(os, "register_at_fork"):  # a child would wait forever for a thread that it does not have
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+    os.register_at_fork(after_in_child=lambda: setattr(_thread, "pool", None))
 
 
 @cache
@@ -42,9 +52,14 @@ def serial_blas() -> Iterator[None]:
         if _holders == 0:
             _limit = _blas().limit(limits=1)
         _holders += 1
+    _thread.depth += 1
     try:
         yield
     finally:
+        _thread.depth -= 1
+        if _thread.depth == 0 and _thread.pool is not None:
+            pool, _thread.pool = _thread.pool, None
+            pool.shutdown()
         with _lock:
             _holders -= 1
             if _holders == 0:
@@ -52,20 +67,37 @@ def serial_blas() -> Iterator[None]:
 
 
 def mapped(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-    """`map`, in order, on as many threads as torch is set to use."""
+    """`map`, in order, on as many threads as torch is set to use. Within such a call, another one is serial."""
     threads = min(torch.get_num_threads(), len(items))
-    if threads <= 1:
+    if threads <= 1 or _thread.is_mapping:
         yield from map(function, items)
         return
-    with serial_blas(), ThreadPoolExecutor(threads) as pool:
-        # `pool.map` would let finished results pile up, and each may be a Gram matrix.
-        pending: deque[Future[Result]] = deque()
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > 2 * threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+
+    def call(item: Item) -> Result:
+        _thread.is_mapping = True
+        try:
+            return function(item)
+        finally:
+            _thread.is_mapping = False
+
+    with serial_blas():
+        pool = _thread.pool = _thread.pool or ThreadPoolExecutor(torch.get_num_threads() - 1)
+        # Only a few items are handed out at a time, since each finished result may be a Gram matrix.
+        waiting, pending = deque(items), deque[tuple[Item, Future[Result]]]()
+        try:
+            while waiting or pending:
+                while waiting and len(pending) <= 2 * threads:
+                    pending.append((waiting[0], pool.submit(call, waiting.popleft())))
+                # Instead of waiting for the first result, this thread takes on items that no other has begun.
+                for position, (item, future) in enumerate(list(pending)):
+                    if not pending[0][1].done() and future.cancel():
+                        result, future = call(item), Future()
+                        future.set_result(result)
+                        pending[position] = item, future
+                yield pending.popleft()[1].result()
+        finally:
+            for _, future in pending:
+                future.cancel()
 
 
 def summed(function: Callable[[Item], tuple[Any, ...]], items: Sequence[Item], tasks: int) -> tuple[Any, ...]:

@@ -72,12 +72,12 @@ class SparseMatrix(Matrix):
     def times(self, weights: np.ndarray) -> np.ndarray:
         if len(weights) == 1:
             return _times(self.csr, weights[0])
-        return self.values[self.start : self.stop] @ weights[:, :-1].T + weights[:, -1]
+        return _times_many(self.csr, weights)
 
     def correlate(self, u: np.ndarray) -> np.ndarray:
         if u.shape[1] == 1:
             return _correlate(self.csr, u.ravel(), len(self.origin))
-        return np.column_stack([(self.values[self.start : self.stop].T @ u).T, u.sum(axis=0)])
+        return _correlate_many(self.csr, np.ascontiguousarray(u), len(self.origin))
 
     def squares(self, h: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         sums = _squares(self.csr, h, len(self.origin))
@@ -125,6 +125,46 @@ def _correlate(csr: Csr, u: np.ndarray, d: int) -> np.ndarray:
         if u[i] != 0:
             _add_row(csr, i, u[i], out)
     return out.reshape(1, d + 1)
+
+
+@kernel
+def _times_many(csr: Csr, W: np.ndarray) -> np.ndarray:
+    """Four outputs at a time, with their weights for a column side by side in memory."""
+    (starts, columns, values), last = csr, len(W) - 1
+    scores, four = np.empty((len(starts) - 1, len(W))), np.empty((W.shape[1], 4))
+    for k in range(0, len(W), 4):
+        outputs = k, min(k + 1, last), min(k + 2, last), min(k + 3, last)
+        for j in range(len(four)):
+            for m in range(4):
+                four[j, m] = W[outputs[m], j]
+        for i in range(len(scores)):
+            a, b, c, d = four[-1, 0], four[-1, 1], four[-1, 2], four[-1, 3]
+            for entry in range(starts[i], starts[i + 1]):
+                x, j = values[entry], columns[entry]
+                a, b, c, d = a + x * four[j, 0], b + x * four[j, 1], c + x * four[j, 2], d + x * four[j, 3]
+            scores[i, outputs[0]], scores[i, outputs[1]], scores[i, outputs[2]], scores[i, outputs[3]] = a, b, c, d
+    return scores
+
+
+@kernel
+def _correlate_many(csr: Csr, u: np.ndarray, width: int) -> np.ndarray:
+    (starts, columns, values), last = csr, u.shape[1] - 1
+    out = np.empty((last + 1, width + 1))
+    for k in range(0, last + 1, 4):
+        outputs, four = (k, min(k + 1, last), min(k + 2, last), min(k + 3, last)), np.zeros((width + 1, 4))
+        for i in range(len(u)):
+            a, b, c, d = u[i, outputs[0]], u[i, outputs[1]], u[i, outputs[2]], u[i, outputs[3]]
+            if a != 0 or b != 0 or c != 0 or d != 0:
+                for entry in range(starts[i], starts[i + 1]):
+                    x, j = values[entry], columns[entry]
+                    sums = four[j, 0] + x * a, four[j, 1] + x * b, four[j, 2] + x * c, four[j, 3] + x * d
+                    four[j, 0], four[j, 1], four[j, 2], four[j, 3] = sums
+                for m, term in enumerate((a, b, c, d)):
+                    four[width, m] += term
+        for j in range(width + 1):
+            for m in range(4):
+                out[outputs[m], j] = four[j, m]
+    return out
 
 
 @kernel

@@ -7,6 +7,8 @@ import numpy as np
 import torch
 
 from torchlin.objective.arrays import Array, like, namespace
+from torchlin.objective.compiled import kernel as compiled
+from torchlin.objective.elementary import exp_negative, log1p_unit
 from torchlin.objective.losses.base import Loss
 
 
@@ -27,6 +29,12 @@ class Logistic(Loss):
 
     def value(self, scores: Array, target: Array) -> Array:
         return -torch.nn.functional.logsigmoid(self.log_odds * target * scores)
+
+    def derivatives(self, scores: Array, target: Array) -> tuple[Array, Array, Array]:
+        if self.kernel is not Logistic.kernel or not isinstance(scores, np.ndarray):
+            return super().derivatives(scores, target)
+        parts = _logistic(scores.ravel(), target.ravel(), self.parameters[0]).reshape(3, *scores.shape)
+        return parts[0] if scores.shape[1] == 1 else parts[0].sum(axis=1, keepdims=True), parts[1], parts[2]
 
     def domain(self, target: Array) -> tuple[Any, Any]:
         steepest = -self.log_odds * target
@@ -76,13 +84,13 @@ class Softmax(Loss):
         return -scores.log_softmax(dim=1).gather(1, target.long())
 
     def derivatives(self, scores: Array, target: Array) -> tuple[Array, Array, Array]:
-        # Whole arrays beat the kernel here: their exponential uses vector instructions.
-        xp, own = namespace(scores), self._own_class(target)
-        shifted = scores - xp.amax(scores, axis=1, keepdims=True)
-        probability = xp.exp(shifted)
+        if isinstance(scores, np.ndarray):
+            return _softmax(np.ascontiguousarray(scores), target.ravel())
+        own, shifted = self._own_class(target), scores - scores.amax(axis=1, keepdims=True)
+        probability = shifted.exp()
         total = probability.sum(axis=1, keepdims=True)
         probability /= total
-        value = xp.log(total) - shifted[own][:, None]
+        value = total.log() - shifted[own][:, None]
         shifted[:] = probability
         shifted[own] = 0
         shifted[own] = -shifted.sum(axis=1)  # p − 1 would lose its digits where p is near 1
@@ -117,7 +125,8 @@ class Softmax(Loss):
         return balanced
 
     def curvature_times(self, curvature: Array, change: Array) -> Array:
-        return curvature * (change - (curvature * change).sum(axis=1, keepdims=True))
+        moved = curvature * change
+        return moved - curvature * (moved @ like(np.ones((moved.shape[1], 1)), moved))  # faster than a sum by rows
 
     def encode(self, positions: Array, count: int) -> Array:
         return positions
@@ -130,13 +139,57 @@ class Softmax(Loss):
 
     @staticmethod
     def kernel(f: Any, y: Any, parameters: Any, outputs: int, slope: Any, curvature: Any) -> float:
-        top, total = f[0], 0.0
+        top = f[0]
         for j in range(outputs):
             top = max(top, f[j])
         for j in range(outputs):
-            curvature[j] = math.exp(f[j] - top)
-            total += curvature[j]
-        for j in range(outputs):
-            curvature[j] /= total
-            slope[j] = curvature[j] - (j == y[0])
-        return math.log(total) + top - f[int(y[0])]
+            curvature[j] = exp_negative(f[j] - top)
+        return _normalise(curvature, int(y[0]), outputs, slope) + (top - f[int(y[0])])
+
+
+@compiled
+def _logistic(f: np.ndarray, y: np.ndarray, c: float) -> np.ndarray:
+    """`Logistic.kernel` for many scores. In three short loops it takes a fifth of the time."""
+    out = np.empty((3, len(f)))
+    value, slope, curvature = out[0], out[1], out[2]
+    for i in range(len(f)):
+        curvature[i] = exp_negative(-abs(c * f[i]))
+    for i in range(len(f)):
+        value[i] = max(-c * y[i] * f[i], 0.0) + log1p_unit(curvature[i])
+    for i in range(len(f)):
+        e, likelier = curvature[i], 1 / (1 + curvature[i])
+        slope[i] = -c * y[i] * (e * likelier if y[i] * f[i] > 0 else likelier)
+        curvature[i] = c * c * e * likelier * likelier
+    return out
+
+
+@compiled
+def _softmax(f: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """`Softmax.kernel` for many rows, whose exponentials are all taken in one loop."""
+    value, slope, probability = np.empty((len(f), 1)), np.empty_like(f), np.empty_like(f)
+    for i in range(len(f)):
+        top = f[i, 0]
+        for j in range(f.shape[1]):
+            top = max(top, f[i, j])
+        for j in range(f.shape[1]):
+            probability[i, j] = f[i, j] - top
+        value[i, 0] = top - f[i, int(y[i])]
+    flat = probability.ravel()
+    for i in range(len(flat)):
+        flat[i] = exp_negative(flat[i])
+    for i in range(len(f)):
+        value[i, 0] += _normalise(probability[i], int(y[i]), f.shape[1], slope[i])
+    return value, slope, probability
+
+
+@compiled
+def _normalise(p: Any, own: int, outputs: int, slope: Any) -> float:
+    """Turn exponentials into probabilities, and set the slopes. Returns the logarithm of their sum."""
+    mine, others = p[own], 0.0
+    for j in range(outputs):
+        others += p[j] if j != own else 0.0
+    scale = 1 / (mine + others)
+    for j in range(outputs):
+        slope[j] = p[j] = p[j] * scale
+    slope[own] = -others * scale  # p − 1 would lose its digits where p is near 1
+    return math.log(mine + others)
