@@ -89,6 +89,10 @@ class Matrix(ABC):
     def gram(self, h: Array, extra: Array) -> Array:
         """Aᵀ·diag(h)·A, for A = [M, extra] and h ≥ 0."""
 
+    @abstractmethod
+    def softmax_hessian(self, probability: Array, share: Array, chosen: np.ndarray) -> Array:
+        """Σ share·(diag(p) − p·pᵀ) ⊗ m·mᵀ over the rows m of M, in the weights that the mask `chosen` marks."""
+
     def sweep(self, weights: np.ndarray, respond: Callable[[Array], tuple[Array, ...]]) -> tuple[Array, ...]:
         """Give the scores to `respond`, and return the correlation of its first result, followed by the others."""
         u, *others = respond(self.times(weights))
@@ -140,6 +144,17 @@ class DenseAlgebra(Matrix):
         chunk[:, len(self.origin) + 1 :] = extra
         chunk *= namespace(h).sqrt(h)[:, None]
         return chunk.T @ chunk
+
+    def softmax_hessian(self, probability: Array, share: Array, chosen: np.ndarray) -> Array:
+        (output, column), root = np.nonzero(chosen), namespace(share).sqrt(share)
+        plain = (self.read().T * root)[column]
+        scaled = probability.T[output] * plain
+        hessian = scaled @ scaled.T
+        hessian *= -1
+        for k in range(len(chosen)):
+            own = slice(*np.searchsorted(output, [k, k + 1]))
+            hessian[own, own] += scaled[own] @ plain[own].T
+        return hessian
 
     def sweep(self, weights: np.ndarray, respond: Callable[[Array], tuple[Array, ...]]) -> tuple[Array, ...]:
         chunk = self.read()

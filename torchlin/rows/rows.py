@@ -205,15 +205,26 @@ class Rows:
         )
         return float(value), self._from_matrix(gradient), mass
 
-    def sweep(self, weights: np.ndarray, respond: Callable[[Array, slice], Sequence[Array]]) -> tuple[np.ndarray, ...]:
-        """Give each chunk's scores to `respond`. Return the correlation of its first result and the others' means."""
-        mapped = self._to_matrix(weights)
+    def sweep(
+        self, weights: np.ndarray, respond: Callable[[Array, slice], Sequence[Array]], scored: "Rows | None" = None
+    ) -> tuple[np.ndarray, ...]:
+        """Give each chunk's scores to `respond`. Return the correlation of its first result and the others' means.
+
+        The weights may be those of some `scored` columns of these rows.
+        """
+        mapped = (self if scored is None else scored)._to_matrix(weights)
 
         def weighted(scores: Array, span: slice) -> tuple[Array, ...]:
             u, *others = respond(scores, span)
             return self.share[span, None] * u, *(self.share[span] @ other for other in others)
 
-        total, *means = self.total(lambda chunk, span: chunk.sweep(mapped, lambda f: weighted(f, span)), len(weights))
+        def of_chunk(chunk: Matrix, span: slice) -> tuple[Array, ...]:
+            if scored is None:
+                return chunk.sweep(mapped, lambda scores: weighted(scores, span))
+            u, *others = weighted(scored.matrix.rows(span).times(mapped), span)
+            return chunk.correlate(u), *others
+
+        total, *means = self.total(of_chunk, len(weights))
         return self._from_matrix(total), *means
 
     def mean_outer(self, weights: np.ndarray, respond: Callable[[Array, slice], Array]) -> np.ndarray:
@@ -246,6 +257,21 @@ class Rows:
         else:
             (total,) = self.total(lambda chunk, span: (chunk.gram(h[span], self.target[span][:, :0]),), copied=True)
         return self._from_matrix(self._from_matrix(total).T)
+
+    def softmax_hessian(self, probability: Array, chosen: np.ndarray) -> np.ndarray:
+        """The Hessian of the mean softmax loss in the weights that the mask `chosen` marks, in their order."""
+        columns = len(self.coordinates.gain)
+        own = np.column_stack([chosen[:, :columns], np.ones(len(chosen), dtype=bool)])
+        (total,) = self.total(lambda m, span: (m.softmax_hessian(probability[span], self.share[span], own),), copied=True)
+        # As in `_from_matrix`, each column of Z is one of the matrix's, plus a multiple of its class's column of ones.
+        output, column = np.nonzero(own)
+        ones = np.flatnonzero(column == columns)[output]
+        offset = np.append(self.matrix.origin - self.coordinates.shift, 0.0)[column, None]
+        gain = np.append(self.coordinates.gain, 1.0)[column, None]
+        kept = slice(None) if self.coordinates.intercept else column < columns
+        for _ in range(2):
+            total = ((total + offset * total[ones]) * gain)[kept].T.copy()
+        return total
 
     def gram_diagonal(self, factor: Array | None = None) -> np.ndarray:
         """The diagonal of `gram`, at the cost of one pass."""

@@ -61,7 +61,7 @@ class SparseMatrix(Matrix):
             return max(200_000 // outputs, 64)
         # Each chunk returns a value per column, so it should hold many more entries than there are columns.
         entries = max(400_000, 20 * len(self.origin))
-        return max(min(entries * (self.stop - self.start) // max(self.size, 1), 2_000_000 // outputs), 256)
+        return max(min(entries * (self.stop - self.start) // max(self.size, 1), max(200_000 // outputs, len(self.origin))), 256)
 
     def tasks(self, effort: int) -> int:
         return super().tasks(3 * effort)  # a stored value costs about three dense ones
@@ -86,6 +86,10 @@ class SparseMatrix(Matrix):
     def gram(self, h: np.ndarray, extra: np.ndarray) -> np.ndarray:
         lower = _lower_gram(self.csr, h, extra, len(self.origin))
         return lower + np.tril(lower, -1).T
+
+    def softmax_hessian(self, probability: np.ndarray, share: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+        positions = np.where(chosen, np.cumsum(chosen).reshape(chosen.shape) - 1, -1)
+        return _softmax_hessian(self.csr, probability, share, positions.T.copy())
 
     def hessian_times(self, change: np.ndarray, loss: Loss, curvature: Array, share: Array) -> tuple[Array, ...]:
         if len(change) == 1:
@@ -208,4 +212,25 @@ def _lower_gram(csr: Csr, h: np.ndarray, extra: np.ndarray, d: int) -> np.ndarra
             _add_row(csr, i, h[i] * extra[i, a], out[d + 1 + a, : d + 1])
             for b in range(a + 1):
                 out[d + 1 + a, d + 1 + b] += h[i] * extra[i, a] * extra[i, b]
+    return out
+
+
+@kernel
+def _softmax_hessian(csr: Csr, p: np.ndarray, share: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """`positions` has the place in the Hessian of each column's weight for each class, or −1."""
+    (starts, columns, values), size = csr, positions.max() + 1
+    out, place, output, value = np.zeros((size, size)), np.empty(size, np.uintp), np.empty(size, np.uintp), np.empty(size)
+    for i in range(len(share)):
+        count, length = 0, np.intp(starts[i + 1] - starts[i])
+        for offset in range(length + 1 if share[i] else 0):
+            entry = np.intp(starts[i]) + offset
+            j, x = (np.intp(columns[entry]), float(values[entry])) if offset < length else (len(positions) - 1, 1.0)
+            for k in range(p.shape[1]):
+                if positions[j, k] >= 0:
+                    place[count], output[count], value[count] = positions[j, k], k, x
+                    count += 1
+        for a in range(count):
+            term = share[i] * value[a] * p[i, output[a]]
+            for b in range(count):
+                out[place[a], place[b]] += term * value[b] * ((output[a] == output[b]) - p[i, output[b]])
     return out
