@@ -42,3 +42,8 @@ def like(values: Any, reference: Array) -> Array:
 def divide_or_zero(numerator: Any, denominator: np.ndarray) -> np.ndarray:
     """The quotient, in the shape of `denominator`, and 0 wherever that is not positive."""
     return np.divide(numerator, denominator, out=np.zeros_like(denominator), where=denominator > 0)
+
+
+def repeat_rows(values: Array, count: int) -> Array:
+    """Each row `count` times over, to go with the scores of that many sets of weights."""
+    return values.repeat_interleave(count, 0) if isinstance(values, torch.Tensor) else values.repeat(count, 0)

@@ -20,7 +20,9 @@ _inlined = numba.njit(fastmath={"contract"}, error_model="numpy", forceinline=Tr
 
 def _reinterpreting(source: Any, target: Any) -> Any:
     def cast(typing: Any, value: Any) -> Any:
-        return target(source), lambda context, builder, _, values: builder.bitcast(values[0], context.get_value_type(target))
+        return target(source), lambda context, builder, _, values: builder.bitcast(
+            values[0], context.get_value_type(target)
+        )
 
     return intrinsic(cast)
 

@@ -262,7 +262,9 @@ class Rows:
         """The Hessian of the mean softmax loss in the weights that the mask `chosen` marks, in their order."""
         columns = len(self.coordinates.gain)
         own = np.column_stack([chosen[:, :columns], np.ones(len(chosen), dtype=bool)])
-        (total,) = self.total(lambda m, span: (m.softmax_hessian(probability[span], self.share[span], own),), copied=True)
+        (total,) = self.total(
+            lambda m, span: (m.softmax_hessian(probability[span], self.share[span], own),), copied=True
+        )
         # As in `_from_matrix`, each column of Z is one of the matrix's, plus a multiple of its class's column of ones.
         output, column = np.nonzero(own)
         ones = np.flatnonzero(column == columns)[output]

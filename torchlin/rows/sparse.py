@@ -61,7 +61,9 @@ class SparseMatrix(Matrix):
             return max(200_000 // outputs, 64)
         # Each chunk returns a value per column, so it should hold many more entries than there are columns.
         entries = max(400_000, 20 * len(self.origin))
-        return max(min(entries * (self.stop - self.start) // max(self.size, 1), max(200_000 // outputs, len(self.origin))), 256)
+        return max(
+            min(entries * (self.stop - self.start) // max(self.size, 1), max(200_000 // outputs, len(self.origin))), 256
+        )
 
     def tasks(self, effort: int) -> int:
         return super().tasks(3 * effort)  # a stored value costs about three dense ones
@@ -219,7 +221,12 @@ def _lower_gram(csr: Csr, h: np.ndarray, extra: np.ndarray, d: int) -> np.ndarra
 def _softmax_hessian(csr: Csr, p: np.ndarray, share: np.ndarray, positions: np.ndarray) -> np.ndarray:
     """`positions` has the place in the Hessian of each column's weight for each class, or −1."""
     (starts, columns, values), size = csr, positions.max() + 1
-    out, place, output, value = np.zeros((size, size)), np.empty(size, np.uintp), np.empty(size, np.uintp), np.empty(size)
+    out, place, output, value = (
+        np.zeros((size, size)),
+        np.empty(size, np.uintp),
+        np.empty(size, np.uintp),
+        np.empty(size),
+    )
     for i in range(len(share)):
         count, length = 0, np.intp(starts[i + 1] - starts[i])
         for offset in range(length + 1 if share[i] else 0):

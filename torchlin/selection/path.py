@@ -8,11 +8,11 @@ import numpy as np
 from torchlin.objective.arrays import is_extreme
 from torchlin.objective.penalties.base import TINY_STEP
 from torchlin.problem.duality import bound_at
-from torchlin.problem.problem import Point
 from torchlin.problem.reporting import OUT_OF_RANGE, is_finished, report_on
 from torchlin.problem.rescaling import in_outer_unit, in_target_unit
-from torchlin.selection.squares import gram_path, wide_path
+from torchlin.selection.squares import gram_path
 from torchlin.solvers import Problem, make_solver
+from torchlin.solvers.smooth.l1_path import Guess, l1_path
 
 LARGEST_ALPHA = 1e302
 """A grid starts within this and its inverse, which leaves room in float64 for its other end."""
@@ -56,24 +56,18 @@ def solve_path(
     problem: Problem, alphas: np.ndarray, solver: str = "auto", max_iter: int | None = None
 ) -> Iterator[PathPoint]:
     """A certified fit for each α."""
-    guesses: Iterator[Point] = iter(())
-    by_gram = solver == "auto" and problem.loss.quadratic and problem.regulariser.is_elastic_net
-    by_gram = by_gram and is_ordinary(problem, alphas)
-    if by_gram and problem.gram_loss is not None:
-        path = zip(alphas, gram_path(problem, alphas), strict=True)
-        guesses = (problem.changed(alpha=alpha).evaluate(weights) for alpha, weights in path)
-    elif by_gram and problem.regulariser.l1_ratio > 0 and problem.outputs == 1:
-        guesses = wide_path(problem, alphas)
-    weights = None
+    guesses, weights = _guesses(problem, alphas[alphas > 0]) if solver == "auto" else iter(()), None
     for alpha in alphas:
-        here, point = problem.changed(alpha=float(alpha)), next(guesses, None)
-        gap = np.inf if point is None or alpha == 0 else here.gap(point.objective, bound_at(here, point))
-        if point is not None and gap <= here.allowed_gap(point.objective):
-            weights = point.weights
-            yield PathPoint(weights, point.objective, gap, True)
+        guess = next(guesses, None)
+        if guess is not None and (gap := problem.gap(guess.objective, guess.bound)) <= problem.allowed_gap(
+            guess.objective
+        ):
+            weights = guess.weights
+            yield PathPoint(weights, guess.objective, gap, True)
             continue
         # With no penalty, only a start from zero gives the answer of least norm.
-        start = None if alpha == 0 else weights if point is None else point.weights
+        start = None if alpha == 0 else weights if guess is None else guess.weights
+        here = problem.changed(alpha=float(alpha))
         fit = make_solver(solver, here, start).run(max_iter)
         report = report_on(here, fit.point, fit.bound, solver=fit.name, iterations=fit.iterations, stopped=fit.stopped)
         weights = fit.weights
@@ -81,6 +75,24 @@ def solve_path(
         yield PathPoint(
             weights, fit.objective, gap, is_finished(report) or (report.message == OUT_OF_RANGE and fit.proved)
         )
+
+
+def _guesses(problem: Problem, alphas: np.ndarray) -> Iterator[Guess]:
+    """From a method for whole paths, for as many of the α as there is one."""
+    if not (
+        problem.loss.smooth and problem.regulariser.is_elastic_net and is_ordinary(problem, alphas) and len(alphas)
+    ):
+        return
+    if problem.gram_loss is not None:
+        for alpha, weights in zip(alphas, gram_path(problem, alphas), strict=True):
+            point = (here := problem.changed(alpha=alpha)).evaluate(weights)
+            yield Guess(weights, point.objective, bound_at(here, point))
+    elif problem.separable and problem.regulariser.l1_ratio:
+        for parts in zip(*(_guesses(problem.output(j), alphas) for j in range(problem.outputs)), strict=False):
+            weights, objectives, bounds = zip(*parts, strict=True)
+            yield Guess(np.vstack(weights), sum(objectives), sum(bounds))
+    elif problem.regulariser.l1_ratio:
+        yield from l1_path(problem, alphas)
 
 
 def is_ordinary(problem: Problem, alphas: np.ndarray) -> bool:

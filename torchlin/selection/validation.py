@@ -1,7 +1,7 @@
 """The choice of α and γ by cross-validation."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from torchlin.errors import ConvergenceWarning
-from torchlin.objective.arrays import to_numpy
+from torchlin.objective.arrays import Array, repeat_rows, to_numpy
 from torchlin.objective.penalties import Penalty
 from torchlin.problem.gram import GramLoss, suits_gram
 from torchlin.problem.rescaling import in_outer_unit, in_target_unit
@@ -20,10 +20,15 @@ from torchlin.selection.folds import Fold
 from torchlin.selection.path import alpha_grid, is_ordinary, solve_path
 from torchlin.selection.squares import gram_path
 from torchlin.solvers import Problem
+from torchlin.solvers.smooth.l2_path import l2_paths, suits_l2_paths
 
 RULES = ("best", "1se")
 MOST_POOLED_VALUES = 2**24
 """The Gram matrices of the folds' parts are kept only while they take less than 128 MB."""
+SHARED_OUTPUTS = 128
+"""About this many scores per row share one matrix product. More would take memory, and gain no speed."""
+SERIAL_PASS = 4_000_000
+"""Up to this many stored values, a pass over the rows keeps few cores busy."""
 
 
 @dataclass(frozen=True)
@@ -84,23 +89,34 @@ def cross_validate(
     unit = 1.0 if whole.target_units is None else float(whole.target_units.max())
     grids = [-np.sort(-alpha_grid(whole.changed(regulariser=penalty), alphas)) for penalty in penalties]
 
-    def validate(fold: Fold) -> tuple[np.ndarray, int]:
-        problem = problem_of(view(fold.train))
+    def validate(
+        fold: Fold, problem: Problem | None = None, solved: Sequence[np.ndarray] = ()
+    ) -> tuple[np.ndarray, int]:
+        problem = problem or problem_of(view(fold.train))
         test = view(fold.test).replace(coordinates=problem.rows.coordinates)
         if test.matrix is not problem.rows.matrix:
             test = test.replace(matrix=problem.rows.matrix)
-        paths = [_path(problem.changed(regulariser=R), grid) for R, grid in zip(penalties, grids, strict=True)]
+        paths = [_path(problem.changed(regulariser=R), grid, solved) for R, grid in zip(penalties, grids, strict=True)]
         if unit != 1:
             problem, test = in_target_unit(problem)[0], test.replace(target=test.target / unit)
-        return np.concatenate([_losses(problem, test, weights / unit) for weights, _ in paths]), sum(
-            n for _, n in paths
-        )
+        losses = [_losses(problem, test, weights if unit == 1 else weights / unit) for weights, _ in paths]
+        return np.concatenate(losses), sum(short for _, short in paths)
 
-    # Once the Gram matrices are there, a fold is compiled code that leaves the other cores idle.
-    threaded = (
-        whole.gram_loss is not None and not whole.needs_rescaling and not rows.sharded and penalties[0].is_elastic_net
-    )
-    losses, short = zip(*(mapped if threaded else map)(validate, folds), strict=True)
+    def validate_together() -> Iterator[tuple[np.ndarray, int]]:
+        for group in np.array_split(
+            range(len(folds)), min(len(folds) * whole.outputs // SHARED_OUTPUTS + 1, len(folds))
+        ):
+            problems = [problem_of(view(folds[k].train)) for k in group]
+            is_shared = all(is_ordinary(problem, grids[0]) for problem in (whole, *problems))
+            found = list(l2_paths(whole, problems, grids[0][grids[0] > 0])) if is_shared and grids[0][0] else []
+            for position, k in enumerate(group):
+                yield validate(folds[k], problems[position], [weights[position] for weights in found])
+
+    if len(penalties) == 1 and whole.gram_loss is None and suits_l2_paths(whole.changed(regulariser=penalties[0])):
+        results: Iterable[tuple[np.ndarray, int]] = validate_together()
+    else:
+        results = (mapped if _suits_threads(whole) and penalties[0].is_elastic_net else map)(validate, folds)
+    losses, short = zip(*results, strict=True)
     if sum(short):
         warnings.warn(
             f"{sum(short)} of the {len(folds) * len(losses[0])} fits of cross-validation stopped short of tol, so "
@@ -112,14 +128,21 @@ def cross_validate(
     return Curve(np.concatenate(grids), l1_ratios, np.column_stack(losses), unit, whole.loss.degree)
 
 
-def _path(problem: Problem, alphas: np.ndarray) -> tuple[np.ndarray, int]:
-    """The weights for each α, and how many of them are not at the optimum."""
+def _suits_threads(problem: Problem) -> bool:
+    """Whether a fold is mostly compiled code that leaves the other cores idle."""
+    if problem.needs_rescaling or problem.rows.sharded or not problem.loss.smooth or problem.loss.kernel is None:
+        return False
+    return problem.gram_loss is not None or (not problem.is_small and problem.rows.size <= SERIAL_PASS)
+
+
+def _path(problem: Problem, alphas: np.ndarray, solved: Sequence[np.ndarray]) -> tuple[np.ndarray, int]:
+    """The weights for each α, of which the first may be `solved`, and how many of them are not at the optimum."""
     if problem.gram_loss is not None and problem.regulariser.is_elastic_net and is_ordinary(problem, alphas):
         weights = gram_path(problem, alphas)
         if _stationary(problem, problem.gram_loss, weights, alphas):
             return weights, 0
-    points = list(solve_path(problem, alphas))
-    return np.array([point.weights for point in points]), sum(not point.converged for point in points)
+    points = list(solve_path(problem, alphas[len(solved) :]))
+    return np.array([*solved, *(point.weights for point in points)]), sum(not point.converged for point in points)
 
 
 def _stationary(problem: Problem, loss: GramLoss, weights: np.ndarray, alphas: np.ndarray) -> bool:
@@ -140,7 +163,19 @@ def _losses(problem: Problem, test: Rows, weights: np.ndarray) -> np.ndarray:
         if (losses > 1e-8 * terms).all():  # otherwise they have cancelled
             return losses
     test = test.take(np.flatnonzero(to_numpy(test.share)))
-    return np.array([test.evaluate(problem.loss, point)[0] for point in weights])
+    if (
+        2 * len(used := np.flatnonzero(weights.any(axis=(0, 1)) | (problem.factors == 0))) < test.width
+        and len(used) > 1
+    ):
+        test, weights = test.columns(used), weights[..., used]
+
+    def respond(scores: Array, span: slice) -> tuple[Array, Array]:
+        count = scores.shape[1] // problem.outputs
+        values = problem.loss.derivatives(scores.reshape(-1, problem.outputs), repeat_rows(test.target[span], count))[0]
+        return 0 * test.target[span][:, :1], values.reshape(-1, count)
+
+    groups = np.array_split(weights, min(len(weights) * problem.outputs // SHARED_OUTPUTS + 1, len(weights)))
+    return np.concatenate([test.sweep(group.reshape(-1, test.width), respond)[1] for group in groups])
 
 
 def _view(rows: Rows, counts: np.ndarray) -> Rows:

@@ -52,12 +52,12 @@ class CovarianceModel:
             self.centre[:, :-1] = first[:, :-1] / self.curvature
 
     def divide(self, gradient: np.ndarray) -> np.ndarray:
-        """H⁻¹·gradient."""
-        step = gradient - self.centre * gradient[:, -1:]
-        step = step if self.vectors is None else step @ self.vectors
+        """H⁻¹·gradient. The gradient may have leading axes."""
+        step = gradient - self.centre * gradient[..., -1:]
+        step = step if self.vectors is None else np.tensordot(step, self.vectors, 1)
         diagonal = self.curvature * self.values + self.ridge
-        step = divide_or_zero(step, diagonal)
-        step = step if self.vectors is None else step @ self.vectors.T
-        step[:, -1] -= (self.centre * step).sum(axis=1)
+        step = step * divide_or_zero(1, diagonal)
+        step = step if self.vectors is None else np.tensordot(step, self.vectors.T, 1)
+        step[..., -1] -= (self.centre * step).sum(axis=-1)
         # Softmax ignores the mean of the weights over the classes, and the penalty is least where that mean is zero.
-        return step - step.mean(axis=0) if self.problem.loss.coupled else step
+        return step - step.mean(axis=-2, keepdims=True) if self.problem.loss.coupled else step

@@ -6,20 +6,44 @@ linear and one solve gives the minimum. The factor of the support is updated as 
 """
 
 import numpy as np
+from scipy.linalg import lapack
 
 from torchlin.objective.compiled import kernel
 
+FEW_WEIGHTS = 60
+"""Beyond this many, LAPACK factorises a support faster than adding its weights one by one."""
 
-@kernel
+
+class FactoredLasso:
+    """Minimises q(x) + Σ l1·|x| for quadratics q that share the Hessian H, and keeps the factor between them."""
+
+    def __init__(self, H: np.ndarray, x: np.ndarray) -> None:
+        self.H, self.x = np.ascontiguousarray(H), x.copy()
+        self.factor, self.support, self.count = np.empty(H.shape), np.empty(len(x), np.intp), 0
+        if len(support := np.flatnonzero(x)) > FEW_WEIGHTS:
+            block = H.take(support, axis=0).take(support, axis=1)
+            np.fill_diagonal(block, block.diagonal() * (1 + 1e-12))
+            upper, failed = lapack.dpotrf(block.T, overwrite_a=True)
+            count = self.count = failed - 1 if failed else len(support)
+            self.factor[:count, :count], self.support[:count] = upper.T[:count, :count], support[:count]
+
+    def minimise(self, gradient: np.ndarray, l1: np.ndarray) -> np.ndarray:
+        """Move `x` to the minimum, given the gradient of q at `x`. Returns the gradient of q at the minimum."""
+        gradient = gradient.copy()
+        self.count = _minimise(self.H, gradient, l1, self.x, self.factor, self.support, self.count)
+        return gradient
+
+
 def minimise_quadratic(H: np.ndarray, gradient: np.ndarray, l1: np.ndarray, x: np.ndarray) -> None:
     """Move x to the minimum of q(x) + Σ l1·|x|, where q has Hessian H and, at the given x, this gradient."""
-    _minimise(H, gradient.copy(), l1, x, np.empty_like(H), np.empty(len(x), np.intp), np.intp(0))
+    (lasso := FactoredLasso(H, x)).minimise(gradient, l1)
+    x[:] = lasso.x
 
 
 @kernel
-def lasso_path(H: np.ndarray, gradient: np.ndarray, l1: np.ndarray, l2: np.ndarray, x: np.ndarray) -> np.ndarray:
-    """The minima for each row of `l1` and `l2` in turn, of a quadratic with this gradient at zero, starting from x."""
-    path = np.zeros(l1.shape)
+def lasso_path(H: np.ndarray, gradient: np.ndarray, l1: np.ndarray, l2: np.ndarray) -> np.ndarray:
+    """The minima for each row of `l1` and `l2` in turn, of a quadratic with this gradient at zero."""
+    path, x = np.zeros(l1.shape), np.zeros(len(H))
     penalised, factor, support, count = H.copy(), np.empty_like(H), np.empty(len(H), np.intp), np.intp(0)
     for step in range(len(l1)):
         slope = gradient.copy()
