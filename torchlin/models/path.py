@@ -1,6 +1,7 @@
 """A model's coefficients for a whole range of α."""
 
 import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,13 +47,17 @@ def regularization_path(model: LinearModel, X: Any, y: Any, sample_weight: Any =
         grid = alpha_grid(problem := problem.changed(regulariser=penalty), alphas)
         order, choice = np.argsort(-grid, kind="stable"), trial_choice(model, builder)
         if choice is not None and choice.needs_autograd:
-            fits = list(map(_point_of, refits(model, builder, data, grid[order], penalty.l1_ratio)))
+            fits: Iterable[PathPoint] = map(_point_of, refits(model, builder, data, grid[order], penalty.l1_ratio))
         else:
             if choice is not None:
                 choice.warn_of_unseen()
             solver, max_iter = (settings.solver, settings.max_iter) if settings.exact else ("auto", None)
-            fits = list(solve_path(problem, grid[order], solver, max_iter))
-    weights, objectives, gaps, converged = (np.array(field)[np.argsort(order)] for field in zip(*fits, strict=True))
+            fits = solve_path(problem, grid[order], solver, max_iter)
+        coefs, intercepts = (np.empty((len(grid), *part.shape)) for part in scaling.to_user(problem.zeros()))
+        objectives, gaps, converged = np.empty(len(grid)), np.empty(len(grid)), np.empty(len(grid), dtype=bool)
+        for k, fit in zip(order, fits, strict=True):
+            coefs[k], intercepts[k] = scaling.to_user(fit.weights)
+            objectives[k], gaps[k], converged[k] = fit.objective, fit.gap, fit.converged
     if not converged.all():
         warnings.warn(
             f"{(~converged).sum()} of {len(grid)} fits did not converge, the first at alpha="
@@ -60,7 +65,6 @@ def regularization_path(model: LinearModel, X: Any, y: Any, sample_weight: Any =
             ConvergenceWarning,
             stacklevel=2,
         )
-    coefs, intercepts = scaling.to_user(weights)
     flat = builder.state.flat and not model.target_kind.has_classes
     return Path(grid, coefs[:, 0] if flat else coefs, intercepts[:, 0] if flat else intercepts, objectives, gaps)
 

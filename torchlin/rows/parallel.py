@@ -1,6 +1,6 @@
 """Threads over chunks of rows, with results that do not depend on their number.
 
-A pool lives for one fit, within `serial_blas`. A global pool, or Numba's own, would hang the workers that a DataLoader forks.
+A pool lives for one fit, within `serial_blas`. A global pool, or Numba's own, would hang a DataLoader's forked workers.
 """
 
 import os

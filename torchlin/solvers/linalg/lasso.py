@@ -21,9 +21,7 @@ class FactoredLasso:
         self.H, self.x = np.ascontiguousarray(H), x.copy()
         self.factor, self.support, self.count = np.empty(H.shape), np.empty(len(x), np.intp), 0
         if len(support := np.flatnonzero(x)) > FEW_WEIGHTS:
-            block = H.take(support, axis=0).take(support, axis=1)
-            np.fill_diagonal(block, block.diagonal() * (1 + 1e-12))
-            upper, failed = lapack.dpotrf(block.T, overwrite_a=True)
+            upper, failed = lapack.dpotrf(_lower_block(self.H, support).T, overwrite_a=True, clean=False)
             count = self.count = failed - 1 if failed else len(support)
             self.factor[:count, :count], self.support[:count] = upper.T[:count, :count], support[:count]
 
@@ -110,6 +108,17 @@ def _minimise(
             if x[j] != before[j]:
                 _add(g, x[j] - before[j], H[j])
     return count
+
+
+@kernel
+def _lower_block(H: np.ndarray, support: np.ndarray) -> np.ndarray:
+    """The lower triangle of H on the support, with the same small addition to its pivots as `_append` makes."""
+    block = np.empty((len(support), len(support)))
+    for i in range(len(support)):
+        for j in range(i + 1):
+            block[i, j] = H[support[i], support[j]]
+        block[i, i] *= 1 + 1e-12
+    return block
 
 
 @kernel

@@ -16,6 +16,7 @@ from torchlin.objective.arrays import Array, divide_or_zero, namespace, repeat_r
 from torchlin.problem.certificate import ROUNDING, DualPoint, lower_bound
 from torchlin.problem.duality import bound_from
 from torchlin.problem.problem import SMALL, Problem
+from torchlin.rows.compression import compressed
 from torchlin.solvers.linalg.lasso import FactoredLasso
 
 BLOCK, BLOCK_SPAN = 12, 1.8
@@ -39,10 +40,12 @@ class Guess(NamedTuple):
 
 def l1_path(problem: Problem, alphas: np.ndarray) -> Iterator[Guess]:
     """For one output or softmax, and positive α. It ends early once the working set would be too large."""
-    weights, trend = problem.zeros(), problem.zeros()
-    gradient = outlook = problem.evaluate(weights).gradient
     # Where the whole path costs little, more steps give the weights twice the digits that the gap needs.
     usual = 1e-8 if problem.rows.size * problem.outputs * len(alphas) <= 5 * SMALL else 2.0
+    if not problem.is_small:
+        problem = problem.changed(rows=compressed(problem.rows))
+    weights, trend = problem.zeros(), problem.zeros()
+    gradient = outlook = problem.evaluate(weights).gradient
     precision, done, attempts = usual, 0, 0
     while done < len(alphas):
         block = alphas[done : done + BLOCK]
@@ -93,7 +96,7 @@ def _choose(
     room = max(int(chosen.sum()), 100)
     if len(wanted) > room:
         wanted = wanted[np.argpartition(-urgency.ravel()[wanted], room)[:room]]
-    chosen.ravel()[wanted] = True
+    chosen.ravel()[wanted] = chosen.ravel()[urgency.argmax()] = True  # so that it is never empty
     return chosen
 
 
@@ -129,7 +132,8 @@ class WorkingSet:
 
         An α is solved once a step aims at less than `precision` times the allowed gap.
         """
-        model, steps = self.model, []
+        model = self.model
+        steps: list[tuple[np.ndarray, np.ndarray]] = []
         value, gradient = self._evaluate(model.x)
         drift = 0 * gradient
         for alpha in alphas:

@@ -27,7 +27,7 @@ SCALE_RANGE = 30
 
 
 def suits_l2_paths(problem: Problem) -> bool:
-    """Whether the penalty is an L2 term alone, and a pass costs more than the preconditioner and the Python around it."""
+    """Whether the penalty is L2 alone, and a pass costs more than the preconditioner and the Python around it."""
     rows, penalty = problem.rows, problem.regulariser
     is_narrow = rows.width <= LARGEST_COVARIANCE and rows.width**2 <= rows.size and not problem.is_small
     return problem.loss.smooth and penalty.is_elastic_net and penalty.l1_ratio == 0 and is_narrow
@@ -63,7 +63,8 @@ def _extrapolated(points: Sequence[tuple[float, np.ndarray]], at: float) -> np.n
     places, steps = [place for place, _ in points], -np.diff([*(place for place, _ in points), at])
     if not (steps.max() <= min(3 * steps.min(), 2.5) and steps.min() > 0):
         return points[-1][1]
-    return sum(np.prod([(at - other) / (own - other) for other in places if other != own]) * w for own, w in points)
+    basis = [np.prod([(at - other) / (own - other) for other in places if other != own]) for own in places]
+    return np.tensordot(basis, [weights for _, weights in points], 1)
 
 
 class BatchedLbfgs:
