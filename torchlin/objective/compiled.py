@@ -45,6 +45,16 @@ def kernel(function: Callable[..., Any]) -> Any:
     return _cached_if_possible(numba.njit, function, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
 
 
+def scalar_kernel(function: Callable[..., Any]) -> Any:
+    """Compile a loop whose sums keep their order. On sparse rows, vector gathers take up to three times as long."""
+    return _cached_if_possible(numba.njit, function, nogil=True, fastmath={"contract"}, error_model="numpy")
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """Compile a part of a loop into each of its callers. Its sums keep their order."""
+    return numba.njit(function, fastmath={"contract"}, error_model="numpy", forceinline=True, _nrt=False)
+
+
 @cache
 def row_loss(function: Callable[..., float]) -> Any:
     """Compile the `kernel` of a loss into a C function. The cache keeps it, and so its address, alive."""

@@ -4,7 +4,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from torchlin.objective.arrays import Array
-from torchlin.objective.compiled import kernel
+from torchlin.objective.compiled import inlined, kernel, scalar_kernel
 from torchlin.objective.losses import Loss
 from torchlin.rows.matrix import Matrix
 from torchlin.rows.spill import take_rows
@@ -97,7 +97,7 @@ class SparseMatrix(Matrix):
         return super().hessian_times(change, loss, curvature, share)
 
 
-@kernel
+@inlined
 def _score(csr: Csr, i: int, w: np.ndarray) -> float:
     starts, columns, values = csr
     total = w[-1]
@@ -106,7 +106,7 @@ def _score(csr: Csr, i: int, w: np.ndarray) -> float:
     return total
 
 
-@kernel
+@inlined
 def _add_row(csr: Csr, i: int, factor: float, out: np.ndarray) -> None:
     starts, columns, values = csr
     for entry in range(starts[i], starts[i + 1]):
@@ -114,7 +114,7 @@ def _add_row(csr: Csr, i: int, factor: float, out: np.ndarray) -> None:
     out[-1] += factor
 
 
-@kernel
+@scalar_kernel
 def _times(csr: Csr, w: np.ndarray) -> np.ndarray:
     scores = np.empty((len(csr[0]) - 1, 1))
     for i in range(len(scores)):
@@ -122,7 +122,7 @@ def _times(csr: Csr, w: np.ndarray) -> np.ndarray:
     return scores
 
 
-@kernel
+@scalar_kernel
 def _correlate(csr: Csr, u: np.ndarray, d: int) -> np.ndarray:
     out = np.zeros(d + 1)
     for i in range(len(u)):
@@ -131,7 +131,7 @@ def _correlate(csr: Csr, u: np.ndarray, d: int) -> np.ndarray:
     return out.reshape(1, d + 1)
 
 
-@kernel
+@scalar_kernel
 def _times_many(csr: Csr, W: np.ndarray) -> np.ndarray:
     """Four outputs at a time, with their weights for a column side by side in memory."""
     (starts, columns, values), last = csr, len(W) - 1
@@ -150,7 +150,7 @@ def _times_many(csr: Csr, W: np.ndarray) -> np.ndarray:
     return scores
 
 
-@kernel
+@scalar_kernel
 def _correlate_many(csr: Csr, u: np.ndarray, width: int) -> np.ndarray:
     (starts, columns, values), last = csr, u.shape[1] - 1
     out = np.empty((last + 1, width + 1))
@@ -171,7 +171,7 @@ def _correlate_many(csr: Csr, u: np.ndarray, width: int) -> np.ndarray:
     return out
 
 
-@kernel
+@scalar_kernel
 def _hessian_times(csr: Csr, change: np.ndarray, h: np.ndarray) -> np.ndarray:
     out = np.zeros(len(change))
     for i in range(len(h)):
