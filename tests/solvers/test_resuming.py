@@ -20,6 +20,7 @@ CASES = [
     ("hinge", "l1", "newton", {}),
     ("absolute", "l2", "newton", {"rows": 40_000}),
     ("squared_hinge", "l2", "auto", {"rows": 2100, "columns": 2200, "density": 0.01}),
+    ("logistic", "l2", "auto", {"rows": 400, "columns": 1100, "density": 0.01, "classes": 3}),
     *(("logistic", "l2", solver, {}) for solver in ("gd", "sgd", "sag", "saga")),
 ]
 

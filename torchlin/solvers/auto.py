@@ -5,8 +5,8 @@ import numpy as np
 from torchlin.problem.hessian import EVER_EXPLICIT, FEW_ROWS
 from torchlin.problem.problem import Problem
 from torchlin.solvers.base import Solver
+from torchlin.solvers.dual_ascent import DualAscent, suits_dual
 from torchlin.solvers.linalg.covariance import LARGEST_COVARIANCE
-from torchlin.solvers.nonsmooth.dual_ascent import DualAscent, suits_dual
 from torchlin.solvers.nonsmooth.newton import NonsmoothNewton
 from torchlin.solvers.smooth.cd import WorkingSets
 from torchlin.solvers.smooth.closed_form import ClosedForm, is_wide
