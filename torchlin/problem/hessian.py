@@ -7,7 +7,9 @@ import numpy as np
 import scipy.linalg
 from scipy.linalg import lapack
 
+from torchlin.lazy import lazy
 from torchlin.objective.arrays import Array, divide_or_zero, to_numpy
+from torchlin.problem.arrowhead import Arrowhead, frequent_columns
 from torchlin.problem.problem import Problem
 from torchlin.rows import Rows
 
@@ -21,6 +23,8 @@ FEW_ROWS = 2000
 """Up to this many rows, a matrix with one equation per row costs less than the products that it saves."""
 NEGLIGIBLE_L2 = 1e-10
 """An L2 term below this does not make nearly collinear columns safe to factorise, so they are whitened first."""
+STRONG_L2 = 0.01
+"""Where the L2 term is over this share of the loss's curvature, the diagonal is a good enough preconditioner."""
 MOST_PRODUCTS = 500
 Operator = Callable[[np.ndarray], np.ndarray]
 
@@ -167,13 +171,29 @@ class ProductHessian(Hessian):
     def __init__(self, problem: Problem, rows: Rows, curvature: Array) -> None:
         self.problem, self.rows, self.curvature = problem, rows, curvature
         self.row_diagonal = curvature * (1 - curvature) if problem.loss.coupled else curvature
-        self.diagonal = np.stack([rows.gram_diagonal(self.row_diagonal[:, j]) for j in range(problem.outputs)])
+
+    @lazy
+    def diagonal(self) -> np.ndarray:  # type: ignore[override]
+        return np.stack([self.rows.gram_diagonal(self.row_diagonal[:, j]) for j in range(self.problem.outputs)])
+
+    @lazy
+    def _arrowhead(self) -> Arrowhead | None:
+        problem, rows, l2 = self.problem, self.rows, self.problem.penalty.curvature[:-1]
+        if problem.outputs > 1 or not problem.penalty.is_smooth or (frequent := frequent_columns(rows)) is None:
+            return None
+        is_weak = NEGLIGIBLE_L2 < l2.min() < STRONG_L2 * rows.mean(self.curvature)[0]
+        return Arrowhead(rows, self.curvature[:, 0], frequent) if is_weak else None
 
     def solve(
         self, gradient: np.ndarray, damping: float = 0.0, accuracy: float = 0.0, free: np.ndarray | None = None
     ) -> np.ndarray:
         ridge = self.problem.penalty.curvature + damping
-        inverse = self._by_rows(ridge, free) if _has_few_rows(self.problem) else self.preconditioner(ridge, free)
+        if _has_few_rows(self.problem):
+            inverse = self._by_rows(ridge, free)
+        elif self._arrowhead is not None:
+            inverse = self._arrowhead.inverse(ridge, cholesky)
+        else:
+            inverse = self.preconditioner(ridge, free)
         solution, self.products = conjugate_gradients(lambda x: self.times(x) + ridge * x, inverse, gradient, accuracy)
         return solution
 

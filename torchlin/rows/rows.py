@@ -327,10 +327,11 @@ class Rows:
         )
 
     def total(
-        self, function: Callable[[Matrix, slice], tuple[Array, ...]], outputs: int = 1, copied: bool = False
-    ) -> tuple[np.ndarray, ...]:
+        self, function: Callable[[Matrix, slice], tuple[Array, ...]], outputs: int = 1, copied: bool = False,
+        length: int | None = None,
+    ) -> tuple[np.ndarray, ...]:  # fmt: skip
         """Sum `function` over the chunks of all shards. Every pass over the features goes through here."""
-        n, length = len(self.share), self.matrix.chunk_length(outputs or 1, copied)
+        n, length = len(self.share), length or self.matrix.chunk_length(outputs or 1, copied)
         if n <= length:
             return self.comm.sums(*map(to_numpy, function(self.matrix, slice(None))))
         count = -(-n // length)

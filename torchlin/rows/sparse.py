@@ -70,6 +70,8 @@ class SparseMatrix(Matrix):
         return self.values[self.start : self.stop].toarray() + self.origin
 
     def times(self, weights: np.ndarray) -> np.ndarray:
+        if not weights[:, -1].any() and not weights.any():  # as at the start of most fits
+            return np.zeros((self.stop - self.start, len(weights)))
         if len(weights) == 1:
             return _times(self.csr, weights[0])
         return _times_many(self.csr, weights)
@@ -91,9 +93,27 @@ class SparseMatrix(Matrix):
         positions = np.where(chosen, np.cumsum(chosen).reshape(chosen.shape) - 1, -1)
         return _softmax_hessian(self.csr, probability, share, positions.T.copy())
 
+    def counts(self, among: np.ndarray | None = None) -> np.ndarray:
+        """How many values each column stores. With a mask of columns, only in the rows that hold several of those."""
+        starts = self.csr[0].astype(np.intp)
+        columns = self.csr[1][starts[0] : starts[-1]].astype(np.intp)
+        if among is not None:
+            held = np.diff(np.append(0, np.cumsum(among[columns]))[starts - starts[0]])
+            columns = columns[np.repeat(held > 1, np.diff(starts))]
+        return np.bincount(columns, minlength=len(self.origin))
+
+    def arrowhead(self, h: np.ndarray, frequent: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The sorted `frequent` columns of Mᵀ·diag(h)·M, and a diagonal matrix that is at least all the rest.
+
+        The last of those columns must be that of ones. Of their products with each other, only the lower half is set.
+        """
+        slots = np.full(len(self.origin) + 1, -1, dtype=np.int32)
+        slots[frequent] = np.arange(len(frequent))
+        return _arrowhead(self.csr, h, slots)
+
     def hessian_times(self, change: np.ndarray, loss: Loss, curvature: Array, share: Array) -> tuple[Array, ...]:
         if len(change) == 1:
-            return (_hessian_times(self.csr, change[0], share * curvature[:, 0]),)
+            return (_hessian_times(self.csr, change[0], share, curvature.ravel()),)
         return super().hessian_times(change, loss, curvature, share)
 
 
@@ -172,11 +192,12 @@ def _correlate_many(csr: Csr, u: np.ndarray, width: int) -> np.ndarray:
 
 
 @scalar_kernel
-def _hessian_times(csr: Csr, change: np.ndarray, h: np.ndarray) -> np.ndarray:
+def _hessian_times(csr: Csr, change: np.ndarray, share: np.ndarray, curvature: np.ndarray) -> np.ndarray:
     out = np.zeros(len(change))
-    for i in range(len(h)):
-        if h[i] != 0:
-            _add_row(csr, i, h[i] * _score(csr, i, change), out)
+    for i in range(len(share)):
+        h = share[i] * curvature[i]
+        if h != 0:
+            _add_row(csr, i, h * _score(csr, i, change), out)
     return out.reshape(1, len(change))
 
 
@@ -213,6 +234,34 @@ def _lower_gram(csr: Csr, h: np.ndarray, extra: np.ndarray, d: int) -> np.ndarra
             for b in range(a + 1):
                 out[d + 1 + a, d + 1 + b] += h[i] * extra[i, a] * extra[i, b]
     return out
+
+
+@scalar_kernel
+def _arrowhead(csr: Csr, h: np.ndarray, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    (starts, columns, values), d, last = csr, len(slots) - 1, slots[-1]
+    block, diagonal = np.zeros((d + 1, last + 1)), np.zeros(d + 1)
+    slot, term, rare = np.empty(last + 1, np.uint32), np.empty(last + 1), np.empty(d, np.uintp)
+    for i in range(len(h)):
+        if h[i] == 0:
+            continue
+        count = rare_count = 0
+        for entry in range(starts[i], starts[i + 1]):
+            j, x = columns[entry], values[entry]
+            if slots[j] < 0:
+                rare[rare_count], rare_count = entry, rare_count + 1
+                continue
+            slot[count], term[count], count = slots[j], h[i] * x, count + 1
+            for a in range(count):
+                block[j, slot[a]] += term[a] * x
+        slot[count], term[count] = last, h[i]
+        for a in range(count + 1):
+            block[d, slot[a]] += term[a]
+        for b in range(rare_count):
+            j, x = columns[rare[b]], values[rare[b]]
+            diagonal[j] += rare_count * h[i] * x * x  # by Cauchy and Schwarz, (Σ x·w)² ≤ count·Σ x²·w²
+            for a in range(count + 1):
+                block[j, slot[a]] += term[a] * x
+    return block, diagonal
 
 
 @kernel
