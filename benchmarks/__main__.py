@@ -11,10 +11,11 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import disk, epochs, processes, resources, tables
-from benchmarks.race import race
-from benchmarks.report import HEADER, draw, mean_ratio, table_row
-from benchmarks.workloads import GENERATED, REAL, SMALL, build, read
+from benchmarks import disk, epochs, processes, resources, tables, workloads
+from benchmarks.datasets import Missing
+from benchmarks.race import Result, race, race_real_job, time_alone
+from benchmarks.report import HEADER, draw, mean_line, table_row
+from benchmarks.workloads import CORE, GENERATED, REAL, SINGLE_FITS, SMALL, WITHOUT_PEER
 from torchlin import ConvergenceWarning
 
 EPOCHS = {name: getattr(epochs, name) for name in ("sgd_epoch", "sgd_epoch_sparse", "autograd_epoch")}
@@ -22,46 +23,76 @@ TABLES = {"csv_ridge": partial(tables.from_csv, "csv_ridge"), "csv_logistic": pa
 OWN_RACES = EPOCHS | TABLES
 RESOURCES = {name: getattr(resources, name) for name in ("floor", "memory", "growth", "start")}
 RESOURCES |= {"beyond_memory": disk.beyond_memory, "processes": processes.processes}
-RACES = (*GENERATED, *OWN_RACES, *REAL, *SMALL)
+RACES = (*REAL, *WITHOUT_PEER, *GENERATED, *OWN_RACES, *SINGLE_FITS, *SMALL)
+GROUPS = {"real": (REAL, "real jobs"), "core": (CORE, "core real jobs"), "generated": (GENERATED, "generated fits")}
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"what to run (default: all): {', '.join([*RACES, *RESOURCES])}")
+    choices = ", ".join([*GROUPS, *RACES, *RESOURCES])
+    parser.add_argument("names", nargs="*", help=f"the groups or workloads to run (default: all): {choices}")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--size", type=float, default=1.0, help="multiplies the rows of the generated problems")
-    parser.add_argument("--repeats", type=int, default=3, help="the shortest of this many runs counts")
-    parser.add_argument("--data", type=Path, help="a folder with svmlight/a9a and tables/housing.csv")
+    parser.add_argument("--repeats", type=int, default=3, help="the least number of runs, except of a real job")
+    parser.add_argument(
+        "--data",
+        type=Path,
+        default=os.environ.get("TORCHLIN_REFERENCE_DATA") or None,
+        help="the folder of data files that docs/performance.md lists (default: $TORCHLIN_REFERENCE_DATA)",
+    )
     parser.add_argument("--chart", type=Path, help="a PNG file to draw the ratios in")
     options = parser.parse_args(argv)
-    names = options.names or [name for name in (*RACES, *RESOURCES) if options.data or name not in REAL]
+    names = [name for given in options.names for name in (GROUPS[given][0] if given in GROUPS else [given])]
+    names = names or [*RACES, *RESOURCES]
     for name in names:
         if name not in RACES and name not in RESOURCES:
             parser.error(f"nothing is called {name!r}; see --help")
-        if name in REAL and not options.data:
-            parser.error(f"{name} needs --data")
-        if name in RACES and not all(map(importlib.util.find_spec, ("skglm", "glum", "statsmodels"))):
-            parser.error('the peers are missing; run pip install -e ".[benchmark]"')
     warnings.simplefilter("ignore")
     warnings.simplefilter("error", ConvergenceWarning)
     print(f"{platform.machine()}, {os.cpu_count()} cores, {torch.get_num_threads()} threads, seed {options.seed}.\n")
 
-    results = []
-    for name in (name for name in names if name in RACES):
-        if name in OWN_RACES:
-            results.append(OWN_RACES[name](options.seed, options.size, options.repeats))
-        else:
-            problem = read(name, options.data) if name in REAL else build(name, options.seed, options.size)
-            results.append(race(name, problem, options.repeats))
-        print(f"{HEADER}\n" * (len(results) == 1) + table_row(results[-1]), flush=True)
-    if len(counted := [result for result in results if result.name in GENERATED]) > 1:
-        print(f"\nGeometric mean of the {len(counted)} generated fits: {mean_ratio(counted):.1f}×.")
+    results = _print_table([name for name in REAL if name in names], options)
+    results += _print_table([name for name in RACES if name in names and name not in REAL], options)
     if options.chart and results:
         draw(results, options.chart)
     for name in (name for name in names if name in RESOURCES):
         print()
         for line in RESOURCES[name](options.seed, options.size, options.repeats):
             print(line, flush=True)
+
+
+def _print_table(names: list[str], options: argparse.Namespace) -> list[Result]:
+    """Run these workloads. Print their rows, then what was skipped, then the means. Return those that had a peer."""
+    results, notes = [], []
+    for name in names:
+        try:
+            results.append(result := _run(name, options))
+        except Missing as reason:
+            notes.append(f"Skipped `{name}`: {reason}.")
+            continue
+        notes += [f"Skipped {peer}: {reason}." for peer, reason in result.skipped]
+        print(f"{HEADER}\n" * (len(results) == 1) + table_row(result), flush=True)
+    compared, groups = [result for result in results if result.peer], {}
+    for members, what in GROUPS.values():  # where two groups have the same results, the first names them
+        groups.setdefault(tuple(result for result in compared if result.name in members), what)
+    notes += [mean_line(counted, what) for counted, what in groups.items() if len(counted) > 1]
+    if names:
+        print("".join(f"\n{note}\n" for note in dict.fromkeys(notes)), flush=True)
+    return compared
+
+
+def _run(name: str, options: argparse.Namespace) -> Result:
+    if name in REAL:
+        return race_real_job(name, workloads.real_job(name, options.data))
+    if name in WITHOUT_PEER:
+        return time_alone(name, workloads.without_peer(name, options.data, options.seed, options.size))
+    if name in OWN_RACES:
+        return OWN_RACES[name](options.seed, options.size, options.repeats)
+    if absent := [peer for peer in ("skglm", "glum", "statsmodels") if importlib.util.find_spec(peer) is None]:
+        raise Missing(f'it needs {", ".join(absent)}; run pip install -e ".[benchmark]"')
+    if name in SINGLE_FITS:
+        return race(name, workloads.read(name, options.data), options.repeats)
+    return race(name, workloads.build(name, options.seed, options.size), options.repeats)
 
 
 if __name__ == "__main__":

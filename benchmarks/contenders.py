@@ -1,13 +1,18 @@
 """torchlin and each peer, set up to minimise the same J."""
 
-from collections.abc import Callable
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 import torchlin
-from benchmarks.workloads import DELTA, Problem
+from benchmarks.workloads import DELTA, Fit, Problem
 
 
 class Answer(NamedTuple):
@@ -15,12 +20,23 @@ class Answer(NamedTuple):
     intercept: Any
     alpha: float | None = None
     """The α that cross-validation chose."""
+    path: Sequence[Fit] = ()
+    """The fit at each α of a path."""
+    seconds: float | None = None
+    """The time, if a peer has measured it in a process of its own."""
+
+    @classmethod
+    def along(cls, coefs: np.ndarray, intercepts: np.ndarray) -> "Answer":
+        path = list(zip(coefs, intercepts, strict=True))
+        return cls(*(path[-1] if path else (coefs, intercepts)), path=path)
 
 
 class Peer(NamedTuple):
     solve: Callable[[float], Answer]
     tolerances: tuple[float, ...] = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7, 1e-8)
     """From the loosest."""
+    missing: str = ""
+    """Why it cannot run on this machine."""
 
 
 def ours(p: Problem, tol: float = 1e-6) -> Answer:
@@ -28,18 +44,17 @@ def ours(p: Problem, tol: float = 1e-6) -> Answer:
     penalty = "none" if p.alpha == 0 else "l1" if p.l1_ratio else "l2"
     options: dict[str, Any] = {"loss": p.loss, "penalty": penalty, "alpha": p.alpha, "standardize": False, "tol": tol}
     if p.folds:
-        options |= {"alpha": "cv", "cv": p.folds, "alphas": p.alphas}
-    classifies = p.loss in ("logistic", "hinge")
-    model = torchlin.LinearClassifier(**options) if classifies else torchlin.LinearRegressor(delta=DELTA, **options)
+        options |= {"alpha": "cv", "cv": p.folds} | ({} if p.alphas is None else {"alphas": p.alphas})
+    model = torchlin.LinearClassifier(**options) if p.classes else torchlin.LinearRegressor(delta=DELTA, **options)
     if p.alphas is not None and not p.folds:
         path = torchlin.regularization_path(model, p.X, p.y, alphas=p.alphas)
-        return Answer(path.coefs[-1], path.intercepts[-1])
+        return Answer.along(path.coefs, path.intercepts)
     model.fit(p.X, p.y)
     return Answer(model.coef_, model.intercept_, model.alpha_ if p.folds else None)
 
 
 def peers(p: Problem) -> dict[str, Peer]:
-    """The solvers that can be the fastest for this kind of problem."""
+    """The solvers that can be the fastest for a generated problem, or for one of `SINGLE_FITS`."""
     import glum
     import skglm
     import statsmodels.api as sm
@@ -104,3 +119,91 @@ def peers(p: Problem) -> dict[str, Peer]:
         return chosen | {f"scikit-learn {name}": logistic(name) for name in ("newton-cholesky", "lbfgs")}
     dual = logistic("liblinear", dual=True, intercept_scaling=1)._replace(tolerances=(10, 1, 0.1, 0.01))
     return {"scikit-learn newton-cg": logistic("newton-cg")} | ({"liblinear dual": dual} if sp.issparse(p.X) else {})
+
+
+def real_job_peers(p: Problem) -> dict[str, Peer]:
+    """The tools that people would otherwise use for a real job. Cross-validation keeps their default tolerances."""
+    from sklearn import linear_model as sk
+    from sklearn.svm import LinearSVC
+
+    n = len(p.y)
+
+    def fitted(estimator: Any) -> Answer:
+        return Answer(estimator.fit(p.X, p.y).coef_, estimator.intercept_)
+
+    def as_it_is(kind: Any, **settings: Any) -> dict[str, Peer]:
+        return {f"scikit-learn {kind.__name__}": Peer(lambda _: fitted(kind(**settings)), (0,))}
+
+    def tuned(kind: Any, loosest: int, **settings: Any) -> Peer:
+        tolerances = tuple(10.0**-k for k in range(loosest, 8))
+        return Peer(lambda tol: fitted(kind(C=1 / (n * p.alpha), tol=tol, max_iter=5000, **settings)), tolerances)
+
+    if p.l1_ratio:
+        thresholds = (1e-7,) if p.folds else (1e-7, 1e-9, 1e-11)
+        chosen = {"glmnet": Peer(partial(_glmnet, p), thresholds, _glmnet_missing())}
+        if not p.folds and p.classes <= 2:
+            chosen["adelie"] = _adelie(p, thresholds)
+        return chosen | (as_it_is(sk.LassoCV, alphas=p.alphas / 2, cv=p.folds) if p.folds and not p.classes else {})
+    if p.folds and p.classes:
+        Cs = 1 / ((1 - 1 / len(p.folds)) * n * p.alphas)
+        return as_it_is(sk.LogisticRegressionCV, Cs=Cs, cv=p.folds, scoring="neg_log_loss", max_iter=1000)
+    if p.folds:  # by leave-one-out, which is its default and its fastest way
+        return as_it_is(sk.RidgeCV, alphas=n * p.alphas / 2)
+    if p.loss == "squared_hinge":
+        sides = {"primal": False, "dual": True}
+        return {f"LinearSVC {side}": tuned(LinearSVC, 0, dual=dual, random_state=0) for side, dual in sides.items()}
+    if p.classes:
+        solvers = ["lbfgs", "newton-cg"] + ["newton-cholesky"] * (p.X.shape[1] * p.classes < 1000)
+        return {f"scikit-learn {solver}": tuned(sk.LogisticRegression, 2, solver=solver) for solver in solvers}
+    return as_it_is(sk.Ridge, alpha=n * p.alpha / 2)
+
+
+def _lambdas(p: Problem) -> np.ndarray:
+    """The path in the terms of glmnet and adelie, whose squared error is half of ours."""
+    return p.alphas / (1 if p.classes else 2)
+
+
+@cache
+def _glmnet_missing() -> str:
+    if shutil.which("Rscript") is None:
+        return "Rscript is not on the PATH"
+    failed = subprocess.run(["Rscript", "-e", "library(glmnet)"], capture_output=True).returncode
+    return "R has no package glmnet" if failed else ""
+
+
+def _glmnet(p: Problem, tol: float) -> Answer:
+    files, columns = {"y": p.y.astype(float), "lambda": _lambdas(p)}, p.X.shape[1]
+    if p.folds:
+        files["fold"] = np.zeros(len(p.y), np.int32)
+        for number, (_, test) in enumerate(p.folds, start=1):
+            files["fold"][test] = number
+    if sp.issparse(p.X):
+        X = sp.csc_matrix(p.X, dtype=float)
+        files |= {"x": X.data, "indices": X.indices.astype(np.int32), "indptr": X.indptr.astype(np.int32)}
+    else:
+        files["x"] = np.asarray(p.X.T, float)
+    family = {0: "gaussian", 2: "binomial"}.get(p.classes, "multinomial")
+    with tempfile.TemporaryDirectory() as folder:
+        for name, values in files.items():
+            values.tofile(Path(folder, name))
+        command = ["Rscript", Path(__file__).with_name("glmnet.R"), folder, str(columns), family, str(tol)]
+        seconds = float(subprocess.run(command, capture_output=True, text=True, check=True).stdout)
+        path = np.fromfile(Path(folder, "coef")).reshape(p.classes if p.classes > 2 else 1, -1, columns + 1)
+    return Answer.along(path[..., 1:].swapaxes(0, 1), path[..., 0].T)._replace(seconds=seconds)
+
+
+def _adelie(p: Problem, tolerances: tuple[float, ...]) -> Peer:
+    """It is given X in the layout that it prefers, and the conversion is not timed."""
+
+    def solve(tol: float) -> Answer:
+        family = (adelie.glm.binomial if p.classes else adelie.glm.gaussian)(p.y.astype(float))
+        whole_path = {"early_exit": False, "adev_tol": 1, "progress_bar": False}
+        state = adelie.grpnet(X, family, lmda_path=_lambdas(p), tol=tol, irls_tol=tol, **whole_path)
+        return Answer.along(state.betas.toarray(), state.intercepts)
+
+    try:
+        import adelie
+    except ImportError as error:
+        return Peer(solve, tolerances, f"it cannot be imported ({error})")
+    X = adelie.matrix.sparse(sp.csc_matrix(p.X, dtype=float)) if sp.issparse(p.X) else np.asfortranarray(p.X, float)
+    return Peer(solve, tolerances)

@@ -7,10 +7,12 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks.contenders import Answer, ours, peers
+from benchmarks.contenders import Answer, ours, peers, real_job_peers
 from benchmarks.workloads import Problem
 
 ACCURACY = 1e-6
+REAL_JOB_ACCURACY = 1e-4
+"""How close to torchlin's J a peer must come in a real job. It is looser than what torchlin proves of itself."""
 
 
 @dataclass(frozen=True)
@@ -18,9 +20,12 @@ class Result:
     name: str
     shape: str
     seconds: float
-    peer: str
-    peer_seconds: float
+    peer: str = ""
+    """Empty if no peer ran."""
+    peer_seconds: float = np.nan
     note: str = ""
+    skipped: tuple[tuple[str, str], ...] = ()
+    """Each peer that could not run, and the reason."""
 
     @property
     def ratio(self) -> float:
@@ -59,7 +64,7 @@ def race(name: str, problem: Problem, repeats: int) -> Result:
     if (own := excess(ours(problem))) > ACCURACY:
         raise RuntimeError(f"torchlin ended {own:.1e} above the optimum of {name}.")
     seconds, results = fastest(lambda: ours(problem), repeats), []
-    for peer, (solve, tolerances) in peers(problem).items():
+    for peer, (solve, tolerances, _) in peers(problem).items():
         misses = {}
         for tol in tolerances:
             misses[tol] = excess(solve(tol))
@@ -69,6 +74,59 @@ def race(name: str, problem: Problem, repeats: int) -> Result:
             raise RuntimeError(f"{peer} went below the certified optimum of {name}.")
         tol = next(tol for tol, miss in misses.items() if miss <= max(ACCURACY, 1.1 * min(misses.values())))
         note = f"tol {tol:g}" * (tol > 0) + f", ends {misses[tol]:.0e} above" * (misses[tol] > ACCURACY)
-        shape = " × ".join(f"{side:,}" for side in problem.X.shape)
-        results.append(Result(name, shape, seconds, peer, fastest(partial(solve, tol), repeats), note))
+        results.append(Result(name, problem.shape, seconds, peer, fastest(partial(solve, tol), repeats), note))
     return min(results, key=lambda result: result.peer_seconds)
+
+
+def race_real_job(name: str, problem: Problem) -> Result:
+    """torchlin with its defaults, against the fastest peer.
+
+    A peer is timed at the loosest tolerance that comes close enough to torchlin's J at every α, or at its tightest. A
+    peer that does not finish the path does not count. Cross-validation is not judged by J.
+    """
+    alphas = [problem.alpha] if problem.alphas is None else problem.alphas
+
+    def objectives(answer: Answer) -> np.ndarray:
+        if problem.folds:
+            return np.ones(1)
+        fits = [answer[:2]] if problem.alphas is None else answer.path
+        if len(fits) < len(alphas):
+            return np.full(len(alphas), np.inf)
+        return np.array([replace(problem, alpha=a).objective(*fit) for a, fit in zip(alphas, fits, strict=True)])
+
+    first, answer = _timed(partial(ours, problem))
+    own, optimum = Result(name, problem.shape, _shortest(partial(ours, problem), first)), objectives(answer)
+    contenders, results = real_job_peers(problem), []
+    own = replace(own, skipped=tuple((label, peer.missing) for label, peer in contenders.items() if peer.missing))
+    for label, peer in contenders.items():
+        if peer.missing:
+            continue
+        for tol in peer.tolerances:
+            first, answer = _timed(partial(peer.solve, tol))
+            excess = objectives(answer) / optimum - 1
+            if excess.min() < -2 * ACCURACY:
+                raise RuntimeError(f"{label} went below the certified optimum of {name}.")
+            if (miss := float(excess.max())) <= REAL_JOB_ACCURACY:
+                break
+        if np.isfinite(miss):
+            note = f"tol {tol:g}" * (tol > 0) + f", ends {miss:.0e} above" * (miss > REAL_JOB_ACCURACY)
+            seconds = answer.seconds or _shortest(partial(peer.solve, tol), first)
+            results.append(replace(own, peer=label, peer_seconds=seconds, note=note))
+    return min(results, key=lambda result: result.peer_seconds, default=own)
+
+
+def time_alone(name: str, problem: Problem) -> Result:
+    run = partial(ours, problem)
+    return Result(name, problem.shape, _shortest(run, _timed(run)[0]))
+
+
+def _timed(run: Callable[[], Answer]) -> tuple[float, Answer]:
+    start = time.perf_counter()
+    answer = run()
+    return time.perf_counter() - start, answer
+
+
+def _shortest(run: Callable[[], Answer], first: float) -> float:
+    """The shortest of about three seconds of runs. The `first` may have compiled, so only a long one is trusted."""
+    seconds = min(first, _timed(run)[0]) if first < 40 else first
+    return min([seconds, *(_timed(run)[0] for _ in range(min(30, int(3 / seconds))))])

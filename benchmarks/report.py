@@ -1,6 +1,7 @@
 """The table and the chart."""
 
 import statistics
+from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.race import Result
@@ -9,13 +10,18 @@ HEADER = "| workload | shape | torchlin | fastest peer | its time | ratio |\n| -
 
 
 def table_row(result: Result) -> str:
-    peer = f"{result.peer} ({result.note})" if result.note else result.peer
-    cells = f"`{result.name}`", result.shape, _time(result.seconds), peer, _time(result.peer_seconds)
-    return f"| {' | '.join(cells)} | {result.ratio:.{1 if result.ratio >= 1 else 2}f}× |"
+    note = "; ".join(filter(None, [result.note, *(f"{peer} skipped" for peer, _ in result.skipped)]))
+    peer = (result.peer or "none") + f" ({note})" * bool(note)
+    ratio = f"{result.ratio:.{1 if result.ratio >= 1 else 2}f}×"
+    comparison = (_time(result.peer_seconds), ratio) if result.peer else ("", "")
+    return f"| {' | '.join([f'`{result.name}`', result.shape, _time(result.seconds), peer, *comparison])} |"
 
 
-def mean_ratio(results: list[Result]) -> float:
-    return statistics.geometric_mean(result.ratio for result in results)
+def mean_line(results: Sequence[Result], what: str) -> str:
+    mean = statistics.geometric_mean(result.ratio for result in results)
+    incomplete = sum(bool(result.skipped) for result in results)
+    caveat = f" A peer was skipped in {incomplete} of them." * bool(incomplete)
+    return f"Geometric mean of the {len(results)} {what}: {mean:.{1 if mean >= 10 else 2}f}×.{caveat}"
 
 
 def draw(results: list[Result], path: Path) -> None:

@@ -1,6 +1,6 @@
 """The problems. Each is stated on raw columns, so torchlin runs it with standardize=False."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +8,40 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.special import logsumexp
 
+from benchmarks.datasets import load
+
+# The data set, loss, penalty and kind of each job, then a fit's α, or an L1 path's last α as a share of its first.
+CORE = {
+    "small_ridge": ("diabetes", "mse", "l2", "fit", 1e-2),
+    "small_logistic": ("cancer", "logistic", "l2", "fit", 1e-2),
+    "a9a_logistic": ("a9a", "logistic", "l2", "fit", 1e-4),
+    "flights_logistic": ("flights", "logistic", "l2", "fit", 1e-5),
+    "mnist_softmax": ("mnist", "logistic", "l2", "fit", 1e-3),
+    "news_softmax": ("news", "logistic", "l2", "fit", 1e-5),
+    "genes_path": ("genes", "logistic", "l1", "path", 1e-2),
+    "grants_path": ("grants", "logistic", "l1", "path", 1e-2),
+    "diamonds_path": ("diamonds", "mse", "l1", "path", 1e-3),
+    "a9a_path": ("a9a", "logistic", "l1", "path", 1e-3),
+    "mnist_path": ("mnist", "logistic", "l1", "path", 2e-2),
+    "news_path": ("news", "logistic", "l1", "path", 5e-2),
+    "small_lasso_cv": ("diabetes", "mse", "l1", "cv", 1e-3),
+    "genes_cv": ("genes", "logistic", "l1", "cv", 1e-2),
+    "diamonds_ridge_cv": ("diamonds", "mse", "l2", "cv", np.nan),
+    "probe_cv": ("embeddings", "logistic", "l2", "cv", np.nan),
+}
+REAL = CORE | {
+    "genes_ridge_cv": ("one_gene", "mse", "l2", "cv", np.nan),
+    "news_cv": ("news", "logistic", "l2", "cv", np.nan),
+    "news_squared_hinge": ("news", "squared_hinge", "l2", "fit", 1e-4),
+    "a9a_squared_hinge": ("a9a", "squared_hinge", "l2", "fit", 1e-4),
+}
+WITHOUT_PEER = ("hinge_l1_cv", "probe_1000_classes")
 GENERATED = (
     "ridge", "lasso_cv", "lasso_path_wide", "logistic_l2", "logistic_l1", "huber",
     "softmax", "hinge", "absolute", "sparse_l2", "sparse_l1",
 )  # fmt: skip
-SMALL = ("small", "small_logistic")
-REAL = ("a9a_l2", "a9a_l1", "housing_ridge", "housing_huber", "housing_absolute")
+SMALL = ("tiny_ridge", "tiny_logistic")
+SINGLE_FITS = ("a9a_l1", "housing_ridge", "housing_huber", "housing_absolute")
 Fit = tuple[np.ndarray, np.ndarray]  # coefficients and intercept, in scikit-learn's shapes
 DELTA = 1.35
 
@@ -26,17 +54,27 @@ class Problem:
     alpha: float
     l1_ratio: float = 0.0
     alphas: np.ndarray | None = None  # a whole path is fitted; `alpha` is its last point
-    folds: int = 0  # with `alphas`: choose alpha by unshuffled k-fold cross-validation, then refit
+    folds: int | list[tuple[np.ndarray, np.ndarray]] = 0  # choose alpha on these folds, or on so many, then refit
+
+    @property
+    def classes(self) -> int:
+        """Their number, or 0 for a regression."""
+        return int(self.y.max()) + 1 if self.loss in ("logistic", "hinge", "squared_hinge") else 0
+
+    @property
+    def shape(self) -> str:
+        return "{:,} × {:,}".format(*self.X.shape)
 
     def objective(self, coef: np.ndarray, intercept: Any) -> float:
         """J in float64, computed without torchlin."""
         w = np.atleast_2d(np.asarray(coef, float))
         f = self.X @ w.T + np.asarray(intercept, float)
-        if w.shape[0] > 1:
+        if self.classes > 2 and self.loss == "logistic":
             losses = logsumexp(f, axis=1) - f[np.arange(len(f)), self.y]
-        elif self.loss in ("logistic", "hinge"):
-            margin = (2 * self.y - 1) * f[:, 0]
-            losses = np.logaddexp(0, -margin) if self.loss == "logistic" else np.maximum(0, 1 - margin)
+        elif self.classes:  # each class against the rest; of two classes, only the second has weights
+            margin = np.where(self.y[:, None] == np.arange(self.classes)[-len(w) :], f, -f)
+            hinge = np.maximum(0, 1 - margin) ** (2 if self.loss == "squared_hinge" else 1)
+            losses = (np.logaddexp(0, -margin) if self.loss == "logistic" else hinge).sum(axis=1)
         else:
             r = np.abs(f[:, 0] - self.y)
             huber = np.where(r <= DELTA, r**2, 2 * DELTA * r - DELTA**2)
@@ -85,11 +123,7 @@ def build(name: str, seed: int = 0, size: float = 1.0) -> Problem:
             X = correlated(200_000 if name == "huber" else 20_000, 50)
             return Problem(X, signal(X, 50) + rng.standard_t(2, len(X)), name, 1e-4 * (name == "huber"))
         case "softmax":
-            n, d, k = int(30_000 * size), 256, 50
-            y = rng.integers(k, size=n)
-            mixing = np.linalg.qr(rng.standard_normal((d, d)))[0] * (4 / np.sqrt(np.arange(1, d + 1)))
-            X = (0.2 * rng.standard_normal((k, d))[y] + rng.standard_normal((n, d))) @ mixing.T + 0.5
-            return Problem(X.astype(np.float32), y, "logistic", 1e-4)
+            return _embeddings(rng, int(30_000 * size), 256, 50)
         case "sparse_l2" | "sparse_l1":  # like text: Zipf-distributed words, rows of unit length
             n, d, words = int(100_000 * size), 50_000, 60
             columns = (d ** rng.random(n * words)).astype(np.int32) - 1
@@ -97,26 +131,49 @@ def build(name: str, seed: int = 0, size: float = 1.0) -> Problem:
             X = sp.csr_matrix((np.log(2.0 + columns), (rows, columns)), shape=(n, d))
             X = sp.csr_matrix(X.multiply(1 / sp.linalg.norm(X, axis=1)[:, None]))
             return Problem(X, labels(signal(X, 5_000)), "logistic", 1e-5, float(name.endswith("l1")))
-        case "small":
+        case "tiny_ridge":
             X = correlated(500, 10)
             return Problem(X, signal(X, 10) + rng.standard_normal(len(X)), "mse", 1e-3)
-        case "small_logistic":
+        case "tiny_logistic":
             X = correlated(500, 10)
             return Problem(X, labels(signal(X, 10)), "logistic", 1e-3)
     raise ValueError(f"No workload is called {name!r}.")
 
 
-def read(name: str, folder: Path) -> Problem:
-    """Real rows, whose columns are heavy-tailed and whose levels can be rare."""
-    import pandas as pd
-    from sklearn.datasets import load_svmlight_file
-
-    if name.startswith("a9a"):
-        X, y = load_svmlight_file(folder / "svmlight" / "a9a")
-        X = sp.csr_matrix((X.data, X.indices.astype(np.int32), X.indptr.astype(np.int32)), X.shape)
-        return Problem(X, (y > 0).astype(np.int64), "logistic", 1e-4, float(name.endswith("l1")))
-    table = pd.get_dummies(pd.read_csv(folder / "tables" / "housing.csv"), drop_first=True, dtype=float)
-    y, X = table.pop("median_house_value").to_numpy() / 1e5, table.fillna(table.median()).to_numpy()
-    X = np.ascontiguousarray((X - X.mean(axis=0)) / X.std(axis=0))  # as the peers' manuals advise
+def read(name: str, folder: Path | None) -> Problem:
+    """One of `SINGLE_FITS`: real rows, whose columns are heavy-tailed and whose levels can be rare."""
+    if name == "a9a_l1":
+        return Problem(*load("a9a", folder), "logistic", 1e-4, 1.0)
     loss = name.removeprefix("housing_").replace("ridge", "mse")
-    return Problem(X, y, loss, 0.0 if loss == "absolute" else 1e-4)
+    return Problem(*load("housing", folder), loss, 0.0 if loss == "absolute" else 1e-4)
+
+
+def real_job(name: str, folder: Path | None) -> Problem:
+    """One of `REAL`. An L1 path has 100 values of α, from the least that makes all weights zero; an L2 path has 20."""
+    source, loss, penalty, kind, alpha = REAL[name]
+    X, y = load(source, folder)
+    problem = Problem(X, y, loss, alpha, float(penalty == "l1"))
+    if kind == "fit":
+        return problem
+    alphas = np.geomspace(10, 1e-5, 20)
+    if penalty == "l1":
+        target = np.eye(problem.classes)[y] if problem.classes else 2 * y
+        alphas = np.abs(X.T @ (target - target.mean(axis=0))).max() / len(y) * np.geomspace(1, alpha, 100)
+    fold = np.random.default_rng(0).permutation(len(y)) % 5
+    folds = [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(5)]
+    return replace(problem, alpha=alphas[-1], alphas=alphas, folds=folds if kind == "cv" else 0)
+
+
+def without_peer(name: str, folder: Path | None, seed: int = 0, size: float = 1.0) -> Problem:
+    """One of `WITHOUT_PEER`."""
+    if name == "hinge_l1_cv":
+        return Problem(*load("states", folder), "hinge", np.nan, 1.0, folds=5)
+    return _embeddings(np.random.default_rng(seed), int(20_000 * size), 768, 1000)
+
+
+def _embeddings(rng: np.random.Generator, n: int, d: int, classes: int) -> Problem:
+    """Like a network's features: float32, off centre, and with a variance that falls from one direction to the next."""
+    y = rng.integers(classes, size=n)
+    mixing = np.linalg.qr(rng.standard_normal((d, d)))[0] * (4 / np.sqrt(np.arange(1, d + 1)))
+    X = (0.2 * rng.standard_normal((classes, d))[y] + rng.standard_normal((n, d))) @ mixing.T + 0.5
+    return Problem(X.astype(np.float32), y, "logistic", 1e-4)
