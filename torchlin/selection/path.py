@@ -13,6 +13,7 @@ from torchlin.problem.reporting import OUT_OF_RANGE, is_finished, report_on
 from torchlin.problem.rescaling import in_outer_unit, in_target_unit
 from torchlin.selection.squares import gram_path, wide_path
 from torchlin.solvers import Problem, make_solver
+from torchlin.solvers.nonsmooth.path import interior_path
 
 LARGEST_ALPHA = 1e302
 """A grid starts within this and its inverse, which leaves room in float64 for its other end."""
@@ -64,8 +65,13 @@ def solve_path(
         guesses = (problem.changed(alpha=alpha).evaluate(weights) for alpha, weights in path)
     elif by_gram and problem.regulariser.l1_ratio > 0 and problem.outputs == 1:
         guesses = wide_path(problem, alphas)
+    batched = interior_path(problem, alphas) if solver == "auto" and is_ordinary(problem, alphas) else iter(())
     weights = None
     for alpha in alphas:
+        weights, report = next(batched, (weights, None))
+        if report is not None and report.converged and report.gap is not None:
+            yield PathPoint(weights, report.objective, report.gap, True)
+            continue
         here, point = problem.changed(alpha=float(alpha)), next(guesses, None)
         gap = np.inf if point is None or alpha == 0 else here.gap(point.objective, bound_at(here, point))
         if point is not None and gap <= here.allowed_gap(point.objective):

@@ -13,170 +13,254 @@ from torchlin.problem.problem import Problem
 from torchlin.solvers.base import Solver
 from torchlin.solvers.smooth.line_search import NO_PROGRESS
 
+Inverse = Callable[[np.ndarray], np.ndarray]
 Solve = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+SIDES = np.array([-1.0, 1.0])[:, None, None]
+"""How the room to the upper limit, and to the lower, changes as a multiplier grows."""
 TO_BOUNDARY = 0.995
 """How much of the way to the boundary a step may go. More saves steps, but can leave the iterate badly centred."""
+ZEROS_SETTLED = 1e-10
+"""The complementarity, as a share of J, at which it is clear which weights are zero."""
 PATIENCE = 5
 """Steps without improvement before giving up. Near the optimum, rounding can stall a few before one succeeds."""
 
 
-class InteriorPoint(Solver):
+class Design:
+    """The products with the rows that have a weight. Arguments and results have a leading axis, here of length 1."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.rows = problem, problem.rows
+        share = to_numpy(self.rows.share)
+        self.weighted = np.flatnonzero(share)
+        self.share = share[self.weighted]
+
+    def scores(self, weights: np.ndarray) -> np.ndarray:
+        return to_numpy(self.rows.scores(weights))[self.weighted].T
+
+    def correlate(self, values: np.ndarray) -> np.ndarray:
+        return self.rows.correlate(self.per_row(values))
+
+    def by_columns(self, factor: np.ndarray, ridge: np.ndarray) -> Inverse:
+        """The inverse of Zᵀ·diag(factor)·Z + diag(ridge)."""
+        basis = basis_for(self.problem, self.rows.precision)
+        gram = self.rows.gram(self.per_row(factor)[:, 0], basis)
+        if basis is None:
+            return _inverse(gram + np.diag(ridge[0]))
+        inverse = _inverse(gram + (basis * ridge) @ basis.T)
+        return lambda side: inverse(side @ basis.T) @ basis
+
+    def by_rows(self, metric: np.ndarray, diagonal: np.ndarray) -> Inverse:
+        """The inverse of Z·diag(metric)·Zᵀ + diag(diagonal). Without L1, the metric is the same in every step."""
+        problem = self.problem
+        products = self.rows.row_products(metric[0]) if problem.penalty.has_l1 else problem.row_kernel / problem.alpha
+        return _inverse(products[np.ix_(self.weighted, self.weighted)] + np.diag(diagonal[0]))
+
+    def per_row(self, values: np.ndarray) -> Array:
+        """`values` as columns for `Rows`, which multiplies by the shares itself."""
+        columns = np.zeros((len(self.rows.share), len(values)))
+        columns[self.weighted] = (values / self.share).T
+        return self.rows.array(columns)
+
+
+def _inverse(matrix: np.ndarray) -> Inverse:
+    factor = cholesky(matrix)  # it is empty if all columns are 0
+    return lambda side: lapack.dpotrs(factor, side[0])[0][None] if side.size else side
+
+
+class Iterates:
     """A primal-dual interior-point method, with the predictor and corrector of Mehrotra (1992).
 
     Each row's loss, and each weight's L1 term, is a kink: max a·r over a multiplier a between two limits. Split r into
     two positive parts. At the optimum each part is zero unless a is at its limit, so part·room = 0, for a's distance
     `room` from the limit. A step is Newton's on part·room = μ, for a μ that falls to zero. It costs one weighted
     Gram matrix, of the columns or the rows. About 20 steps are always needed, and a warm start saves none of them.
+
+    It advances a batch of independent fits, each to one of the problem's `outputs` at a multiple of the problem's α.
+    Arrays have a row per fit. Their columns are the weights, or the kinks: first the rows', then the L1 terms'.
     """
 
-    checkpointed = ("iterate", "multiplier", "room", "parts", "idle")
+    def __init__(self, design: Design, outputs: np.ndarray, multiples: np.ndarray) -> None:
+        problem, comm = design.problem, design.rows.comm
+        self.design, self.problem, self.count = design, problem, len(design.weighted)
+        self.penalised = np.flatnonzero(problem.elastic_net.l1)
+        self.l2 = np.outer(multiples, problem.elastic_net.l2)
+        l1 = np.outer(multiples, problem.elastic_net.l1[self.penalised])
+        self.target = to_numpy(problem.rows.target)[design.weighted].T[outputs]
+        low, high = (np.broadcast_to(design.share * end, self.target.shape) for end in problem.loss.domain(self.target))
+        self.iterate = np.zeros_like(self.l2)
+        self.multiplier = np.hstack([(low + high) / 2, 0 * l1])
+        self.room = np.tile(np.hstack([(high - low) / 2, l1]), (2, 1, 1))
+        """From each multiplier to its upper limit, and to its lower."""
+        self.residual = self._residual()
+        self.all_rows = int(comm.sum(self.count))
+        typical = problem.unit * comm.sums((high - low).sum(axis=1))[0] / self.all_rows
+        self.parts = np.stack([self.residual, -self.residual]).clip(0) + typical[:, None] / self.room
+        self.complementarity = self._total(self.parts, self.room)
+
+    def restore(self, iterate: np.ndarray, multiplier: np.ndarray, room: np.ndarray, parts: np.ndarray) -> None:
+        self.iterate, self.multiplier, self.room, self.parts = iterate, multiplier, room, parts
+        self.residual, self.complementarity = self._residual(), self._total(parts, room)
+
+    def keep(self, fits: np.ndarray) -> None:
+        """Drop all other fits from the batch."""
+        self.l2, self.target = self.l2[fits], self.target[fits]
+        self.restore(self.iterate[fits], self.multiplier[fits], self.room[:, fits], self.parts[:, fits])
+
+    @np.errstate(all="ignore")  # a step that is not finite, as at an exact fit, is not taken
+    def step(self) -> None:
+        parts, room, slack = self.parts, self.room, self.complementarity
+        products, signed = parts * room, SIDES / room
+        solve = self._factorise(parts[1] * signed[1] - parts[0] * signed[0])
+        imbalance = self._correlate(self.multiplier) + self.l2 * self.iterate
+
+        # The changes of room and parts are relative. The predictor aims at μ = 0, and shows how far μ can fall.
+        room_change = signed * solve(imbalance, self.residual)[1]
+        part_change = -1 - room_change
+        length = 1 / self._overshoot(room_change, part_change, 1.0)
+        second_order = length**2 * room_change * part_change
+        left = 1 - length[:, 0] + self._total(products, second_order) / slack
+        centre = left**3 * slack / (2 * (self.all_rows + len(self.penalised)))
+
+        wanted = centre[:, None] / products - second_order
+        weights, multiplier = solve(imbalance, self.residual - parts[0] * wanted[0] + parts[1] * wanted[1])
+        room_change = signed * multiplier
+        part_change = wanted - 1 - room_change
+        length = TO_BOUNDARY / self._overshoot(room_change, part_change, TO_BOUNDARY)
+        failed = ~np.isfinite(length * weights).all(axis=1)
+        if failed.any():
+            length[failed] = weights[failed] = multiplier[failed] = room_change[:, failed] = part_change[:, failed] = 0
+        room, parts = room * (1 + length * room_change), parts * (1 + length * part_change)
+        self.restore(self.iterate + length * weights, self.multiplier + length * multiplier, room, parts)
+
+    def sparse_weights(self) -> np.ndarray:
+        """A weight whose multiplier stays clear of its limits is on its way to zero, and is put there."""
+        room, weights = self.room[..., self.count :], self.iterate.copy()
+        clearance, size = room.min(axis=0) / room.mean(axis=0), abs(weights).max(axis=1, keepdims=True)
+        penalised = weights[:, self.penalised]
+        negligible = abs(penalised) < clearance * 1e-3 * size.clip(1e-3 * self.problem.unit)
+        weights[:, self.penalised] = np.where(negligible, 0.0, penalised)
+        return weights
+
+    def _overshoot(self, room_change: np.ndarray, part_change: np.ndarray, least: float) -> np.ndarray:
+        """How many times a full step would cover the way to the boundary, as a column."""
+        lowest = np.minimum(room_change.min(axis=0), part_change.min(axis=0)).min(axis=1, initial=-least)
+        return self.problem.rows.comm.each(-lowest).max(axis=0)[:, None]
+
+    def _total(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """Σ left·right over both sides of all kinks. Each process has those of its own rows, and of all weights."""
+        of_rows, of_weights = (np.vecdot(left[..., k], right[..., k]) for k in np.s_[: self.count, self.count :])
+        return self.problem.rows.comm.sums(of_rows.sum(axis=0))[0] + of_weights.sum(axis=0)
+
+    def _factorise(self, scaling: np.ndarray) -> Solve:
+        """Solves Aᵀ·Δa + L2·Δw = −imbalance and scaling·Δa − A·Δw = excess, where A maps weights to kinks."""
+        problem, ridge = self.problem, self.l2.copy()
+        ridge[:, self.penalised] += 1 / scaling[:, self.count :]
+        by_columns = self.count >= problem.rows.width or problem.penalty.is_zero or problem.rows.sharded
+        return (self._by_columns if by_columns else self._by_rows)(scaling, ridge)
+
+    def _by_columns(self, scaling: np.ndarray, ridge: np.ndarray) -> Solve:
+        inverse = self.design.by_columns(1 / scaling[:, : self.count], ridge)
+
+        def solve(imbalance: np.ndarray, excess: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            weights = -inverse(imbalance + self._correlate(excess / scaling))
+            return weights, (excess + self._scores(weights)) / scaling
+
+        return solve
+
+    def _by_rows(self, scaling: np.ndarray, ridge: np.ndarray) -> Solve:
+        design, count, metric = self.design, self.count, divide_or_zero(1, ridge)
+        inverse = design.by_rows(metric, scaling[:, :count])
+        ones = inverse(np.ones_like(self.target))
+
+        def solve(imbalance: np.ndarray, excess: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            side = imbalance.copy()
+            side[:, self.penalised] += (excess / scaling)[:, count:]
+            of_rows = inverse(excess[:, :count] - design.scores(metric * side))
+            # The intercept has no ridge to divide by. Its step is the one that balances the multipliers.
+            intercept = -(side[:, -1] + of_rows.sum(axis=1)) / ones.sum(axis=1) * design.rows.coordinates.intercept
+            of_rows += intercept[:, None] * ones
+            weights = -metric * (side + design.correlate(of_rows))
+            weights[:, -1] += intercept
+            return weights, np.hstack([of_rows, (excess[:, count:] + weights[:, self.penalised]) / scaling[:, count:]])
+
+        return solve
+
+    def _scores(self, weights: np.ndarray) -> np.ndarray:
+        return np.hstack([self.design.scores(weights), weights[:, self.penalised]])
+
+    def _residual(self) -> np.ndarray:
+        residual = self._scores(self.iterate)
+        residual[:, : self.count] -= self.target
+        return residual
+
+    def _correlate(self, multiplier: np.ndarray) -> np.ndarray:
+        total = self.design.correlate(multiplier[:, : self.count])
+        total[:, self.penalised] += multiplier[:, self.count :]
+        return total
+
+
+class InteriorPoint(Solver):
+    """`Iterates` for one fit. It keeps the best weights and the best bound that they have given."""
+
+    checkpointed = ("idle",)
     per_row = True
 
     def __init__(self, problem: Problem, start: np.ndarray | None = None, **settings: Any) -> None:
         super().__init__(problem, start, **settings)
-        rows, l1 = problem.rows, problem.elastic_net.l1
-        share, self.target = to_numpy(rows.share), to_numpy(rows.target)
-        self.weighted, self.penalised = np.flatnonzero(share), np.flatnonzero(l1)
-        self.share, self.count = share[self.weighted], len(self.weighted)
-        self.limits = [np.broadcast_to(limit, self.target.shape) for limit in problem.loss.domain(self.target)]
-        low, high = (self.share * limit[self.weighted, 0] for limit in self.limits)
-        self.iterate = problem.zeros()
-        self.multiplier = np.append((low + high) / 2, 0 * l1[self.penalised])
-        self.room = np.tile(np.append((high - low) / 2, l1[self.penalised]), (2, 1))
-        """From each multiplier to its upper limit, and to its lower."""
-        r = self._residual(self.iterate)
-        self.all_rows = int(rows.comm.sum(self.count))
-        typical = problem.unit * rows.comm.sum((high - low).sum()) / self.all_rows
-        self.parts = np.stack([r, -r]).clip(0) + typical / self.room
+        self.iterates = Iterates(Design(problem), np.zeros(1, int), np.ones(1))
         self.idle = 0
         """For how many steps neither J nor the bound has improved."""
 
     @property
     def done(self) -> bool:
         """Steps go on past `tol` while they are cheap, or while weights may still fall to zero."""
-        enough = 1e-13 if self.problem.is_small else 1e-10 if len(self.penalised) else np.inf
+        enough = 1e-13 if self.problem.is_small else ZEROS_SETTLED if self.problem.penalty.has_l1 else np.inf
         tight = self.proved and self._complementarity <= enough * max(self.objective, 1e-3 * self.problem.baseline)
         return bool(self.stopped) or tight
 
     @property
     def dual(self) -> Array:
-        return self.problem.rows.array(self._per_row(self.multiplier[: self.count]).clip(*self.limits))
+        dual = self.iterates.design.per_row(self.iterates.multiplier[:, : self.iterates.count])
+        return self.problem.loss.confine(dual, self.problem.rows.target)
 
     def certify(self) -> None:
-        bound = bound_from(self.problem, self.iterate, self.dual, thorough=self.idle > 1)
+        bound = bound_from(self.problem, self.iterates.iterate, self.dual, thorough=self.idle > 1)
         self.idle = 0 if bound > self.bound else self.idle
         self.bound = max(self.bound, bound)
+
+    def state_dict(self) -> dict[str, Any]:
+        own = self.iterates
+        stored = {
+            "iterate": own.iterate,
+            "multiplier": own.multiplier[0],
+            "room": own.room[:, 0],
+            "parts": own.parts[:, 0],
+        }
+        return super().state_dict() | ({} if self.problem.rows.sharded else stored)
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        if self._can_restore(state):
+            self.iterates.restore(
+                state["iterate"], *(state[name][..., None, :] for name in ("multiplier", "room", "parts"))
+            )
+
+    def _can_restore(self, state: dict[str, Any]) -> bool:
+        return super()._can_restore(state) and np.shape(state.get("multiplier")) == self.iterates.multiplier[0].shape
 
     def _may_converge(self) -> bool:
         return self._complementarity <= 10 * self.problem.allowed_gap(self.objective)
 
     @property
     def _complementarity(self) -> float:
-        return self._total(self.parts * self.room)
+        return float(self.iterates.complementarity[0])
 
-    def _total(self, values: np.ndarray) -> float:
-        """The sum over all kinks. Each process has those of its own rows, and those of all weights."""
-        return self.problem.rows.comm.sum(values[:, : self.count].sum()) + float(values[:, self.count :].sum())
-
-    @np.errstate(all="ignore")  # a step that is not finite, as at an exact fit, is not taken
     def _step(self) -> None:
-        parts, room, slack = self.parts, self.room, self._complementarity
-        scaling = (parts / room).sum(axis=0)
-        solve = self._factorise(scaling)
-        residual = self._residual(self.iterate)
-        imbalance = self._correlate(self.multiplier) + self.problem.elastic_net.l2 * self.iterate
-
-        def towards(products: np.ndarray) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
-            wanted = products / room
-            weights, multiplier = solve(imbalance, residual - wanted[0] + wanted[1])
-            new_room = np.stack([-multiplier, multiplier])
-            new_parts = wanted - parts - parts * new_room / room
-            overshoot = self.problem.rows.comm.most(np.maximum(-new_room / room, -new_parts / parts))
-            return max(overshoot, TO_BOUNDARY), weights, new_room, new_parts
-
-        overshoot, _, new_room, new_parts = towards(np.zeros_like(room))
-        length = 1 / max(overshoot, 1.0)
-        left = self._total((parts + length * new_parts) * (room + length * new_room)) / slack
-        overshoot, weights, new_room, new_parts = towards(
-            left**3 * slack / (2 * (self.all_rows + len(self.penalised))) - length**2 * new_room * new_parts
-        )
-        length = TO_BOUNDARY / overshoot
-        if np.isfinite(weights).all() and np.isfinite(length):
-            self.iterate, self.multiplier = self.iterate + length * weights, self.multiplier + length * new_room[1]
-            self.room, self.parts = room + length * new_room, parts + length * new_parts
-        self._keep_if_better()
-        if self.idle > PATIENCE or self._complementarity <= 1e-30 * self.problem.baseline:
-            self.stopped = NO_PROGRESS
-
-    def _keep_if_better(self) -> None:
-        """A weight whose multiplier stays clear of its limits is on its way to zero, and is put there."""
-        problem, weights = self.problem, self.iterate.copy()
-        clearance = self.room[:, self.count :].min(axis=0) / problem.elastic_net.l1[self.penalised]
-        weights[0, self.penalised[abs(weights[0, self.penalised]) < clearance * 1e-3 * abs(weights).max()]] = 0
-        point = problem.evaluate(weights)
+        self.iterates.step()
+        with np.errstate(all="ignore"):
+            point = self.problem.evaluate(self.iterates.sparse_weights())
         self.idle = self.idle + 1 if self._may_converge() and point.objective >= self.objective else 0
         if point.objective <= self.objective:
             self.point = point
-
-    def _factorise(self, scaling: np.ndarray) -> Solve:
-        """Solves Aᵀ·Δa + L2·Δw = −imbalance and scaling·Δa − A·Δw = excess, where A maps weights to kinks."""
-        problem = self.problem
-        ridge = problem.elastic_net.l2.copy()
-        ridge[self.penalised] += 1 / scaling[self.count :]
-        by_columns = self.count >= problem.rows.width or problem.penalty.is_zero or problem.rows.sharded
-        return (self._by_columns if by_columns else self._by_rows)(scaling, ridge)
-
-    def _by_columns(self, scaling: np.ndarray, ridge: np.ndarray) -> Solve:
-        rows, basis = self.problem.rows, basis_for(self.problem, self.problem.rows.precision)
-        gram = rows.gram(rows.array(self._per_row(1 / scaling[: self.count])[:, 0]), basis)
-        factor = cholesky(gram + (np.diag(ridge) if basis is None else (basis * ridge) @ basis.T))
-
-        def solve(imbalance: np.ndarray, excess: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            (side,) = imbalance + self._correlate(excess / scaling)
-            side = side if basis is None else basis @ side  # it is empty if all columns are 0
-            step = -(lapack.dpotrs(factor, side)[0] if len(side) else side)[None]
-            weights = step if basis is None else step @ basis
-            return weights, (excess + self._scores(weights)) / scaling
-
-        return solve
-
-    def _by_rows(self, scaling: np.ndarray, ridge: np.ndarray) -> Solve:
-        problem, rows, count = self.problem, self.problem.rows, self.count
-        inverse = divide_or_zero(1, ridge)
-        products = rows.row_products(inverse) if len(self.penalised) else problem.row_kernel / problem.alpha
-        factor = cholesky(products[np.ix_(self.weighted, self.weighted)] + np.diag(scaling[:count]))
-        ones = lapack.dpotrs(factor, np.ones(count))[0]
-
-        def solve(imbalance: np.ndarray, excess: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            side, multiplier = imbalance.copy(), np.zeros_like(excess)
-            side[0, self.penalised] += (excess / scaling)[count:]
-            multiplier[:count] = lapack.dpotrs(factor, (excess - self._scores(inverse * side))[:count])[0]
-            # The intercept has no ridge to divide by. Its step is the one that balances the multipliers.
-            intercept = -(side[0, -1] + multiplier.sum()) / ones.sum() * rows.coordinates.intercept
-            multiplier[:count] += intercept * ones
-            weights = -inverse * (side + self._correlate(multiplier))
-            weights[0, -1] += intercept
-            multiplier[count:] = (excess[count:] + weights[0, self.penalised]) / scaling[count:]
-            return weights, multiplier
-
-        return solve
-
-    def _scores(self, weights: np.ndarray) -> np.ndarray:
-        return np.append(to_numpy(self.problem.rows.scores(weights))[self.weighted, 0], weights[0, self.penalised])
-
-    def _residual(self, weights: np.ndarray) -> np.ndarray:
-        residual = self._scores(weights)
-        residual[: self.count] -= self.target[self.weighted, 0]
-        return residual
-
-    def _correlate(self, multiplier: np.ndarray) -> np.ndarray:
-        rows = self.problem.rows
-        total = rows.correlate(rows.array(self._per_row(multiplier[: self.count])))
-        total[0, self.penalised] += multiplier[self.count :]
-        return total
-
-    def _per_row(self, values: np.ndarray) -> np.ndarray:
-        """Values of the rows that count, as a column for `Rows`, which multiplies by the shares itself."""
-        column = np.zeros_like(self.target)
-        column[self.weighted, 0] = values / self.share
-        return column
+        if self.idle > PATIENCE or self._complementarity <= 1e-30 * self.problem.baseline:
+            self.stopped = NO_PROGRESS

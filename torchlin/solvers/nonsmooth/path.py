@@ -1,0 +1,132 @@
+"""A whole path for a loss with a kink on a small table, where a single fit's time is Python's and not the arithmetic's.
+
+The interior-point method gains nothing from a warm start, so the fits for all α and all outputs are independent. They
+take their steps together, as one batch.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from torchlin.objective.arrays import to_numpy
+from torchlin.objective.compiled import kernel
+from torchlin.objective.losses import PiecewiseLinear
+from torchlin.problem.certificate import Report
+from torchlin.problem.duality import bound_from
+from torchlin.problem.problem import SMALL, Problem
+from torchlin.problem.reporting import report_on
+from torchlin.solvers.nonsmooth.interior import ZEROS_SETTLED, Design, Inverse, Iterates
+
+LARGEST_SIDE = 128
+"""Of a step's matrix. Beyond it the arithmetic outweighs Python, and LAPACK factorises faster than a plain loop."""
+BATCH_KINKS = 20_000
+"""The kinks of all fits in a batch. More spread Python's cost further, until the arrays no longer fit in the cache."""
+WIDE_LIMIT = 2e-8
+"""With L1 and more columns than rows, a step from a lower complementarity, beside J, loses the weights to rounding."""
+MOST_STEPS = 60
+
+
+def interior_path(problem: Problem, alphas: np.ndarray) -> Iterator[tuple[np.ndarray, Report]]:
+    """The weights and their report for each of the falling `alphas`, up to the first zero.
+
+    It yields nothing for a problem that it does not suit. A fit that has not converged is left to the caller.
+    """
+    rows, outputs, alphas = problem.rows, problem.outputs, alphas[alphas > 0]
+    suits = isinstance(problem.loss, PiecewiseLinear) and problem.regulariser.is_elastic_net and not rows.sharded
+    if not suits or len(rows) * rows.width > SMALL or rows.least_side > LARGEST_SIDE:
+        return
+    design = DenseDesign(problem.changed(alpha=1.0))
+    length = max(BATCH_KINKS // ((len(design.weighted) + rows.width) * outputs), 1)
+    for first in range(0, len(alphas), length):
+        some = alphas[first : first + length]
+        solved = _solve(Iterates(design, np.tile(np.arange(outputs), len(some)), np.repeat(some, outputs)))
+        for alpha, weights, multiplier in zip(some, *(np.split(part, len(some)) for part in solved), strict=True):
+            here = problem.changed(alpha=float(alpha))
+            bound = bound_from(here, weights, problem.loss.confine(design.per_row(multiplier), rows.target))
+            yield weights, report_on(here, here.evaluate(weights), bound, solver="newton", iterations=0)
+
+
+def _solve(iterates: Iterates) -> tuple[np.ndarray, np.ndarray]:
+    """Each fit's weights, and the multipliers of its rows. A fit leaves the batch once it is done."""
+    problem = iterates.problem
+    weights, multiplier = np.zeros_like(iterates.iterate), np.zeros_like(iterates.target)
+    is_wide = iterates.count < problem.rows.width and problem.penalty.has_l1
+    running, enough = np.arange(len(weights)), min(WIDE_LIMIT if is_wide else ZEROS_SETTLED, problem.tol / 10)
+    for steps_left in reversed(range(MOST_STEPS)):
+        iterates.step()
+        # As the complementarity vanishes, this tends to J.
+        objective = np.vecdot(iterates.multiplier, iterates.residual) + np.vecdot(iterates.l2, iterates.iterate**2) / 2
+        done = (iterates.complementarity <= enough * objective.clip(1e-6 * problem.baseline)) | (steps_left == 0)
+        if done.any():
+            weights[running[done]] = iterates.sparse_weights()[done]
+            multiplier[running[done]] = iterates.multiplier[done, : iterates.count]
+            running = running[~done]
+            if not len(running):
+                break
+            iterates.keep(~done)
+    return weights, multiplier
+
+
+class DenseDesign(Design):
+    """The same products for a batch of any length, from a dense copy of the rows."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        rows = self.rows
+        if rows.width <= len(rows):
+            self.Z = to_numpy(rows.scores(np.eye(rows.width)))[self.weighted]
+        else:
+            self.Z = Design.correlate(self, np.eye(len(self.weighted)))
+        self.transposed = np.ascontiguousarray(self.Z.T)
+
+    def scores(self, weights: np.ndarray) -> np.ndarray:
+        return weights @ self.transposed
+
+    def correlate(self, values: np.ndarray) -> np.ndarray:
+        return values @ self.Z
+
+    def by_columns(self, factor: np.ndarray, ridge: np.ndarray) -> Inverse:
+        return _inverses((self.transposed * factor[:, None]) @ self.Z, ridge)
+
+    def by_rows(self, metric: np.ndarray, diagonal: np.ndarray) -> Inverse:
+        return _inverses((self.Z * metric[:, None]) @ self.transposed, diagonal)
+
+
+def _inverses(matrices: np.ndarray, diagonals: np.ndarray) -> Inverse:
+    _factorise(matrices, np.ascontiguousarray(diagonals))
+    return lambda sides: _substitute(matrices, np.array(sides, order="C"))
+
+
+@kernel
+def _factorise(matrices: np.ndarray, diagonals: np.ndarray) -> None:
+    """Overwrite each matrix with the lower Cholesky factor of matrix + diag(diagonal), whose diagonal is inverted.
+
+    A pivot that rounding has wiped out counts as infinite, which leaves its unknown at zero (Wright 1999).
+    """
+    for fit in range(len(matrices)):
+        L = matrices[fit]
+        for i in range(len(L)):
+            for j in range(i + 1):
+                rest = L[i, j] + (diagonals[fit, i] if i == j else 0.0)
+                whole, inner = rest, 0.0
+                for k in range(j):
+                    inner += L[i, k] * L[j, k]
+                rest -= inner
+                L[i, j] = rest * L[j, j] if j < i else 1 / np.sqrt(rest) if rest > 1e-15 * whole else 0.0
+
+
+@kernel
+def _substitute(factors: np.ndarray, sides: np.ndarray) -> np.ndarray:
+    """Overwrite each side with the solution of L·Lᵀ·x = side."""
+    for fit in range(len(factors)):
+        L, x = factors[fit], sides[fit]
+        for i in range(len(x)):
+            inner = 0.0
+            for k in range(i):
+                inner += L[i, k] * x[k]
+            x[i] = (x[i] - inner) * L[i, i]
+        for i in range(len(x) - 1, -1, -1):
+            x[i] = solved = x[i] * L[i, i]
+            for k in range(i):
+                x[k] -= L[i, k] * solved
+    return sides
