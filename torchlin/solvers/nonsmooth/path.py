@@ -31,27 +31,38 @@ def interior_path(problem: Problem, alphas: np.ndarray) -> Iterator[tuple[np.nda
 
     It yields nothing for a problem that it does not suit. A fit that has not converged is left to the caller.
     """
-    rows, outputs, alphas = problem.rows, problem.outputs, alphas[alphas > 0]
+    rows, alphas = problem.rows, alphas[alphas > 0]
     suits = isinstance(problem.loss, PiecewiseLinear) and problem.regulariser.is_elastic_net and not rows.sharded
-    if not suits or len(rows) * rows.width > SMALL or rows.least_side > LARGEST_SIDE:
+    if not (suits and len(alphas)) or len(rows) * rows.width > SMALL or rows.least_side > LARGEST_SIDE:
         return
     design = DenseDesign(problem.changed(alpha=1.0))
-    length = max(BATCH_KINKS // ((len(design.weighted) + rows.width) * outputs), 1)
-    for first in range(0, len(alphas), length):
-        some = alphas[first : first + length]
-        solved = _solve(Iterates(design, np.tile(np.arange(outputs), len(some)), np.repeat(some, outputs)))
-        for alpha, weights, multiplier in zip(some, *(np.split(part, len(some)) for part in solved), strict=True):
-            here = problem.changed(alpha=float(alpha))
-            bound = bound_from(here, weights, problem.loss.confine(design.per_row(multiplier), rows.target))
-            yield weights, report_on(here, here.evaluate(weights), bound, solver="newton", iterations=0)
+    is_wide = len(design.weighted) < rows.width and design.problem.penalty.has_l1
+    enough = min(WIDE_LIMIT if is_wide else ZEROS_SETTLED, problem.tol / 10)
+    # Where a weight is about to leave zero, many values are equally good, and the method ends amid them. The fit at
+    # the α before is then as good and sparser, so it is kept. An extra fit gives the first α one before it.
+    fits = _fits(design, np.append(2 * alphas[0], alphas), enough)
+    before, _ = next(fits)
+    for alpha, (weights, multiplier) in zip(alphas, fits, strict=True):
+        here = problem.changed(alpha=float(alpha))
+        kept, new = here.evaluate(before), here.evaluate(weights)
+        point = kept if here.penalty.has_l1 and kept.objective <= (1 + enough) * new.objective else new
+        bound = bound_from(here, weights, problem.loss.confine(design.per_row(multiplier), rows.target))
+        yield (before := point.weights), report_on(here, point, bound, solver="newton", iterations=0)
 
 
-def _solve(iterates: Iterates) -> tuple[np.ndarray, np.ndarray]:
-    """Each fit's weights, and the multipliers of its rows. A fit leaves the batch once it is done."""
-    problem = iterates.problem
+def _fits(design: Design, alphas: np.ndarray, enough: float) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For each α, the weights of all outputs and the multipliers of their rows."""
+    outputs = design.problem.outputs
+    kinks = (len(design.weighted) + design.rows.width) * outputs * len(alphas)
+    for some in np.array_split(alphas, min(kinks // BATCH_KINKS + 1, len(alphas))):
+        solved = _solve(Iterates(design, np.tile(np.arange(outputs), len(some)), np.repeat(some, outputs)), enough)
+        yield from zip(*(part.reshape(len(some), outputs, -1) for part in solved), strict=True)
+
+
+def _solve(iterates: Iterates, enough: float) -> tuple[np.ndarray, np.ndarray]:
+    """A fit leaves the batch once its complementarity is this share of J."""
+    problem, running = iterates.problem, np.arange(len(iterates.iterate))
     weights, multiplier = np.zeros_like(iterates.iterate), np.zeros_like(iterates.target)
-    is_wide = iterates.count < problem.rows.width and problem.penalty.has_l1
-    running, enough = np.arange(len(weights)), min(WIDE_LIMIT if is_wide else ZEROS_SETTLED, problem.tol / 10)
     for steps_left in reversed(range(MOST_STEPS)):
         iterates.step()
         # As the complementarity vanishes, this tends to J.
