@@ -61,7 +61,7 @@ class SparseMatrix(Matrix):
             return max(200_000 // outputs, 64)
         # Each chunk returns a value per column, so it should hold many more entries than there are columns.
         entries = max(400_000, 20 * len(self.origin))
-        return max(min(entries * (self.stop - self.start) // max(self.size, 1), 2_000_000 // outputs), 256)
+        return max(min(entries * (self.stop - self.start) // max(self.size, 1), max(200_000 // outputs, len(self.origin))), 256)
 
     def tasks(self, effort: int) -> int:
         return super().tasks(3 * effort)  # a stored value costs about three dense ones
@@ -72,12 +72,12 @@ class SparseMatrix(Matrix):
     def times(self, weights: np.ndarray) -> np.ndarray:
         if len(weights) == 1:
             return _times(self.csr, weights[0])
-        return self.values[self.start : self.stop] @ weights[:, :-1].T + weights[:, -1]
+        return _times_many(self.csr, weights)
 
     def correlate(self, u: np.ndarray) -> np.ndarray:
         if u.shape[1] == 1:
             return _correlate(self.csr, u.ravel(), len(self.origin))
-        return np.column_stack([(self.values[self.start : self.stop].T @ u).T, u.sum(axis=0)])
+        return _correlate_many(self.csr, np.ascontiguousarray(u), len(self.origin))
 
     def squares(self, h: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         sums = _squares(self.csr, h, len(self.origin))
@@ -86,6 +86,10 @@ class SparseMatrix(Matrix):
     def gram(self, h: np.ndarray, extra: np.ndarray) -> np.ndarray:
         lower = _lower_gram(self.csr, h, extra, len(self.origin))
         return lower + np.tril(lower, -1).T
+
+    def softmax_hessian(self, probability: np.ndarray, share: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+        positions = np.where(chosen, np.cumsum(chosen).reshape(chosen.shape) - 1, -1)
+        return _softmax_hessian(self.csr, probability, share, positions.T.copy())
 
     def hessian_times(self, change: np.ndarray, loss: Loss, curvature: Array, share: Array) -> tuple[Array, ...]:
         if len(change) == 1:
@@ -125,6 +129,46 @@ def _correlate(csr: Csr, u: np.ndarray, d: int) -> np.ndarray:
         if u[i] != 0:
             _add_row(csr, i, u[i], out)
     return out.reshape(1, d + 1)
+
+
+@kernel
+def _times_many(csr: Csr, W: np.ndarray) -> np.ndarray:
+    """Four outputs at a time, with their weights for a column side by side in memory."""
+    (starts, columns, values), last = csr, len(W) - 1
+    scores, four = np.empty((len(starts) - 1, len(W))), np.empty((W.shape[1], 4))
+    for k in range(0, len(W), 4):
+        outputs = k, min(k + 1, last), min(k + 2, last), min(k + 3, last)
+        for j in range(len(four)):
+            for m in range(4):
+                four[j, m] = W[outputs[m], j]
+        for i in range(len(scores)):
+            a, b, c, d = four[-1, 0], four[-1, 1], four[-1, 2], four[-1, 3]
+            for entry in range(starts[i], starts[i + 1]):
+                x, j = values[entry], columns[entry]
+                a, b, c, d = a + x * four[j, 0], b + x * four[j, 1], c + x * four[j, 2], d + x * four[j, 3]
+            scores[i, outputs[0]], scores[i, outputs[1]], scores[i, outputs[2]], scores[i, outputs[3]] = a, b, c, d
+    return scores
+
+
+@kernel
+def _correlate_many(csr: Csr, u: np.ndarray, width: int) -> np.ndarray:
+    (starts, columns, values), last = csr, u.shape[1] - 1
+    out = np.empty((last + 1, width + 1))
+    for k in range(0, last + 1, 4):
+        outputs, four = (k, min(k + 1, last), min(k + 2, last), min(k + 3, last)), np.zeros((width + 1, 4))
+        for i in range(len(u)):
+            a, b, c, d = u[i, outputs[0]], u[i, outputs[1]], u[i, outputs[2]], u[i, outputs[3]]
+            if a != 0 or b != 0 or c != 0 or d != 0:
+                for entry in range(starts[i], starts[i + 1]):
+                    x, j = values[entry], columns[entry]
+                    sums = four[j, 0] + x * a, four[j, 1] + x * b, four[j, 2] + x * c, four[j, 3] + x * d
+                    four[j, 0], four[j, 1], four[j, 2], four[j, 3] = sums
+                for m, term in enumerate((a, b, c, d)):
+                    four[width, m] += term
+        for j in range(width + 1):
+            for m in range(4):
+                out[outputs[m], j] = four[j, m]
+    return out
 
 
 @kernel
@@ -168,4 +212,25 @@ def _lower_gram(csr: Csr, h: np.ndarray, extra: np.ndarray, d: int) -> np.ndarra
             _add_row(csr, i, h[i] * extra[i, a], out[d + 1 + a, : d + 1])
             for b in range(a + 1):
                 out[d + 1 + a, d + 1 + b] += h[i] * extra[i, a] * extra[i, b]
+    return out
+
+
+@kernel
+def _softmax_hessian(csr: Csr, p: np.ndarray, share: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """`positions` has the place in the Hessian of each column's weight for each class, or −1."""
+    (starts, columns, values), size = csr, positions.max() + 1
+    out, place, output, value = np.zeros((size, size)), np.empty(size, np.uintp), np.empty(size, np.uintp), np.empty(size)
+    for i in range(len(share)):
+        count, length = 0, np.intp(starts[i + 1] - starts[i])
+        for offset in range(length + 1 if share[i] else 0):
+            entry = np.intp(starts[i]) + offset
+            j, x = (np.intp(columns[entry]), float(values[entry])) if offset < length else (len(positions) - 1, 1.0)
+            for k in range(p.shape[1]):
+                if positions[j, k] >= 0:
+                    place[count], output[count], value[count] = positions[j, k], k, x
+                    count += 1
+        for a in range(count):
+            term = share[i] * value[a] * p[i, output[a]]
+            for b in range(count):
+                out[place[a], place[b]] += term * value[b] * ((output[a] == output[b]) - p[i, output[b]])
     return out
