@@ -38,16 +38,20 @@ def sgd_epoch(seed: int, size: float, repeats: int) -> Result:
 
 
 def sgd_epoch_sparse(seed: int, size: float, repeats: int) -> Result:
-    rng = np.random.default_rng(seed)
-    X = sp.random_array((int(100_000 * size), 100_000), density=3e-4, format="csr", rng=rng)
-    return _race_sgd("sgd_epoch_sparse", X, X @ rng.standard_normal(100_000) + rng.standard_normal(X.shape[0]), repeats)
+    return _race_sgd("sgd_epoch_sparse", *_sparse_rows(seed, size), repeats)
 
 
-def _race_sgd(name: str, X: np.ndarray | sp.csr_array, y: np.ndarray, repeats: int) -> Result:
-    ours = fastest(
-        lambda: Ridge(alpha=ALPHA, solver="sgd", max_iter=1, solver_options={"batch_size": 1}).fit(X, y), repeats
-    )
-    theirs = fastest(lambda: SGDRegressor(alpha=ALPHA / 2, max_iter=1, tol=None).fit(X, y), repeats)
+def sgd_20_epochs_sparse(seed: int, size: float, repeats: int) -> Result:
+    """Over so many epochs, what a fit does only once counts for little."""
+    return _race_sgd("sgd_20_epochs_sparse", *_sparse_rows(seed, size), repeats, epochs=20)
+
+
+def _race_sgd(name: str, X: np.ndarray | sp.csr_array, y: np.ndarray, repeats: int, epochs: int = 1) -> Result:
+    settings = {"alpha": ALPHA, "solver": "sgd", "max_iter": epochs, "solver_options": {"batch_size": 1}}
+    if Ridge(**settings).fit(X, y).report.iterations != epochs:
+        raise RuntimeError(f"torchlin did not run all {epochs} epochs of {name}.")
+    ours = fastest(lambda: Ridge(**settings).fit(X, y), repeats)
+    theirs = fastest(lambda: SGDRegressor(alpha=ALPHA / 2, max_iter=epochs, tol=None).fit(X, y), repeats)
     return Result(name, "{:,} × {:,}".format(*X.shape), ours, "SGDRegressor", theirs, "batch 1")
 
 
@@ -71,3 +75,9 @@ def _rows(seed: int, size: float) -> tuple[np.ndarray, np.ndarray]:
     rng = np.random.default_rng(seed)
     X = rng.standard_normal((int(100_000 * size), 50))
     return X, X @ rng.standard_normal(50) + rng.standard_normal(len(X))
+
+
+def _sparse_rows(seed: int, size: float) -> tuple[sp.csr_array, np.ndarray]:
+    rng = np.random.default_rng(seed)
+    X = sp.random_array((int(100_000 * size), 100_000), density=3e-4, format="csr", rng=rng)
+    return X, X @ rng.standard_normal(100_000) + rng.standard_normal(X.shape[0])

@@ -13,7 +13,7 @@ import numpy as np
 from torchlin.objective.compiled import kernel, prefetch
 
 GAIN, L1, L2, LAST = range(4)
-"""The first fields of a lazy column's record, which keeps all that a step needs together in memory."""
+"""The first fields of a lazy column's record, of which `sgd_loop` has only the gain."""
 AHEAD = 16
 """How many steps early a row is prefetched: enough to hide the wait for memory, too few to be evicted again."""
 
@@ -76,17 +76,20 @@ def square_norms(
 ) -> np.ndarray:
     """‖z‖² of each row in `at`, over both parts but without the intercept."""
     norms, z = np.empty(len(at)), np.empty(len(gain))
+    if csr is not None:
+        starts, columns, values = csr
     for t in range(len(at)):
         total = 0.0
         if dense is not None:
             for j in range(len(gain)):
                 total += ((dense[at[t], j] - centre[j]) * gain[j]) ** 2
         if csr is not None:
-            starts, columns, values = csr
-            read_eager(dense, csr, at[t], slots, centre, gain, z)
+            if len(gain):  # a call costs more than a short row does
+                read_eager(dense, csr, at[t], slots, centre, gain, z)
             for j in range(len(z)):
                 total += z[j] ** 2
             for entry in range(starts[at[t]], starts[at[t] + 1]):
+                prefetch(values, entry, 1024)  # this also stops the compiler from using slow vector gathers
                 total += (values[entry] * lazy_gain[columns[entry]]) ** 2
         norms[t] = total
     return norms

@@ -6,6 +6,9 @@ A step at rate η, on a batch with mean gradient g, is
 
 Without L1 the threshold stays 0 and w is v. With it, this is the cumulative penalty (Tsuruoka, Tsujii and
 Ananiadou 2009): a weight is zero while its summed gradients, however noisy, are less than the summed penalty.
+
+Where all lazy columns have the same l1 and l2, as standardised columns do, they share one threshold, and their v is
+stored divided by the product of the factors 1 − η·l2 so far (Bottou 2012). They then have nothing to catch up on.
 """
 
 import math
@@ -14,67 +17,88 @@ from typing import Any
 import numpy as np
 
 from torchlin.objective.compiled import call_loss, kernel, prefetch
-from torchlin.rows.access import AHEAD, GAIN, L1, L2, LAST, read_eager, request, request_records, share_lost, soft
+from torchlin.rows.access import AHEAD, GAIN, read_eager, request, share_lost, soft
 
-THRESHOLD, BATCH, VALUES = range(LAST + 1, LAST + 4)
-"""The rest of a lazy column's record: its threshold, the last batch that held it, then v and g for each output."""
+VALUES = GAIN + 1
+"""A lazy column's record holds its gain, then v for each output."""
+L1, L2, LAST, THRESHOLD = range(4)
+"""Where the columns' strengths differ, a second record holds those, the clock at its last step, and its threshold."""
+SMALLEST_SCALE = 1e-30
+"""Below this, the shared factor is multiplied into the weights, long before they could overflow."""
 
 
 @kernel
-def _catch_up(table: np.ndarray, j: int, outputs: int, clock: float) -> None:
-    """Apply the steps that column j has missed. They had no gradient for it, so only the penalty acts."""
-    elapsed, l2 = clock - table[j, LAST], table[j, L2]
-    if l2 > 0 and elapsed > 0:
+def _catch_up(table: np.ndarray, own: np.ndarray, columns: np.ndarray, clock: float) -> None:
+    """Apply the steps that these columns have missed. They had no gradient for them, so only the penalty acts."""
+    for c in columns:
+        elapsed, l2 = clock - own[c, LAST], own[c, L2]
         lost = share_lost(l2 * elapsed)
-        table[j, THRESHOLD] *= 1 - lost
-        for k in range(outputs):
-            table[j, VALUES + k] *= 1 - lost
-        elapsed = lost / l2
-    table[j, THRESHOLD] += elapsed * table[j, L1]
+        for k in range(VALUES, table.shape[1]):
+            table[c, k] *= 1 - lost
+        if own[c, L1]:
+            own[c, THRESHOLD] = (1 - lost) * own[c, THRESHOLD] + (lost / l2 if l2 > 0 else elapsed) * own[c, L1]
+        own[c, LAST] = clock
 
 
 @kernel
 def sgd_loop(
     dense: Any, csr: Any, at: np.ndarray, order: np.ndarray, first: int,
-    reading: Any, objective: Any, plan: Any, state: Any, table: np.ndarray,
+    reading: Any, objective: Any, plan: Any, state: Any, table: np.ndarray, own: Any,
 ) -> None:  # fmt: skip
-    """Step on the rows `order[first:][:len(at)]`, which are stored at `at`. Sparse rows must come in one call."""
+    """Step on the rows `order[first:][:len(at)]`, which are stored at `at`. Sparse rows must come in one call.
+
+    `own` is None where the lazy columns share their strengths. Otherwise the plan holds the largest ones.
+    """
     slots, centre, gain, z = reading
     loss, parameters, target, l1, l2 = objective
-    factor, batch_size, rates = plan
+    factor, batch_size, rates, lazy_l1, lazy_l2 = plan
     w, v, threshold, gradient = state
     outputs, eager = w.shape
     scores, slope, curvature = np.empty(outputs), np.empty(outputs), np.empty(outputs)
     y = np.empty(target.shape[1])
     plain = batch_size == 1 and not l1.any()
     batch, filled = divmod(first, batch_size)
-    # The clock runs so that exp(−l2·clock) is the product of the factors 1 − η·l2, for the strongest l2 exactly.
-    clock, strongest = 0.0, table[:, L2].max() if len(table) else 0.0
-    touched, count = np.empty(len(table), np.intp), 0
+    # The clock runs so that exp(−l2·clock) is the product of the factors 1 − η·l2, for the largest l2 exactly.
+    clock, scale, lazy_threshold = 0.0, 1.0, 0.0
+    slopes = np.empty((0 if csr is None else batch_size, outputs))
+    if csr is not None:
+        starts, columns, values = csr
 
     for t in range(len(at)):
         if t + AHEAD < len(at):
-            request(dense, csr, at[t + AHEAD])
+            if dense is not None:
+                request(dense, csr, at[t + AHEAD])
             prefetch(target, order[first + t + AHEAD], 0)
             prefetch(factor, order[first + t + AHEAD], 0)
-            if csr is not None:
-                request_records(csr, at[t + 1], table)
+            if csr is not None:  # each of these tells where the next one is
+                prefetch(starts, at[t + AHEAD], 0)
+                soon = at[t + AHEAD // 2]
+                for entry in range(starts[soon], min(starts[soon + 1], starts[soon] + 128) + 7, 8):
+                    prefetch(columns, entry, 0)
+                    prefetch(values, entry, 0)
+            if own is not None:
+                for entry in range(starts[at[t + 1]], starts[at[t + 1] + 1]):
+                    prefetch(table, columns[entry], 0)
+                    prefetch(own, columns[entry], 0)
         i, row = order[first + t], at[t]
-        read_eager(dense, csr, row, slots, centre, gain, z)
+        if len(gain):
+            read_eager(dense, csr, row, slots, centre, gain, z)
+        if own is not None:
+            _catch_up(table, own, columns[starts[row] : starts[row + 1]], clock)
         for k in range(outputs):
             total = 0.0
+            if csr is not None:
+                for entry in range(starts[row], starts[row + 1]):
+                    c = columns[entry]
+                    prefetch(table, c, 0)  # this stops the compiler from using vector gathers, which are slower
+                    weight = table[c, VALUES + k]
+                    if lazy_l1:
+                        weight = soft(weight, lazy_threshold if own is None else own[c, THRESHOLD])
+                    total += values[entry] * table[c, GAIN] * weight
+                total *= scale
             for j in range(eager):
                 total += w[k, j] * z[j]
             scores[k] = total
-        if csr is not None:
-            for entry in range(csr[0][row], csr[0][row + 1]):
-                c = csr[1][entry]
-                if table[c, BATCH] != batch + 1:
-                    _catch_up(table, c, outputs, clock)
-                    table[c, BATCH], touched[count] = batch + 1, c
-                    count += 1
-                for k in range(outputs):
-                    scores[k] += csr[2][entry] * table[c, GAIN] * soft(table[c, VALUES + k], table[c, THRESHOLD])
         for k in range(len(y)):
             y[k] = target[i, k]
         call_loss(loss, scores, y, parameters, slope, curvature)
@@ -88,9 +112,8 @@ def sgd_loop(
             else:
                 for j in range(eager):
                     gradient[k, j] += u * z[j]
-            if csr is not None and u != 0:
-                for entry in range(csr[0][row], csr[0][row + 1]):
-                    table[csr[1][entry], VALUES + outputs + k] += u * csr[2][entry]
+            if csr is not None:
+                slopes[filled, k] = u
         filled += 1
         if filled < batch_size and first + t + 1 < len(order):
             continue
@@ -106,18 +129,39 @@ def sgd_loop(
                 for j in range(eager):
                     w[k, j] = soft(v[k, j], threshold[j])
         if csr is not None:
-            clock += -math.log1p(-rate * strongest) / strongest if strongest > 0 else rate
-            for position in range(count):
-                p = touched[position]
-                kept = 1 - rate * table[p, L2]
-                table[p, THRESHOLD], table[p, LAST] = kept * table[p, THRESHOLD] + rate * table[p, L1], clock
-                for k in range(VALUES, VALUES + outputs):
-                    table[p, k] = kept * table[p, k] - per_row * table[p, GAIN] * table[p, k + outputs]
-                    table[p, k + outputs] = 0.0
-        batch, filled, count = batch + 1, 0, 0
+            if own is None:
+                scale = scale * (1 - rate * lazy_l2)
+                if scale < SMALLEST_SCALE:
+                    for c in range(len(table)):
+                        for k in range(outputs):
+                            table[c, VALUES + k] *= scale
+                    scale, lazy_threshold = 1.0, scale * lazy_threshold
+                lazy_threshold += rate * lazy_l1 / scale
+            else:
+                clock += -math.log1p(-rate * lazy_l2) / lazy_l2 if lazy_l2 > 0 else rate
+            for member in range(filled):
+                row = at[t + 1 - filled + member]
+                if own is not None:
+                    for entry in range(starts[row], starts[row + 1]):
+                        c = columns[entry]
+                        if own[c, LAST] != clock:  # no earlier row of the batch has held this column
+                            kept = 1 - rate * own[c, L2]
+                            own[c, THRESHOLD], own[c, LAST] = kept * own[c, THRESHOLD] + rate * own[c, L1], clock
+                            for k in range(outputs):
+                                table[c, VALUES + k] *= kept
+                for k in range(outputs):
+                    step = per_row * slopes[member, k] / scale
+                    if step != 0:
+                        for entry in range(starts[row], starts[row + 1]):
+                            c = columns[entry]
+                            table[c, VALUES + k] -= step * values[entry] * table[c, GAIN]
+        batch, filled = batch + 1, 0
 
+    if own is not None:
+        _catch_up(table, own, np.arange(len(table)), clock)
     if csr is not None:
         for p in range(len(table)):
-            _catch_up(table, p, outputs, clock)
-            for k in range(VALUES, VALUES + outputs):
-                table[p, k] = soft(table[p, k], table[p, THRESHOLD])
+            if own is not None:
+                lazy_threshold = own[p, THRESHOLD]
+            for k in range(outputs):
+                table[p, VALUES + k] = scale * soft(table[p, VALUES + k], lazy_threshold)

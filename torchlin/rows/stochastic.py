@@ -15,6 +15,8 @@ from torchlin.rows.disk import visiting_order
 from torchlin.rows.rows import Rows
 from torchlin.rows.sparse import SparseMatrix
 
+SAME = 1e-14
+"""The strengths of standardised columns differ by less than this share, which is rounding."""
 BLOCK = 250_000
 """How many values are gathered at a time from rows that the loops cannot read in place."""
 
@@ -84,8 +86,13 @@ class RowPass:
         """The weights after one step per batch of `order`, each at its rate. A row's gradient counts `factor` times."""
         stepped = self.to_steps(weights)
         w, table = self._split(stepped, sgd_loop.VALUES)
+        l1, l2 = (strength[: len(table)] * self.lazy for strength in (self.l1, self.l2))
+        largest = l1.max(initial=0.0), l2.max(initial=0.0)
+        is_weaker = (l1 < (1 - SAME) * largest[0]) | (l2 < (1 - SAME) * largest[1])
+        is_shared = not (is_weaker & (self.lazy_gain != 0)).any()
+        own = None if is_shared else np.column_stack([l1, l2, np.zeros((len(table), 2))])
         state = (w, w.copy(), np.zeros(w.shape[1]), np.zeros_like(w))
-        self._run(sgd_loop.sgd_loop, order, (factor, batch_size, rates), state, table)
+        self._run(sgd_loop.sgd_loop, order, (factor, batch_size, rates, *largest), state, table, own)
         return self.from_steps(self._join(w, table, sgd_loop.VALUES))
 
     def sag(
@@ -94,19 +101,19 @@ class RowPass:
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:  # fmt: skip
         """The weights, each row's remembered slopes and their mean gradient, after one step per row of `order`."""
         outputs, memory = len(weights), memory.copy()
-        w, table = self._split(self.to_steps(weights), sag_loop.VALUES)
+        w, table = self._split(self.to_steps(weights), sag_loop.VALUES, spare=outputs)
+        table[:, L1], table[:, L2] = (strength[: len(table)] * self.lazy for strength in (self.l1, self.l2))
         table[:, sag_loop.VALUES + outputs :] = (mean[:, : len(table)] * self.lazy).T
         mean = np.ascontiguousarray(mean[:, self.eager])
         self._run(sag_loop.sag_loop, order, (factor, self.share, rate), (w, mean, memory), table)
         weights = self.from_steps(self._join(w, table, sag_loop.VALUES))
         return weights, memory, self._join(mean, table, sag_loop.VALUES + outputs)
 
-    def _split(self, stepped: np.ndarray, start: int) -> tuple[np.ndarray, np.ndarray]:
-        """The eager weights, and a table with the lazy ones from field `start` on, and room for as many more."""
+    def _split(self, stepped: np.ndarray, start: int, spare: int = 0) -> tuple[np.ndarray, np.ndarray]:
+        """The eager weights, and a table with the lazy ones from field `start` on, and `spare` more fields."""
         records, outputs = len(self.lazy), len(stepped)
-        table = np.zeros((records, start + 2 * outputs))
+        table = np.zeros((records, start + outputs + spare))
         table[:, GAIN] = self.lazy_gain
-        table[:, L1], table[:, L2] = self.l1[:records] * self.lazy, self.l2[:records] * self.lazy
         table[:, start : start + outputs] = (stepped[:, :records] * self.lazy).T
         return np.ascontiguousarray(stepped[:, self.eager]), table
 
@@ -116,10 +123,10 @@ class RowPass:
         joined[:, self.eager] = eager
         return joined
 
-    def _run(self, loop: Any, order: np.ndarray, plan: tuple, state: tuple, table: np.ndarray) -> None:
+    def _run(self, loop: Any, order: np.ndarray, plan: tuple, state: tuple, *tables: Any) -> None:
         objective = (self.loss.address, self.loss.parameters, self.target, self.l1[self.eager], self.l2[self.eager])
         for dense, csr, at, first in self._blocks(order):
-            loop(dense, csr, at, order, first, self.reading, objective, plan, state, table)
+            loop(dense, csr, at, order, first, self.reading, objective, plan, state, *tables)
 
     def _blocks(self, order: np.ndarray) -> Iterator[tuple[Any, Any, np.ndarray, int]]:
         """Runs of `order`: their dense or sparse storage, where in it each row is, and where in `order` they begin."""

@@ -98,6 +98,23 @@ def test_sgd_takes_the_steps_of_the_cumulative_penalty(storage):
     assert_same(solve("sgd", storage(X), 0.3, 1.0, lr=0.02), w)
 
 
+@pytest.mark.parametrize("batch_size", [1, 8])
+@pytest.mark.parametrize(
+    ("alpha", "l1_ratio", "factors"),
+    [(0.1, 1.0, np.linspace(0.2, 2, D)), (0.3, 0.5, np.arange(D) % 2), (45.0, 0.002, np.ones(D))],
+    ids=["unequal l1", "l2 on some columns", "a decay that would underflow"],
+)
+def test_sgd_takes_the_same_steps_on_sparse_and_dense_rows(alpha, l1_ratio, factors, batch_size):
+    penalty = ElasticNetPenalty(l1_ratio).scaled(alpha, np.append(factors, 0.0))
+    order, results = np.tile(np.arange(N), 10), []
+    for features in (X, sp.csr_array(X)):
+        rows = Rows.of(features, Y, origin=np.zeros(D))
+        row_pass = stochastic.RowPass(rows, SquaredError(), penalty, np.ones(D + 1), largest_rate=0.02)
+        results.append(row_pass.sgd(np.zeros((2, D + 1)), order, np.ones(N), batch_size, np.full(len(order), 0.02)))
+    assert results[0][:, 1:-1].any()
+    assert_same(*results)
+
+
 def test_sgd_takes_the_textbook_steps_for_softmax(storage):
     classes, w = np.arange(N) % 3, np.zeros((3, D + 1))
     for order in draws("shuffle"):

@@ -16,6 +16,8 @@ from torchlin.solvers.reference import reference_bound
 
 BLOWN_UP = 1e6
 """J this many times its first value has diverged. Less would stop schedules that start too fast, and recover."""
+HOPELESS = 10
+"""An estimated gap of this many times J leaves no bound above zero. The margin allows for the estimate's error."""
 RISES = 10
 """J has also diverged if it is above its first value and has risen for this many epochs, which noise does not do."""
 
@@ -52,10 +54,17 @@ class Textbook(Solver):
     def certify(self) -> None:
         reference = reference_bound(self.problem, self.iterations)
         self.bound = max(self.bound, reference)
-        # With no penalty, a dual point costs as much as a step of Newton's method, and fails far from the optimum.
-        if not reference and (self.stopped or self._may_converge() or not self.problem.penalty.is_zero):
-            with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"):
+            if not reference and (self.stopped or self._may_converge() or self._may_prove_something()):
                 super().certify()
+
+    def _may_prove_something(self) -> bool:
+        """Whether the slopes could give a bound above zero, and so are worth a pass."""
+        penalty = self.problem.penalty
+        # With no penalty, a dual point costs as much as a step of Newton's method, and fails far from the optimum.
+        if penalty.is_zero:
+            return False
+        return penalty.has_l1 or not self.problem.estimated_gap(self.point) > HOPELESS * self.objective
 
     def _may_converge(self) -> bool:
         problem = self.problem
