@@ -48,7 +48,7 @@ def sgd_20_epochs_sparse(seed: int, size: float, repeats: int) -> Result:
 
 def _race_sgd(name: str, X: np.ndarray | sp.csr_array, y: np.ndarray, repeats: int, epochs: int = 1) -> Result:
     settings = {"alpha": ALPHA, "solver": "sgd", "max_iter": epochs, "solver_options": {"batch_size": 1}}
-    if Ridge(**settings).fit(X, y).report.iterations != epochs:
+    if Ridge(**settings).fit(X, y).report_.iterations != epochs:
         raise RuntimeError(f"torchlin did not run all {epochs} epochs of {name}.")
     ours = fastest(lambda: Ridge(**settings).fit(X, y), repeats)
     theirs = fastest(lambda: SGDRegressor(alpha=ALPHA / 2, max_iter=epochs, tol=None).fit(X, y), repeats)
