@@ -4,16 +4,14 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack
 
 from torchlin.objective.arrays import Array, divide_or_zero, to_numpy
 from torchlin.problem.duality import bound_from
-from torchlin.problem.hessian import basis_for, cholesky
 from torchlin.problem.problem import Problem
 from torchlin.solvers.base import Solver
+from torchlin.solvers.nonsmooth.design import Design
 from torchlin.solvers.smooth.line_search import NO_PROGRESS
 
-Inverse = Callable[[np.ndarray], np.ndarray]
 Solve = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 SIDES = np.array([-1.0, 1.0])[:, None, None]
 """How the room to the upper limit, and to the lower, changes as a multiplier grows."""
@@ -21,50 +19,10 @@ TO_BOUNDARY = 0.995
 """How much of the way to the boundary a step may go. More saves steps, but can leave the iterate badly centred."""
 ZEROS_SETTLED = 1e-10
 """The complementarity, as a share of J, at which it is clear which weights are zero."""
+SPREAD = 0.2
+"""How far inside the boundary a start from given weights lies, in mean residuals. Less saves steps, but can jam."""
 PATIENCE = 5
 """Steps without improvement before giving up. Near the optimum, rounding can stall a few before one succeeds."""
-
-
-class Design:
-    """The products with the rows that have a weight. Arguments and results have a leading axis, here of length 1."""
-
-    def __init__(self, problem: Problem) -> None:
-        self.problem, self.rows = problem, problem.rows
-        share = to_numpy(self.rows.share)
-        self.weighted = np.flatnonzero(share)
-        self.share = share[self.weighted]
-
-    def scores(self, weights: np.ndarray) -> np.ndarray:
-        return to_numpy(self.rows.scores(weights))[self.weighted].T
-
-    def correlate(self, values: np.ndarray) -> np.ndarray:
-        return self.rows.correlate(self.per_row(values))
-
-    def by_columns(self, factor: np.ndarray, ridge: np.ndarray) -> Inverse:
-        """The inverse of Zᵀ·diag(factor)·Z + diag(ridge)."""
-        basis = basis_for(self.problem, self.rows.precision)
-        gram = self.rows.gram(self.per_row(factor)[:, 0], basis)
-        if basis is None:
-            return _inverse(gram + np.diag(ridge[0]))
-        inverse = _inverse(gram + (basis * ridge) @ basis.T)
-        return lambda side: inverse(side @ basis.T) @ basis
-
-    def by_rows(self, metric: np.ndarray, diagonal: np.ndarray) -> Inverse:
-        """The inverse of Z·diag(metric)·Zᵀ + diag(diagonal). Without L1, the metric is the same in every step."""
-        problem = self.problem
-        products = self.rows.row_products(metric[0]) if problem.penalty.has_l1 else problem.row_kernel / problem.alpha
-        return _inverse(products[np.ix_(self.weighted, self.weighted)] + np.diag(diagonal[0]))
-
-    def per_row(self, values: np.ndarray) -> Array:
-        """`values` as columns for `Rows`, which multiplies by the shares itself."""
-        columns = np.zeros((len(self.rows.share), len(values)))
-        columns[self.weighted] = (values / self.share).T
-        return self.rows.array(columns)
-
-
-def _inverse(matrix: np.ndarray) -> Inverse:
-    factor = cholesky(matrix)  # it is empty if all columns are 0
-    return lambda side: lapack.dpotrs(factor, side[0])[0][None] if side.size else side
 
 
 class Iterates:
@@ -79,7 +37,10 @@ class Iterates:
     Arrays have a row per fit. Their columns are the weights, or the kinks: first the rows', then the L1 terms'.
     """
 
-    def __init__(self, design: Design, outputs: np.ndarray, multiples: np.ndarray) -> None:
+    def __init__(
+        self, design: Design, outputs: np.ndarray, multiples: np.ndarray, start: np.ndarray | None = None
+    ) -> None:
+        """A `start` helps only a single fit whose rows all lie near the kink at those weights."""
         problem, comm = design.problem, design.rows.comm
         self.design, self.problem, self.count = design, problem, len(design.weighted)
         self.penalised = np.flatnonzero(problem.elastic_net.l1)
@@ -87,13 +48,14 @@ class Iterates:
         l1 = np.outer(multiples, problem.elastic_net.l1[self.penalised])
         self.target = to_numpy(problem.rows.target)[design.weighted].T[outputs]
         low, high = (np.broadcast_to(design.share * end, self.target.shape) for end in problem.loss.domain(self.target))
-        self.iterate = np.zeros_like(self.l2)
+        self.iterate = np.zeros_like(self.l2) if start is None else start
         self.multiplier = np.hstack([(low + high) / 2, 0 * l1])
         self.room = np.tile(np.hstack([(high - low) / 2, l1]), (2, 1, 1))
         """From each multiplier to its upper limit, and to its lower."""
         self.residual = self._residual()
         self.all_rows = int(comm.sum(self.count))
-        typical = problem.unit * comm.sums((high - low).sum(axis=1))[0] / self.all_rows
+        unit = problem.unit if start is None else SPREAD * comm.sum(design.share @ abs(self.residual[0, : self.count]))
+        typical = unit * comm.sums((high - low).sum(axis=1))[0] / self.all_rows
         self.parts = np.stack([self.residual, -self.residual]).clip(0) + typical[:, None] / self.room
         self.complementarity = self._total(self.parts, self.room)
 
@@ -112,6 +74,8 @@ class Iterates:
         products, signed = parts * room, SIDES / room
         solve = self._factorise(parts[1] * signed[1] - parts[0] * signed[0])
         imbalance = self._correlate(self.multiplier) + self.l2 * self.iterate
+        if self.problem.linear_term is not None:
+            imbalance += self.problem.linear_term
 
         # The changes of room and parts are relative. The predictor aims at μ = 0, and shows how far μ can fall.
         room_change = signed * solve(imbalance, self.residual)[1]

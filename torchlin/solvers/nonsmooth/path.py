@@ -8,14 +8,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from torchlin.objective.arrays import to_numpy
-from torchlin.objective.compiled import kernel
 from torchlin.objective.losses import PiecewiseLinear
 from torchlin.problem.certificate import Report
 from torchlin.problem.duality import bound_from
 from torchlin.problem.problem import SMALL, Problem
 from torchlin.problem.reporting import report_on
-from torchlin.solvers.nonsmooth.interior import ZEROS_SETTLED, Design, Inverse, Iterates
+from torchlin.solvers.nonsmooth.design import DenseDesign, Design
+from torchlin.solvers.nonsmooth.interior import ZEROS_SETTLED, Iterates
 
 LARGEST_SIDE = 128
 """Of a step's matrix. Beyond it the arithmetic outweighs Python, and LAPACK factorises faster than a plain loop."""
@@ -76,68 +75,3 @@ def _solve(iterates: Iterates, enough: float) -> tuple[np.ndarray, np.ndarray]:
                 break
             iterates.keep(~done)
     return weights, multiplier
-
-
-class DenseDesign(Design):
-    """The same products for a batch of any length, from a dense copy of the rows."""
-
-    def __init__(self, problem: Problem) -> None:
-        super().__init__(problem)
-        rows = self.rows
-        if rows.width <= len(rows):
-            self.Z = to_numpy(rows.scores(np.eye(rows.width)))[self.weighted]
-        else:
-            self.Z = Design.correlate(self, np.eye(len(self.weighted)))
-        self.transposed = np.ascontiguousarray(self.Z.T)
-
-    def scores(self, weights: np.ndarray) -> np.ndarray:
-        return weights @ self.transposed
-
-    def correlate(self, values: np.ndarray) -> np.ndarray:
-        return values @ self.Z
-
-    def by_columns(self, factor: np.ndarray, ridge: np.ndarray) -> Inverse:
-        return _inverses((self.transposed * factor[:, None]) @ self.Z, ridge)
-
-    def by_rows(self, metric: np.ndarray, diagonal: np.ndarray) -> Inverse:
-        return _inverses((self.Z * metric[:, None]) @ self.transposed, diagonal)
-
-
-def _inverses(matrices: np.ndarray, diagonals: np.ndarray) -> Inverse:
-    _factorise(matrices, np.ascontiguousarray(diagonals))
-    return lambda sides: _substitute(matrices, np.array(sides, order="C"))
-
-
-@kernel
-def _factorise(matrices: np.ndarray, diagonals: np.ndarray) -> None:
-    """Overwrite each matrix with the lower Cholesky factor of matrix + diag(diagonal), whose diagonal is inverted.
-
-    A pivot that rounding has wiped out counts as infinite, which leaves its unknown at zero (Wright 1999).
-    """
-    for fit in range(len(matrices)):
-        L = matrices[fit]
-        for i in range(len(L)):
-            for j in range(i + 1):
-                rest = L[i, j] + (diagonals[fit, i] if i == j else 0.0)
-                whole, inner = rest, 0.0
-                for k in range(j):
-                    inner += L[i, k] * L[j, k]
-                rest -= inner
-                L[i, j] = rest * L[j, j] if j < i else 1 / np.sqrt(rest) if rest > 1e-15 * whole else 0.0
-
-
-@kernel
-def _substitute(factors: np.ndarray, sides: np.ndarray) -> np.ndarray:
-    """Overwrite each side with the solution of L·Lᵀ·x = side."""
-    for fit in range(len(factors)):
-        L, x = factors[fit], sides[fit]
-        for i in range(len(x)):
-            inner = 0.0
-            for k in range(i):
-                inner += L[i, k] * x[k]
-            x[i] = (x[i] - inner) * L[i, i]
-        for i in range(len(x) - 1, -1, -1):
-            x[i] = solved = x[i] * L[i, i]
-            for k in range(i):
-                x[k] -= L[i, k] * solved
-    return sides

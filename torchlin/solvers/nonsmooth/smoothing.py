@@ -4,22 +4,32 @@ from typing import Any
 
 import numpy as np
 
-from torchlin.objective.arrays import Array, namespace, to_numpy
+from torchlin.objective.arrays import Array, like, namespace, to_numpy
 from torchlin.objective.losses import Smoothed
 from torchlin.problem.duality import bound_from
+from torchlin.problem.hessian import basis_for
 from torchlin.problem.problem import Point, Problem
 from torchlin.rows import Rows
 from torchlin.solvers.base import Solver
+from torchlin.solvers.nonsmooth.design import DenseDesign, Design
+from torchlin.solvers.nonsmooth.interior import ZEROS_SETTLED, Iterates
 from torchlin.solvers.smooth.cd import WorkingSets
 from torchlin.solvers.smooth.line_search import NO_PROGRESS
+from torchlin.solvers.smooth.subsample import draw, misses_columns
 
 NARROWING = 0.2
 """The width of each stage beside the last. Less means fewer stages, but more Newton steps in each."""
 MOST_STAGES = 16
 """Five to ten stages are usual. After this many, the interior-point method is likely to finish sooner."""
-FIRST = 1.0
+PILOT_ROWS_PER_WEIGHT = 50
+"""The size of the sample that replaces the widest stage. Its error should be within the next stage's width."""
 NEAR_ROWS_PER_WEIGHT = 12
 """The fewest rows that a stage keeps. With fewer, a row that was left out crosses the kink more often."""
+EXACT_ROWS_PER_WEIGHT = 20
+"""The same for the exact stage, whose weights move further, and which starts afresh after a crossing."""
+EXACT_WIDTH = 64
+"""Beyond this many weights, the exact stage's Gram matrices cost more than the Newton steps that it saves."""
+MOST_STEPS = 25
 
 
 class SmoothedNewton(Solver):
@@ -28,23 +38,28 @@ class SmoothedNewton(Solver):
     The smoothed slope u = clip(u₀ + r/μ) is centred on the last step's slope u₀, so it converges to the dual optimum
     before μ reaches zero, and serves as the dual point. Rows far from the kink keep their slope, and enter a step only
     as one linear term (Portnoy and Koenker 1997), so late steps cost about three passes.
+    Once few rows are near the kink, Newton's method needs many steps, and the interior-point method solves the exact
+    loss on those rows instead.
 
     On narrow rows, a few values per row are a large share of X. So they are computed in place, and few are kept.
     """
 
-    checkpointed = ("width", "dual", "slack", "unsolved")
+    checkpointed = ("width", "dual", "slack", "unsolved", "tried_exact")
     per_row = True
 
     def __init__(self, problem: Problem, start: np.ndarray | None = None, **settings: Any) -> None:
+        self.cold = start is None
+        """Whether the weights are too rough to tell which rows lie near the kink."""
+        start = self._pilot(problem) if start is None else start
         super().__init__(problem, start, **settings)
         self.dual: Array = namespace(problem.rows.target).zeros_like(problem.rows.target)
-        self.cold = start is None
-        self.width = FIRST * problem.unit if self.cold else NARROWING * min(self.objective or 1.0, problem.unit)
+        size = (2 if self.cold else 1) * self.objective or 1.0
+        self.width = problem.unit if start is None else NARROWING * min(size, problem.unit)
         self.residual: Array | None = None
         """That of the present weights, if the last stage has left it."""
         self.slack = self.objective
         """mean(loss − u·r): what the gap would be if u were exactly feasible."""
-        self.unsolved = 0
+        self.unsolved, self.tried_exact = 0, False
         self.correlated = np.zeros(len(self.dual), np.int8), problem.zeros()
 
     @property
@@ -68,9 +83,9 @@ class SmoothedNewton(Solver):
         problem, rows = self.problem, self.problem.rows
         allowed = problem.allowed_gap(self.objective)
         precision = 1e-3 * self.slack if self.slack > 100 * allowed else 1e-9 * allowed
-        weights, residual, slope, solved = self._minimise_smoothed(precision)
+        weights, residual, slope, solved = self._minimise(precision)
 
-        exact = self._limits(rows.target, residual > 0)  # the slope of the loss itself
+        exact = self._exact_slope(residual)
         loss = float(rows.mean(exact * residual).sum())
         self.point = Point(weights, loss + problem.penalty.value(weights), self.point.gradient, None)
         self.residual, self.cold = residual, False
@@ -85,52 +100,82 @@ class SmoothedNewton(Solver):
             self.stopped = NO_PROGRESS
         self.width = max(NARROWING * min(self.width, 2 * loss), 0.01 * self.width)
 
-    def _minimise_smoothed(self, precision: float) -> tuple[np.ndarray, Array, Array, bool]:
-        """The weights, residuals and slopes at this stage's minimum, and whether Newton's method got there."""
+    @staticmethod
+    def _pilot(problem: Problem) -> np.ndarray | None:
+        """The weights of the widest stage on a sample of the rows, if that represents all columns."""
+        rows = problem.rows
+        sample = draw(rows, PILOT_ROWS_PER_WEIGHT * rows.width, largest=len(rows) // 5)
+        if sample is rows or not problem.penalty.separable or misses_columns(sample):
+            return None
+        inner = WorkingSets(_smoothed(_on(problem, sample), 0 * sample.target, problem.unit), problem.zeros())
+        return inner.descend(0.01 * inner.objective, max_steps=10).weights
+
+    def _minimise(self, precision: float) -> tuple[np.ndarray, Array, Array, bool]:
+        """The weights, residuals and slopes at this stage's minimum, and whether the method got there."""
         problem, rows = self.problem, self.problem.rows
-        if self.cold or not problem.penalty.separable:
-            near, start = None, None if self.cold else self.weights
-        else:
+        near, exact = None, False
+        start = None if self.cold and not self.weights.any() else self.weights
+        if not self.cold and problem.penalty.separable:
             distance, side = self._distances()
-            near, start = self._nearest(distance, 1.0), self.weights
-        while True:
-            weights, solved = self._descend(start, precision, None if near is None else side * ~near)
+            count = int(rows.comm.sum((distance <= 1).sum()))
+            exact = not self.tried_exact and rows.width <= EXACT_WIDTH and count <= NEAR_ROWS_PER_WEIGHT * rows.width
+            near = self._nearest(distance, EXACT_ROWS_PER_WEIGHT * rows.width) if exact else None
+            exact = near is not None
+            near = near if exact else self._nearest(distance, max(count, NEAR_ROWS_PER_WEIGHT * rows.width))
+            self.tried_exact |= exact
+        while near is not None:
+            index = np.flatnonzero(near)
+            solution = self._interior_point(*self._reduced(side * ~near)) if exact else None
+            if exact := solution is not None:
+                (weights, multipliers), solved = solution, True
+            else:
+                weights, solved = self._newton(*self._reduced(side * ~near), self.dual[index], start, precision)
             residual = self._residual(weights)
-            slope = problem.loss.confine(self._free_slope(residual), rows.target)
-            if near is None:
-                return weights, residual, slope, solved
-            low, high = problem.loss.domain(rows.target)
-            crossed = np.where(side > 0, to_numpy(slope != high)[:, 0], to_numpy(slope != low)[:, 0]) & ~near
-            crossings, count = map(int, rows.comm.sums(crossed.sum(), near.sum()))
+            if exact:
+                slope = self._exact_slope(residual)
+                slope[index] = multipliers
+            else:
+                slope = self._smoothed_slope(residual)
+            at_low, at_high = (to_numpy(slope == limit)[:, 0] for limit in problem.loss.domain(rows.target))
+            crossed = ~(np.where(side > 0, at_high, at_low) | near)
+            crossings, count = map(int, rows.comm.sums(crossed.sum(), len(index)))
             if not crossings:
                 return weights, residual, slope, solved
-            del residual, slope, low, high
+            del residual, slope
             if solved and crossings <= count / 4:
                 near, start = near | crossed, weights
             else:
-                near = self._nearest(distance, 0.0, 3 * count)
+                near, exact = self._nearest(distance, 3 * count), False
+        weights, solved = self._newton(problem, 1.0, self.dual, start, precision)
+        residual = self._residual(weights)
+        return weights, residual, self._smoothed_slope(residual), solved
 
-    def _descend(self, start: np.ndarray | None, precision: float, held: np.ndarray | None) -> tuple[np.ndarray, bool]:
-        """Newton's method on the smoothed loss. A row where `held` is 1 or −1 keeps its highest or lowest slope."""
-        problem, rows = self.problem, self.problem.rows
-        kept, dual, linear_term, scale = rows, self.dual, None, 1.0
-        if held is not None:
-            linear_term, near = self._correlate(held), np.flatnonzero(held == 0)
-            kept, dual = rows.take(near), dual[near]
-            scale = rows.total_weight / kept.total_weight
-            linear_term = scale * linear_term
-        smoothed = {"rows": self._shifted(kept, dual), "loss": Smoothed(self.width)}
-        stage = problem.changed(**smoothed, alpha=scale * problem.alpha, linear_term=linear_term)
-        stage.inherit(problem)
-        inner = WorkingSets(stage, start).descend(scale * precision, max_steps=25)
+    def _reduced(self, held: np.ndarray) -> tuple[Problem, float]:
+        """The problem in which a row keeps its highest or lowest slope where `held` is 1 or −1, and its J over ours."""
+        problem, correlation = self.problem, self._correlate(held)
+        kept = problem.rows.take(np.flatnonzero(held == 0))
+        scale = problem.rows.total_weight / kept.total_weight
+        return _on(problem, kept, alpha=scale * problem.alpha, linear_term=scale * correlation), scale
+
+    def _newton(
+        self, problem: Problem, scale: float, dual: Array, start: np.ndarray | None, precision: float
+    ) -> tuple[np.ndarray, bool]:
+        inner = WorkingSets(_smoothed(problem, dual, self.width), start).descend(scale * precision, MOST_STEPS)
         return inner.weights, bool(inner.stopped) or inner.predicted_decrease <= scale * precision
 
-    def _shifted(self, rows: Rows, dual: Array) -> Rows:
-        """The rows with the target that `Smoothed` takes, moved so that the slope at a residual of zero is `dual`."""
-        target = namespace(dual).empty((len(dual), 3), dtype=dual.dtype, device=dual.device)
-        target[:, :1] = rows.target - self.width * dual
-        target[:, 1:2], target[:, 2:] = self.problem.loss.domain(rows.target)
-        return rows.replace(target=target)
+    def _interior_point(self, problem: Problem, scale: float) -> tuple[np.ndarray, Array] | None:
+        """The weights and the multipliers, or None if too few rows were kept for there to be a minimum."""
+        is_plain = not problem.rows.sharded and basis_for(problem, problem.rows.precision) is None
+        design = (DenseDesign if is_plain else Design)(problem)
+        iterates = Iterates(design, np.zeros(1, int), np.ones(1), self.weights)
+        enough = self.problem.allowed_gap(self.objective) / 4
+        enough = min(enough, ZEROS_SETTLED * self.objective) if problem.penalty.has_l1 else enough
+        for _ in range(MOST_STEPS):
+            iterates.step()
+            if iterates.complementarity[0] <= scale * enough:
+                multipliers = design.per_row(iterates.multiplier[:, : iterates.count])
+                return iterates.sparse_weights(), problem.loss.confine(multipliers, problem.rows.target)
+        return None
 
     def _residual(self, weights: np.ndarray) -> Array:
         residual = self.problem.rows.scores(weights)
@@ -143,10 +188,12 @@ class SmoothedNewton(Solver):
         slope += self.dual
         return slope
 
-    def _limits(self, target: Array, is_high: Array) -> Array:
-        """The loss's highest slope where `is_high`, and its lowest elsewhere."""
-        low, high = (self.problem.rows.array(limit) for limit in self.problem.loss.domain(target))
-        return namespace(target).where(is_high, high, low)
+    def _smoothed_slope(self, residual: Array) -> Array:
+        return self.problem.loss.confine(self._free_slope(residual), self.problem.rows.target)
+
+    def _exact_slope(self, residual: Array) -> Array:
+        low, high = (like(limit, residual) for limit in self.problem.loss.domain(self.problem.rows.target))
+        return namespace(residual).where(residual > 0, high, low)
 
     def _distances(self) -> tuple[np.ndarray, np.ndarray]:
         """How many widths each row lies beyond the smoothed part of the loss, and on which side."""
@@ -165,12 +212,27 @@ class SmoothedNewton(Solver):
         self.correlated = held, correlation + rows.correlate(change)
         return self.correlated[1]
 
-    def _nearest(self, distance: np.ndarray, radius: float, count: int = 0) -> np.ndarray | None:
-        """Which rows may reach the kink in this stage, or None if they are too many to be worth a copy."""
+    def _nearest(self, distance: np.ndarray, count: int) -> np.ndarray | None:
+        """Which rows are the `count` nearest to the kink, or None if they are too many to be worth a copy."""
         rows, comm = self.problem.rows, self.problem.rows.comm
-        count = max(count, NEAR_ROWS_PER_WEIGHT * rows.width, int(comm.sum((distance <= radius).sum())))
         if count > len(rows) // 6:
             return None
         near = distance <= comm.ranked(distance, count)
         found, share = comm.sums(near.sum(), to_numpy(rows.share)[near].sum())
         return near if found <= len(rows) // 5 and share > 0 else None
+
+
+def _on(problem: Problem, rows: Rows, **changes: Any) -> Problem:
+    """The problem on other rows with the same columns."""
+    other = problem.changed(rows=rows, **changes)
+    other.inherit(problem)
+    return other
+
+
+def _smoothed(problem: Problem, dual: Array, width: float) -> Problem:
+    """The problem with the loss's envelope, whose slope at a residual of zero is `dual`."""
+    rows = problem.rows
+    target = namespace(dual).empty((len(dual), 3), dtype=dual.dtype, device=dual.device)
+    target[:, :1] = rows.target - width * dual
+    target[:, 1:2], target[:, 2:] = problem.loss.domain(rows.target)
+    return _on(problem, rows.replace(target=target), loss=Smoothed(width))
