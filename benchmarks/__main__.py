@@ -14,7 +14,7 @@ import torch
 from benchmarks import disk, epochs, processes, resources, tables, workloads
 from benchmarks.datasets import Missing
 from benchmarks.race import Result, race, race_real_job, time_alone
-from benchmarks.report import HEADER, draw, mean_line, table_row
+from benchmarks.report import HEADER, draw, load, mean_line, save, table_row
 from benchmarks.workloads import CORE, GENERATED, REAL, SINGLE_FITS, SMALL, WITHOUT_PEER
 from torchlin import ConvergenceWarning
 
@@ -24,7 +24,11 @@ OWN_RACES = EPOCHS | TABLES
 RESOURCES = {name: getattr(resources, name) for name in ("floor", "memory", "growth", "start")}
 RESOURCES |= {"beyond_memory": disk.beyond_memory, "processes": processes.processes}
 RACES = (*REAL, *WITHOUT_PEER, *GENERATED, *OWN_RACES, *SINGLE_FITS, *SMALL)
-GROUPS = {"real": (REAL, "real jobs"), "core": (CORE, "core real jobs"), "generated": (GENERATED, "generated fits")}
+MEANS = {"real jobs": REAL, "core real jobs": CORE, "generated fits": GENERATED}
+GROUPS = {
+    "real": REAL, "core": CORE, "alone": WITHOUT_PEER, "generated": GENERATED, "epochs": EPOCHS, "tables": TABLES,
+    "single": (*SINGLE_FITS, *SMALL), "resources": RESOURCES,
+}  # fmt: skip
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -41,21 +45,25 @@ def main(argv: Sequence[str] | None = None) -> None:
         help="the folder of data files that docs/performance.md lists (default: $TORCHLIN_REFERENCE_DATA)",
     )
     parser.add_argument("--chart", type=Path, help="a PNG file to draw the ratios in")
+    parser.add_argument("--results", type=Path, default=Path("build/benchmark.jsonl"), help="where each row is saved")
+    parser.add_argument("--saved", action="store_true", help="run nothing; print and draw the rows in --results")
     options = parser.parse_args(argv)
-    names = [name for given in options.names for name in (GROUPS[given][0] if given in GROUPS else [given])]
+    names = [name for given in options.names for name in GROUPS.get(given, [given])]
     names = names or [*RACES, *RESOURCES]
     for name in names:
         if name not in RACES and name not in RESOURCES:
             parser.error(f"nothing is called {name!r}; see --help")
     warnings.simplefilter("ignore")
     warnings.simplefilter("error", ConvergenceWarning)
-    print(f"{platform.machine()}, {os.cpu_count()} cores, {torch.get_num_threads()} threads, seed {options.seed}.\n")
+    if not options.saved:
+        machine = f"{platform.machine()}, {os.cpu_count()} cores, {torch.get_num_threads()} threads"
+        print(f"{machine}, seed {options.seed}.\n", flush=True)
 
     results = _print_table([name for name in REAL if name in names], options)
     results += _print_table([name for name in RACES if name in names and name not in REAL], options)
     if options.chart and results:
         draw(results, options.chart)
-    for name in (name for name in names if name in RESOURCES):
+    for name in (name for name in names if name in RESOURCES and not options.saved):
         print()
         for line in RESOURCES[name](options.seed, options.size, options.repeats):
             print(line, flush=True)
@@ -70,10 +78,12 @@ def _print_table(names: list[str], options: argparse.Namespace) -> list[Result]:
         except Missing as reason:
             notes.append(f"Skipped `{name}`: {reason}.")
             continue
+        if not options.saved:
+            save(result, options.results)
         notes += [f"Skipped {peer}: {reason}." for peer, reason in result.skipped]
         print(f"{HEADER}\n" * (len(results) == 1) + table_row(result), flush=True)
     compared, groups = [result for result in results if result.peer], {}
-    for members, what in GROUPS.values():  # where two groups have the same results, the first names them
+    for what, members in MEANS.items():  # where two groups have the same results, the first names them
         groups.setdefault(tuple(result for result in compared if result.name in members), what)
     notes += [mean_line(counted, what) for counted, what in groups.items() if len(counted) > 1]
     if names:
@@ -82,6 +92,10 @@ def _print_table(names: list[str], options: argparse.Namespace) -> list[Result]:
 
 
 def _run(name: str, options: argparse.Namespace) -> Result:
+    if options.saved:
+        if name not in (saved := load(options.results)):
+            raise Missing(f"{options.results} has no row for it")
+        return saved[name]
     if name in REAL:
         return race_real_job(name, workloads.real_job(name, options.data))
     if name in WITHOUT_PEER:

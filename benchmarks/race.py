@@ -13,6 +13,8 @@ from benchmarks.workloads import Problem
 ACCURACY = 1e-6
 REAL_JOB_ACCURACY = 1e-4
 """How close to torchlin's J a peer must come in a real job. It is looser than what torchlin proves of itself."""
+LONG = 5.0
+"""A peer's run of more seconds is not repeated. It is long enough for the noise to be a small share."""
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,7 @@ def race_real_job(name: str, problem: Problem) -> Result:
         return np.array([replace(problem, alpha=a).objective(*fit) for a, fit in zip(alphas, fits, strict=True)])
 
     first, answer = _timed(partial(ours, problem))
-    own, optimum = Result(name, problem.shape, _shortest(partial(ours, problem), first)), objectives(answer)
+    own, optimum = Result(name, problem.shape, _shortest(partial(ours, problem), first, compiles=True)), objectives(answer)
     contenders, results = real_job_peers(problem), []
     own = replace(own, skipped=tuple((label, peer.missing) for label, peer in contenders.items() if peer.missing))
     for label, peer in contenders.items():
@@ -106,7 +108,9 @@ def race_real_job(name: str, problem: Problem) -> Result:
             excess = objectives(answer) / optimum - 1
             if excess.min() < -2 * ACCURACY:
                 raise RuntimeError(f"{label} went below the certified optimum of {name}.")
-            if (miss := float(excess.max())) <= REAL_JOB_ACCURACY:
+            # A tighter tolerance would take longer still, so a peer that is far behind another is not tried further.
+            is_beaten = any((answer.seconds or first) > max(LONG, 2 * other.peer_seconds) for other in results)
+            if (miss := float(excess.max())) <= REAL_JOB_ACCURACY or is_beaten:
                 break
         if np.isfinite(miss):
             note = f"tol {tol:g}" * (tol > 0) + f", ends {miss:.0e} above" * (miss > REAL_JOB_ACCURACY)
@@ -117,7 +121,7 @@ def race_real_job(name: str, problem: Problem) -> Result:
 
 def time_alone(name: str, problem: Problem) -> Result:
     run = partial(ours, problem)
-    return Result(name, problem.shape, _shortest(run, _timed(run)[0]))
+    return Result(name, problem.shape, _shortest(run, _timed(run)[0], compiles=True))
 
 
 def _timed(run: Callable[[], Answer]) -> tuple[float, Answer]:
@@ -126,7 +130,8 @@ def _timed(run: Callable[[], Answer]) -> tuple[float, Answer]:
     return time.perf_counter() - start, answer
 
 
-def _shortest(run: Callable[[], Answer], first: float) -> float:
-    """The shortest of about three seconds of runs. The `first` may have compiled, so only a long one is trusted."""
-    seconds = min(first, _timed(run)[0]) if first < 40 else first
+def _shortest(run: Callable[[], Answer], first: float, compiles: bool = False) -> float:
+    """The shortest of about three seconds of runs. If the `first` may have compiled kernels, a second always follows."""
+    time.sleep(0.3)  # lets the last contender's BLAS threads stop spinning
+    seconds = min(first, _timed(run)[0]) if compiles or first < LONG else first
     return min([seconds, *(_timed(run)[0] for _ in range(min(30, int(3 / seconds))))])

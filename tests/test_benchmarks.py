@@ -47,7 +47,7 @@ def test_peer_of_a_real_job_must_come_close_at_every_alpha(monkeypatch):
     unfinished = Peer(lambda tol: best._replace(path=best.path[:-1], seconds=0.1))
     peers = {"peer": Peer(solve), "unfinished": unfinished, "absent": Peer(solve, missing="it is not installed")}
     monkeypatch.setattr(race, "real_job_peers", lambda _: peers)
-    monkeypatch.setattr(race, "_shortest", lambda run, first: 0.5)
+    monkeypatch.setattr(race, "_shortest", lambda run, first, compiles=False: 0.5)
     row = table_row(race.race_real_job("path", problem))
     assert row == "| `path` | 442 × 10 | 500 ms | peer (tol 0.0001; absent skipped) | 2 s | 4.0× |"
 
@@ -60,13 +60,21 @@ def test_peer_of_a_real_job_must_come_close_at_every_alpha(monkeypatch):
 def test_missing_data_and_peers_are_skipped_with_a_reason(monkeypatch, capsys, tmp_path):
     monkeypatch.setenv("TORCHLIN_REFERENCE_DATA", str(tmp_path))
     monkeypatch.setattr(contenders, "_glmnet_missing", lambda: "Rscript is not on the PATH")
-    monkeypatch.setattr(race, "_shortest", lambda run, first: 0.5)
-    command.main(["small_lasso_cv", "mnist_path", "small_ridge"])
+    monkeypatch.setattr(race, "_shortest", lambda run, first, compiles=False: 0.5)
+    results = ["--results", str(tmp_path / "results.jsonl")]
+    command.main(["small_lasso_cv", "mnist_path", "small_ridge", *results])
     printed = capsys.readouterr().out
     assert "| scikit-learn LassoCV (glmnet skipped) |" in printed
     assert "Skipped glmnet: Rscript is not on the PATH." in printed
     assert f"Skipped `mnist_path`: there is no file {tmp_path / 'images/mnist_5k.csv.gz'}." in printed
     assert "Geometric mean of the 2 real jobs: 1.00×. A peer was skipped in 1 of them." in printed
+
+    monkeypatch.setattr(command, "race_real_job", None)
+    command.main(["real", "--saved", "--chart", str(tmp_path / "chart.png"), *results])
+    again = capsys.readouterr().out
+    assert all(line in again for line in printed.splitlines() if line.startswith(("|", "Geometric")))
+    assert "Skipped `mnist_path`" in again
+    assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_objective_of_several_classes_with_a_margin_adds_up_each_against_the_rest():

@@ -1,5 +1,7 @@
 """Problems large enough for row samples, smoothing, working sets and conjugate gradients."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -7,6 +9,7 @@ from sklearn.linear_model import LogisticRegression
 
 from tests.problem.cases import scaled_problem
 from tests.reference import CLASSIFICATION, L1_RATIO, REGRESSION, Case, make_data
+from torchlin.solvers.nonsmooth.smoothing import SmoothedNewton
 from torchlin.solvers.smooth.newton import Newton
 from torchlin.solvers.smooth.subsample import Minorant
 
@@ -85,3 +88,28 @@ def test_sparse_one_hot_columns_need_no_penalty(loss):
     assert sparse.report_.converged
     assert sparse.report_.objective == pytest.approx(dense.report_.objective, rel=2e-6)
     assert sparse.coef_ == pytest.approx(dense.coef_, abs=0.01)
+
+
+@pytest.mark.parametrize(("loss", "penalty"), [("absolute", "none"), ("quantile", "l2"), ("hinge", "l2")])
+def test_the_exact_loss_on_the_rows_near_the_kink_gives_the_optimum_of_all_rows(loss, penalty):
+    X, y = make_data(loss, rows=2500, columns=5)
+    case = Case(X, y, loss, penalty, 1e-2, weight=np.arange(2500) % 4 * 1.0)
+    solver, optimum = SmoothedNewton(scaled_problem(case)[0]), case.optimum()
+    while not solver.tried_exact and not solver.stalled:
+        solver.step(certify=True)
+        assert solver.bound <= optimum * (1 + 1e-9)
+    assert solver.tried_exact
+    assert solver.objective - solver.bound <= 1e-6 * optimum
+
+
+@pytest.mark.parametrize("loss", ["absolute", "hinge"])
+def test_a_kink_needs_under_a_quarter_of_tall_rows_in_extra_memory(loss):
+    X, y = make_data(loss, rows=120_000, columns=50)
+    model = Case(X, y, loss, "l2", 1e-4).model()
+    model.fit(X[:20_000], y[:20_000])  # so that compiling is not counted
+    tracemalloc.start()
+    try:
+        assert model.fit(X, y).report_.converged
+        assert tracemalloc.get_traced_memory()[1] < X.nbytes / 4
+    finally:
+        tracemalloc.stop()

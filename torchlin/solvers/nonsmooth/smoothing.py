@@ -8,11 +8,11 @@ from torchlin.objective.arrays import Array, like, namespace, to_numpy
 from torchlin.objective.losses import Smoothed
 from torchlin.problem.duality import bound_from
 from torchlin.problem.hessian import basis_for
-from torchlin.problem.problem import Point, Problem
+from torchlin.problem.problem import SMALL, Point, Problem
 from torchlin.rows import Rows
 from torchlin.solvers.base import Solver
 from torchlin.solvers.nonsmooth.design import DenseDesign, Design
-from torchlin.solvers.nonsmooth.interior import ZEROS_SETTLED, Iterates
+from torchlin.solvers.nonsmooth.interior import Iterates
 from torchlin.solvers.smooth.cd import WorkingSets
 from torchlin.solvers.smooth.line_search import NO_PROGRESS
 from torchlin.solvers.smooth.subsample import draw, misses_columns
@@ -39,7 +39,7 @@ class SmoothedNewton(Solver):
     before μ reaches zero, and serves as the dual point. Rows far from the kink keep their slope, and enter a step only
     as one linear term (Portnoy and Koenker 1997), so late steps cost about three passes.
     Once few rows are near the kink, Newton's method needs many steps, and the interior-point method solves the exact
-    loss on those rows instead.
+    loss on those rows instead. Under L1 it does not, since it would leave tiny weights in the place of zeros.
 
     On narrow rows, a few values per row are a large share of X. So they are computed in place, and few are kept.
     """
@@ -118,7 +118,8 @@ class SmoothedNewton(Solver):
         if not self.cold and problem.penalty.separable:
             distance, side = self._distances()
             count = int(rows.comm.sum((distance <= 1).sum()))
-            exact = not self.tried_exact and rows.width <= EXACT_WIDTH and count <= NEAR_ROWS_PER_WEIGHT * rows.width
+            exact = not (self.tried_exact or problem.penalty.has_l1) and rows.width <= EXACT_WIDTH
+            exact = exact and count <= NEAR_ROWS_PER_WEIGHT * rows.width
             near = self._nearest(distance, EXACT_ROWS_PER_WEIGHT * rows.width) if exact else None
             exact = near is not None
             near = near if exact else self._nearest(distance, max(count, NEAR_ROWS_PER_WEIGHT * rows.width))
@@ -169,12 +170,11 @@ class SmoothedNewton(Solver):
         design = (DenseDesign if is_plain else Design)(problem)
         iterates = Iterates(design, np.zeros(1, int), np.ones(1), self.weights)
         enough = self.problem.allowed_gap(self.objective) / 4
-        enough = min(enough, ZEROS_SETTLED * self.objective) if problem.penalty.has_l1 else enough
         for _ in range(MOST_STEPS):
             iterates.step()
             if iterates.complementarity[0] <= scale * enough:
                 multipliers = design.per_row(iterates.multiplier[:, : iterates.count])
-                return iterates.sparse_weights(), problem.loss.confine(multipliers, problem.rows.target)
+                return iterates.iterate, problem.loss.confine(multipliers, problem.rows.target)
         return None
 
     def _residual(self, weights: np.ndarray) -> Array:
@@ -217,6 +217,8 @@ class SmoothedNewton(Solver):
         rows, comm = self.problem.rows, self.problem.rows.comm
         if count > len(rows) // 6:
             return None
+        if count * rows.width > SMALL:  # the copy is most of a large fit's memory, so a few crossings are accepted
+            count = min(count, len(rows) // 8)
         near = distance <= comm.ranked(distance, count)
         found, share = comm.sums(near.sum(), to_numpy(rows.share)[near].sum())
         return near if found <= len(rows) // 5 and share > 0 else None
