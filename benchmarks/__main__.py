@@ -18,7 +18,9 @@ from benchmarks.report import HEADER, draw, load, mean_line, save, table_row
 from benchmarks.workloads import CORE, GENERATED, REAL, SINGLE_FITS, SMALL, WITHOUT_PEER
 from torchlin import ConvergenceWarning
 
-EPOCHS = {name: getattr(epochs, name) for name in ("sgd_epoch", "sgd_epoch_sparse", "sgd_20_epochs_sparse", "autograd_epoch")}
+EPOCHS = {
+    name: getattr(epochs, name) for name in ("sgd_epoch", "sgd_epoch_sparse", "sgd_20_epochs_sparse", "autograd_epoch")
+}
 TABLES = {"csv_ridge": partial(tables.from_csv, "csv_ridge"), "csv_logistic": partial(tables.from_csv, "csv_logistic")}
 OWN_RACES = EPOCHS | TABLES
 RESOURCES = {name: getattr(resources, name) for name in ("floor", "memory", "growth", "start")}

@@ -97,7 +97,10 @@ def race_real_job(name: str, problem: Problem) -> Result:
         return np.array([replace(problem, alpha=a).objective(*fit) for a, fit in zip(alphas, fits, strict=True)])
 
     first, answer = _timed(partial(ours, problem))
-    own, optimum = Result(name, problem.shape, _shortest(partial(ours, problem), first, compiles=True)), objectives(answer)
+    own, optimum = (
+        Result(name, problem.shape, _shortest(partial(ours, problem), first, compiles=True)),
+        objectives(answer),
+    )
     contenders, results = real_job_peers(problem), []
     own = replace(own, skipped=tuple((label, peer.missing) for label, peer in contenders.items() if peer.missing))
     for label, peer in contenders.items():
@@ -131,7 +134,7 @@ def _timed(run: Callable[[], Answer]) -> tuple[float, Answer]:
 
 
 def _shortest(run: Callable[[], Answer], first: float, compiles: bool = False) -> float:
-    """The shortest of about three seconds of runs. If the `first` may have compiled kernels, a second always follows."""
+    """The shortest of about three seconds of runs. A `first` that may have compiled is always repeated."""
     time.sleep(0.3)  # lets the last contender's BLAS threads stop spinning
     seconds = min(first, _timed(run)[0]) if compiles or first < LONG else first
     return min([seconds, *(_timed(run)[0] for _ in range(min(30, int(3 / seconds))))])

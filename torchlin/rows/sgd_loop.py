@@ -81,7 +81,7 @@ def sgd_loop(
                     prefetch(table, columns[entry], 0)
                     prefetch(own, columns[entry], 0)
         i, row = order[first + t], at[t]
-        if len(gain):
+        if len(gain):  # a call costs more than a short row does
             read_eager(dense, csr, row, slots, centre, gain, z)
         if own is not None:
             _catch_up(table, own, columns[starts[row] : starts[row + 1]], clock)
@@ -136,7 +136,8 @@ def sgd_loop(
                         for k in range(outputs):
                             table[c, VALUES + k] *= scale
                     scale, lazy_threshold = 1.0, scale * lazy_threshold
-                lazy_threshold += rate * lazy_l1 / scale
+                if lazy_l1:
+                    lazy_threshold += rate * lazy_l1 / scale
             else:
                 clock += -math.log1p(-rate * lazy_l2) / lazy_l2 if lazy_l2 > 0 else rate
             for member in range(filled):

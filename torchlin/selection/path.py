@@ -61,7 +61,7 @@ def solve_path(
     batched = interior_path(problem, alphas) if solver == "auto" and is_ordinary(problem, alphas) else iter(())
     for alpha in alphas:
         weights, report = next(batched, (weights, None))
-        if report is not None and report.converged and report.gap is not None:
+        if weights is not None and report is not None and report.converged and report.gap is not None:
             yield PathPoint(weights, report.objective, report.gap, True)
             continue
         guess = next(guesses, None)
