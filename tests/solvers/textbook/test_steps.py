@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse as sp
 import torch
 
-from torchlin.objective.losses import Softmax, SquaredError
+from torchlin.objective.losses import Logistic, Softmax, SquaredError
 from torchlin.objective.penalties import ElasticNetPenalty
 from torchlin.problem.scaling import Standardisation
 from torchlin.rows import Rows, stochastic
@@ -145,3 +145,16 @@ def test_saga_takes_the_textbook_steps(storage, sampling, alpha, l1_ratio):
             memory[i] = gradient(w, [i])
             w = soft(w - 0.04 * direction, 0.04 * alpha * l1_ratio * PENALISED)
     assert_same(solve("saga", storage(X), alpha, l1_ratio, lr=0.04, start=start, sampling=sampling), w)
+
+
+@pytest.mark.parametrize("name", ["sgd", "saga", "gd"])
+def test_the_gradient_that_is_put_off_is_that_of_the_latest_weights(name):
+    standardisation = Standardisation(Logistic(), 1, standardize=False, intercept=True, tol=1e-12, raw=True)
+    y = np.sign(Y[:, :1])
+    problem = standardisation.problem_of(*standardisation.centre_target(Rows.of(sp.csr_array(X), y))).problem
+    solver = make_solver(name, problem.changed(alpha=0.1), lr=0.05)
+    for _ in range(EPOCHS):
+        solver.step()
+        w, margin = solver.weights, y * (Z @ solver.weights.T)
+        assert solver.objective == pytest.approx(np.logaddexp(0, -margin).mean() + 0.05 * (PENALISED * w**2).sum())
+        assert_same(solver.point.gradient, (-y / (1 + np.exp(margin))).T @ Z / N)

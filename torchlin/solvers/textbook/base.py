@@ -9,6 +9,7 @@ import numpy as np
 
 from torchlin.errors import DivergenceError, InputError
 from torchlin.lazy import lazy
+from torchlin.objective.arrays import Array
 from torchlin.problem.problem import Point, Problem
 from torchlin.solvers.base import Names, Solver
 from torchlin.solvers.linalg.spectrum import typical_curvature
@@ -47,6 +48,29 @@ class Textbook(Solver):
     def follows_textbook(cls, lr: float | None, options: Any) -> bool:
         return lr is not None
 
+    @property
+    def point(self) -> Point:
+        """Most epochs need only J, so the gradient may be left as the rows' slopes until it is asked for."""
+        if self._slope is not None:
+            rows, slope = self.problem.rows, self._slope
+            with np.errstate(all="ignore"):
+                mass = rows.mean(self.problem.loss.mass(slope, rows.target))
+                self.point = self._point._replace(gradient=rows.correlate(slope), mass=mass)
+        return self._point
+
+    @point.setter
+    def point(self, point: Point) -> None:
+        self._point = point
+        self._slope: Array | None = None
+
+    @property
+    def weights(self) -> np.ndarray:
+        return self._point.weights
+
+    @property
+    def objective(self) -> float:
+        return self._point.objective
+
     @lazy
     def curvature(self) -> float:
         return typical_curvature(self.problem)
@@ -78,18 +102,26 @@ class Textbook(Solver):
     def _step(self) -> None:
         before = self.objective
         with np.errstate(all="ignore"):
-            point = self.problem.evaluate(self._epoch())
+            point, slope = self._evaluate(self._epoch())
         self.change = abs(point.objective - before)
         if self.fixed:
             self.rises = self.rises + 1 if point.objective > before else 0
             keeps_rising = self.rises >= RISES and point.objective > self.ceiling
             if keeps_rising or not point.objective <= BLOWN_UP * self.ceiling:
                 raise self._diverged(point.objective)
-            self.point = point
-        elif self._adapt(point):
-            self.point = point
+        if self.fixed or self._adapt(point):
+            self._point, self._slope = point, slope
         else:
             self.change = math.inf
+
+    def _evaluate(self, weights: np.ndarray) -> tuple[Point, Array | None]:
+        """The point, or one without its gradient and the slopes that give it. Full rows give both in one pass."""
+        problem, rows = self.problem, self.problem.rows
+        if problem.gram_loss is not None or problem.outputs > 1 or 2 * rows.size > len(rows) * rows.width:
+            return problem.evaluate(weights), None
+        value, slope, _ = problem.loss.derivatives(rows.scores(weights), rows.target)
+        objective = float(rows.mean(value).sum()) + problem.penalty.value(weights)
+        return Point(weights, objective, np.empty((1, 0)), None), slope
 
     def _diverged(self, objective: float) -> DivergenceError:
         safe = self.safe_rate()
