@@ -234,7 +234,7 @@ def _on(problem: Problem, rows: Rows, **changes: Any) -> Problem:
 def _smoothed(problem: Problem, dual: Array, width: float) -> Problem:
     """The problem with the loss's envelope, whose slope at a residual of zero is `dual`."""
     rows = problem.rows
-    target = namespace(dual).empty((len(dual), 3), dtype=dual.dtype, device=dual.device)
-    target[:, :1] = rows.target - width * dual
-    target[:, 1:2], target[:, 2:] = problem.loss.domain(rows.target)
-    return _on(problem, rows.replace(target=target), loss=Smoothed(width))
+    target = namespace(dual).empty((len(dual), 3, problem.outputs), dtype=dual.dtype, device=dual.device)
+    target[:, 0] = rows.target - width * dual
+    target[:, 1], target[:, 2] = problem.loss.domain(rows.target)
+    return _on(problem, rows.replace(target=target.reshape(len(dual), 3 * problem.outputs)), loss=Smoothed(width))
