@@ -12,6 +12,7 @@ from torchlin.problem.reporting import OUT_OF_RANGE, is_finished, report_on
 from torchlin.problem.rescaling import in_outer_unit, in_target_unit
 from torchlin.selection.squares import gram_path
 from torchlin.solvers import Problem, make_solver
+from torchlin.solvers.nonsmooth.path import interior_path
 from torchlin.solvers.smooth.l1_path import Guess, l1_path
 
 LARGEST_ALPHA = 1e302
@@ -57,7 +58,12 @@ def solve_path(
 ) -> Iterator[PathPoint]:
     """A certified fit for each α."""
     guesses, weights = _guesses(problem, alphas[alphas > 0]) if solver == "auto" else iter(()), None
+    batched = interior_path(problem, alphas) if solver == "auto" and is_ordinary(problem, alphas) else iter(())
     for alpha in alphas:
+        weights, report = next(batched, (weights, None))
+        if weights is not None and report is not None and report.converged and report.gap is not None:
+            yield PathPoint(weights, report.objective, report.gap, True)
+            continue
         guess = next(guesses, None)
         if guess is not None and (gap := problem.gap(guess.objective, guess.bound)) <= problem.allowed_gap(
             guess.objective

@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse as sp
 import torch
 
-from torchlin.objective.losses import Softmax, SquaredError
+from torchlin.objective.losses import Logistic, Softmax, SquaredError
 from torchlin.objective.penalties import ElasticNetPenalty
 from torchlin.problem.scaling import Standardisation
 from torchlin.rows import Rows, stochastic
@@ -98,6 +98,23 @@ def test_sgd_takes_the_steps_of_the_cumulative_penalty(storage):
     assert_same(solve("sgd", storage(X), 0.3, 1.0, lr=0.02), w)
 
 
+@pytest.mark.parametrize("batch_size", [1, 8])
+@pytest.mark.parametrize(
+    ("alpha", "l1_ratio", "factors"),
+    [(0.1, 1.0, np.linspace(0.2, 2, D)), (0.3, 0.5, np.arange(D) % 2), (45.0, 0.002, np.ones(D))],
+    ids=["unequal l1", "l2 on some columns", "a decay that would underflow"],
+)
+def test_sgd_takes_the_same_steps_on_sparse_and_dense_rows(alpha, l1_ratio, factors, batch_size):
+    penalty = ElasticNetPenalty(l1_ratio).scaled(alpha, np.append(factors, 0.0))
+    order, results = np.tile(np.arange(N), 10), []
+    for features in (X, sp.csr_array(X)):
+        rows = Rows.of(features, Y, origin=np.zeros(D))
+        row_pass = stochastic.RowPass(rows, SquaredError(), penalty, np.ones(D + 1), largest_rate=0.02)
+        results.append(row_pass.sgd(np.zeros((2, D + 1)), order, np.ones(N), batch_size, np.full(len(order), 0.02)))
+    assert results[0][:, 1:-1].any()
+    assert_same(*results)
+
+
 def test_sgd_takes_the_textbook_steps_for_softmax(storage):
     classes, w = np.arange(N) % 3, np.zeros((3, D + 1))
     for order in draws("shuffle"):
@@ -128,3 +145,16 @@ def test_saga_takes_the_textbook_steps(storage, sampling, alpha, l1_ratio):
             memory[i] = gradient(w, [i])
             w = soft(w - 0.04 * direction, 0.04 * alpha * l1_ratio * PENALISED)
     assert_same(solve("saga", storage(X), alpha, l1_ratio, lr=0.04, start=start, sampling=sampling), w)
+
+
+@pytest.mark.parametrize("name", ["sgd", "saga", "gd"])
+def test_the_gradient_that_is_put_off_is_that_of_the_latest_weights(name):
+    standardisation = Standardisation(Logistic(), 1, standardize=False, intercept=True, tol=1e-12, raw=True)
+    y = np.sign(Y[:, :1])
+    problem = standardisation.problem_of(*standardisation.centre_target(Rows.of(sp.csr_array(X), y))).problem
+    solver = make_solver(name, problem.changed(alpha=0.1), lr=0.05)
+    for _ in range(EPOCHS):
+        solver.step()
+        w, margin = solver.weights, y * (Z @ solver.weights.T)
+        assert solver.objective == pytest.approx(np.logaddexp(0, -margin).mean() + 0.05 * (PENALISED * w**2).sum())
+        assert_same(solver.point.gradient, (-y / (1 + np.exp(margin))).T @ Z / N)
