@@ -3,7 +3,14 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from torchlin.errors import ConvergenceWarning, DivergenceError, InputError, NotFittedError, TorchlinError
+from torchlin.errors import (
+    ConvergenceWarning,
+    DivergenceError,
+    InputError,
+    NotFittedError,
+    OverfitWarning,
+    TorchlinError,
+)
 
 if TYPE_CHECKING:
     from torchlin.integrations.probing import LinearProbe, ProbeCallback
@@ -26,7 +33,7 @@ if TYPE_CHECKING:
 __all__ = [
     "ConvergenceWarning", "DivergenceError", "ElasticNet", "InputError", "Lasso", "LinearClassifier", "LinearProbe",
     "LinearRegression", "LinearRegressor", "LinearSVM", "LogisticRegression", "Loss", "NotFittedError",
-    "Penalty", "ProbeCallback", "Ridge", "TorchlinError", "load", "regularization_path", "save",
+    "OverfitWarning", "Penalty", "ProbeCallback", "Ridge", "TorchlinError", "load", "regularization_path", "save",
 ]  # fmt: skip
 _HOMES = {"Loss": "objective.losses", "Penalty": "objective.penalties"}
 _HOMES |= dict.fromkeys(["LinearProbe", "ProbeCallback"], "integrations.probing")

@@ -17,5 +17,9 @@ class DivergenceError(TorchlinError, RuntimeError):
     """The objective grew without bound during training."""
 
 
+class OverfitWarning(UserWarning):
+    """The default α is likely to be too weak for these rows."""
+
+
 class ConvergenceWarning(UserWarning):
     """An exact solver stopped before it could prove that it had reached the optimum."""

@@ -147,6 +147,7 @@ def penalty_curve(study: Study, alphas: Any = 25, penalty: str | None = None) ->
     own = study.model.settings.penalty
     penalty = penalty or ("l2" if own == "none" else own)
     chosen = study.reference.alpha_ if penalty == own or own == "none" else None
+    chosen = None if isinstance(chosen, np.ndarray) else chosen  # the curve is of an α that all targets share
     alphas = check_alphas(plain(alphas))
     grid, path = study.path(study.whole, alphas, penalty=penalty)
     if isinstance(alphas, int) and chosen and not np.isclose(grid, chosen, atol=0).any():

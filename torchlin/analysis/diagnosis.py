@@ -111,7 +111,7 @@ def diagnose(
         notes.append(
             f"The fits train on {type(model).__name__}'s own step, and are judged by the {model.settings.loss} loss."
         )
-    if model.settings.cross_validates:
+    if model.settings.chooses_alpha:
         notes.append("alpha was chosen once, on all these rows, so the validation scores are slightly too good.")
     if isinstance(model.arguments.get("threshold"), str):
         notes.append("The scores and the confusion matrix here are at the usual threshold, and not at the tuned one.")

@@ -15,7 +15,8 @@ from torchlin.arguments import count
 from torchlin.data.arrays import TrainingData
 from torchlin.errors import InputError
 from torchlin.models import LinearClassifier, LinearRegressor, regularization_path
-from torchlin.models.fitting import EXACT, loss_argument, unfitted_copy
+from torchlin.models.fitting import EXACT, changed_arguments, loss_argument, unfitted_copy
+from torchlin.models.overconfidence import without_notice
 from torchlin.selection.folds import fold_rows
 from torchlin.training.copies import builtin_class
 from torchlin.training.overrides import STEP, overridden
@@ -113,7 +114,10 @@ class Study:
         if isinstance(model.arguments.get("threshold"), str):
             arguments["threshold"] = None
         arguments |= self.pinned | changes
-        variant = builtin_class(model)(**model.arguments | arguments) if builtin else unfitted_copy(model, **arguments)
+        arguments = changed_arguments(model, arguments)
+        if self.source.in_time_order and arguments["alpha"] == arguments["cv_split"] == "auto":
+            arguments["cv_split"] = "time"
+        variant = builtin_class(model)(**arguments) if builtin else unfitted_copy(model, **arguments)
         if variant.exact and overridden(variant, ["configure_optimizers"]):  # an optimizer does not move the optimum
             vars(variant)["configure_optimizers"] = MethodType(builtin_class(model).configure_optimizers, variant)
         return variant
@@ -128,6 +132,7 @@ class Study:
             return data.take(np.repeat(np.arange(len(counts)), counts))
         return replace(data, weight=counts * (1.0 if data.weight is None else data.weight))
 
+    @without_notice()
     def fit(self, part: Part, counts: np.ndarray | None = None, **changes: Any) -> Model:
         rows = self.rows(part, counts)
         return self.variant(**changes).fit(rows.features, rows.target, rows.weight, groups=rows.groups)

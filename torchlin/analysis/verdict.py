@@ -106,10 +106,10 @@ class Judge:
         """The verdict, its reason, and the remedies that fit it."""
         alpha, degree = self.study.reference.alpha_, self.study.degree
         penalty = "model.penalty=l2, " * (self.study.model.settings.penalty == "none") + "model.alpha={:.3g}"
-        simpler = self.best_of("a stronger penalty", penalty, alphas, alphas.values > alpha)
+        simpler = self.best_of("a stronger penalty", penalty, alphas, alphas.values > np.min(alpha))
         simpler += self.best_of("a lower degree", "data.degree={}", degrees, degrees.values < degree)
         simpler += self.best_of("fewer features", "model.penalty=l1, model.alpha={:.3g}", sparse)
-        richer = self.best_of("a weaker penalty", penalty, alphas, alphas.values < alpha)
+        richer = self.best_of("a weaker penalty", penalty, alphas, alphas.values < np.max(alpha))
         richer += self.best_of("a higher degree", "data.degree={}", degrees, degrees.values > degree)
         if not self.study.model.settings.fit_intercept:
             with_intercept = self.study.trial(self.study.parts(), fit_intercept=True)

@@ -10,6 +10,7 @@ from torchlin.data.foreign_module import ForeignDataModule
 from torchlin.data.split_module import SplitDataModule
 from torchlin.errors import InputError
 from torchlin.models import LinearClassifier, LinearRegressor
+from torchlin.models.settings import SEARCHES
 from torchlin.objective.losses import LOSSES
 from torchlin.wording import listing
 
@@ -56,9 +57,9 @@ def build_model(settings: dict[str, Any], loss: str = "mse", **defaults: Any) ->
         if options.get("solver") != "autograd":
             raise InputError(f"The {next(iter(sections))} section needs model.solver=autograd. Set that, or remove it.")
         options["solver_options"] = (options.get("solver_options") or {}) | sections
-    if options.get("alpha") == "cv" and options.get("cv_split") == "grouped" and not data.get("groups"):
+    if options.get("alpha") in SEARCHES and options.get("cv_split") == "grouped" and not data.get("groups"):
         raise InputError('model.cv_split is "grouped". Set data.groups to the column that names the groups.')
-    if options.get("alpha") == "cv" and (data.get("time") or data.get("split") == "time"):
+    if options.get("alpha") in SEARCHES and (data.get("time") or data.get("split") == "time"):
         options.setdefault("cv_split", "time")
     return construct({"class_path": path, "init_args": options}, "model") if path else model(**options)
 
@@ -72,7 +73,7 @@ def unused_settings(given: dict[str, Any], model: LinearRegressor | LinearClassi
         "alpha": ("a model.penalty", settings.penalty != "none"),
         "l1_ratio": ("model.penalty=elasticnet", settings.penalty == "elasticnet"),
         "lr": ("a solver with a learning rate", not model.exact),
-    } | dict.fromkeys(("cv", "alphas", "cv_split", "cv_rule"), ("model.alpha=cv", settings.cross_validates))
+    } | dict.fromkeys(("cv", "alphas", "cv_split", "cv_rule"), ("model.alpha=cv or auto", settings.chooses_alpha))
     unused = [(name, need) for name, (need, met) in needs.items() if given.get(name) is not None and not met]
     replaced = [name for name in given.get("init_args") or {} if name in given]
     notices = [f"Ignored model.init_args.{name}, since model.{name} is set." for name in replaced]

@@ -16,6 +16,7 @@ from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextC
 from rich.table import Table
 from rich.text import Text
 
+from torchlin.errors import OverfitWarning
 from torchlin.wording import Caution, printable
 
 QUIET_SECONDS = 2.0
@@ -70,6 +71,8 @@ def plain_warnings() -> Iterator[None]:
     """Shows each warning as its message alone. So too a failed write of TensorBoard's thread, which it raises again."""
 
     def show(message: Any, *source: Any, **options: Any) -> None:
+        if isinstance(message, OverfitWarning):
+            message = str(message).replace('alpha="auto"', "--model.alpha=auto")
         print(f"Warning: {printable(str(message))}", file=sys.stderr)
 
     usual = threading.excepthook

@@ -25,14 +25,20 @@ def show_data(data: SplitDataModule, notices: list[str]) -> None:
     say()
 
 
+def alpha_text(alpha: float | list[float], digits: int = 4) -> str:
+    """One α, or the range of those of several targets."""
+    least, most = (f"{value:.{digits}g}" for value in (np.min(alpha), np.max(alpha)))
+    return least if least == most else f"{least} to {most} by target"
+
+
 def show_summary(
     summary: dict[str, Any], deviations: np.ndarray, folder: Path, checkpoint: Path, loss_file: str | None
 ) -> None:
     penalty = "no penalty"
     if summary["penalty"] != "none":
-        penalty = f"{summary['penalty']} penalty with alpha {summary['alpha']:.4g}"
+        penalty = f"{summary['penalty']} penalty with alpha {alpha_text(summary['alpha'])}"
         penalty += f" and l1_ratio {summary['l1_ratio']:.4g}" if summary["penalty"] == "elasticnet" else ""
-        penalty += ", chosen by cross-validation" if summary["cv"] else ""
+        penalty += f", chosen by {summary['alpha_method']}" if summary["cv"] else ""
     say()
     subclass = "" if summary["class"] in ("LinearRegressor", "LinearClassifier") else f"{summary['class']}, "
     say(f"Model: {subclass}{summary['loss']} loss, {penalty}, solver {summary['solver']}.", "bold")
@@ -103,5 +109,5 @@ def _show_coefficients(summary: dict[str, Any], deviations: np.ndarray) -> None:
     if classes and len(classes) == 2:
         say(f'A positive coefficient favours "{classes[1]}" over "{classes[0]}".')
     if zeros := int((weights == 0).sum()):
-        advice = " Try a lower model.alpha, or --model.alpha=cv." * (zeros == weights.size and not summary["cv"])
+        advice = " Try a lower model.alpha, or --model.alpha=auto." * (zeros == weights.size and not summary["cv"])
         say(f"Exactly zero: {zeros:,} of {counted(weights.size, 'coefficient')}.{advice}")

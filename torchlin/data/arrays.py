@@ -35,6 +35,8 @@ class TrainingData:
     comm: Communicator = LOCAL
     """The communicator of the processes, each of which holds one shard of the rows."""
     target_names: list[str] | None = None
+    in_time_order: bool = False
+    """Whether a DataModule has split the rows by time, so that later rows must not help to predict earlier ones."""
 
     @classmethod
     def of(cls, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> "TrainingData":

@@ -36,6 +36,8 @@ class Batches:
     """
 
     comm: Communicator = LOCAL
+    in_time_order = False
+    """Whether the rows were split by time. The choice of α reads it."""
 
     def __init__(
         self,

@@ -203,6 +203,7 @@ class SplitDataModule(LightningDataModule, ABC):
             groups=shard.groups,
             team=self.comm,
         )
+        self.splits[name].in_time_order = self.split == "time"
 
 
 def _as_slice_if_consecutive(rows: np.ndarray) -> np.ndarray | slice:

@@ -42,7 +42,7 @@ class _Wrapper(BaseEstimator):
         return self._fitted.intercept_
 
     @property
-    def alpha_(self) -> float:
+    def alpha_(self) -> Any:
         return self._fitted.alpha_
 
     @property
@@ -97,12 +97,15 @@ class Regressor(RegressorMixin, _Wrapper):
         model_: The fitted `LinearRegressor`. `coef_`, `intercept_`, `alpha_` and `report_` are its own.
     """
 
+    alpha_per_target = False  # for estimators that were pickled without it
+
     def __init__(
         self,
         *,
         loss: str = "mse",
         penalty: str = "l2",
-        alpha: float | str | None = None,
+        alpha: float | str | list[float] | None = None,
+        alpha_per_target: bool = False,
         l1_ratio: float | list[float] = 0.5,
         delta: float | list[float] | None = None,
         quantile: float = 0.5,
@@ -121,7 +124,7 @@ class Regressor(RegressorMixin, _Wrapper):
         self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Fit a new model. With `alpha="cv"`, rows of one of the `groups` stay in one fold."""
+        """Fit a new model. Where α is chosen, rows of one of the `groups` are held out together."""
         model = LinearRegressor(**self.get_params(deep=False))
         return self._fit(model, X, y, sample_weight, groups, multi_output=True, y_numeric=True)
 
@@ -166,7 +169,7 @@ class Classifier(ClassifierMixin, _Wrapper):
         self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Fit a new model. With `alpha="cv"`, rows of one of the `groups` stay in one fold."""
+        """Fit a new model. Where α is chosen, rows of one of the `groups` are held out together."""
         model = LinearClassifier(**self.get_params(deep=False))
         if isinstance(self.threshold, str):
             raise InputError(

@@ -16,6 +16,7 @@ from torchlin.data.loaders import batches_of
 from torchlin.errors import InputError
 from torchlin.models import layer, scoring
 from torchlin.models.inference import standard_errors
+from torchlin.models.overconfidence import warn_if_overconfident
 from torchlin.models.problems import ProblemBuilder, naming_bad_values
 from torchlin.models.state import FittedState
 from torchlin.objective.losses import SquaredHinge
@@ -23,8 +24,7 @@ from torchlin.problem.certificate import Report
 from torchlin.problem.problem import Problem
 from torchlin.problem.scaling import ScaledProblem, Standardisation
 from torchlin.rows import Rows, serial_blas
-from torchlin.selection.folds import weighted_fold_rows
-from torchlin.selection.path import alpha_grid
+from torchlin.selection.search import COARSE_GRID, STAGES, USUAL_ALPHAS, choose, joined, method_of, stacked_tables, walk
 from torchlin.selection.validation import Curve
 from torchlin.training.base import Model
 from torchlin.training.choice import Choice
@@ -38,8 +38,13 @@ EXACT: dict[str, Any] = {"solver": "auto", "lr": None, "max_iter": None, "solver
 
 
 @torch.inference_mode(False)
-def fit(model: Model, data: TrainingData, warm: bool = False, dtype: torch.dtype | None = None) -> Model:
-    """`model.fit`, for rows that have been checked. `warm` starts from the present weights."""
+def fit(
+    model: Model, data: TrainingData, warm: bool = False, dtype: torch.dtype | None = None, advises: bool = False
+) -> Model:
+    """`model.fit`, for rows that have been checked.
+
+    `warm` starts from the present weights, and `advises` warns of a default α that is too weak.
+    """
     scaled, state = solvable_problem(model, data)
     before = (
         (model.scaling, model.fitted_state, model.linear.weight.dtype, model.variables.read())
@@ -60,6 +65,8 @@ def fit(model: Model, data: TrainingData, warm: bool = False, dtype: torch.dtype
             model.variables.write(before[3])
         raise
     training.warn_if_short(report, "max_iter")
+    if advises:
+        warn_if_overconfident(model, report, scaled.problem)
     return model
 
 
@@ -72,7 +79,7 @@ def set_up(model: Model, trainer: Trainer, stage: str) -> None:
         state = replace(state, mean_weight=rows.mean_weight(state.mean_weight))
         layer.install(model, scaled.scaling, state, rows.data.dtype, warm=True)
         training = Choice(model, scaled.problem, partial(rows.loader, state.classes), trainer).start()
-        Run(trainer, rows, training, record).attach(trainer, model)
+        Run(trainer, rows, training, record, warn_if_overconfident).attach(trainer, model)
     evaluation.attach(trainer, model)
 
 
@@ -105,24 +112,31 @@ def calibrate(model: Model, data: TrainingData, has_target: bool) -> None:
 def solvable_problem(
     model: Model, data: TrainingData, rows: TrainerRows | None = None, trainer: Trainer | None = None
 ) -> tuple[ScaledProblem, FittedState]:
-    """The problem with its α, which cross-validation chooses if it is asked to. The model is not changed."""
+    """The problem with its α, which held-out rows choose if the settings ask for that. The model is not changed."""
     settings = model.settings
     with serial_blas():
         builder = ProblemBuilder(settings, model.target_kind, data)
-        if not settings.cross_validates:
+        if not settings.chooses_alpha:
             return builder.build(*builder.given_penalty())
         choice = trial_choice(model, builder, rows, trainer)
-        curve = (
-            _cross_validate_by_refits(model, builder) if choice and choice.needs_autograd else builder.cross_validate()
-        )
-        alpha, l1_ratio = curve.choose(settings.cv_rule)
-        scaled, state = builder.build(alpha, settings.penalty_with(l1_ratio))
-    return scaled, replace(state, cv_results=curve.as_table())
+        curves = _curves_by_refits(model, builder) if choice and choice.needs_autograd else builder.curves()
+        alphas, l1_ratio = choose(curves, settings.cv_rule)
+        scaled, state = builder.build(alphas if builder.per_target else alphas[0], settings.penalty_with(l1_ratio))
+    table = stacked_tables(curves) if builder.per_target else curves[0].as_table()
+    return scaled, replace(state, cv_results=table, alpha_method=method_of(curves))
+
+
+def changed_arguments(model: Model, changes: dict[str, Any]) -> dict[str, Any]:
+    """The model's arguments with these changes. An α that is given replaces the choice of one for each target."""
+    arguments = model.arguments | changes
+    if model.target_kind.alpha_per_target and not isinstance(arguments["alpha"], str):
+        arguments["alpha_per_target"] = False
+    return arguments
 
 
 def unfitted_copy(model: Model, **changes: Any) -> Model:
     """A model of the same class and with the same attributes of its own, whose arguments differ by `changes`."""
-    builtin = builtin_class(model)(**model.arguments | {"cv": model.settings.cv} | changes)
+    builtin = builtin_class(model)(**changed_arguments(model, {"cv": model.settings.cv} | changes))
     if type(model) is type(builtin) and not overridden(model, STEP):
         return builtin
     layer.reset(twin := duplicate(model), builtin.settings, builtin.target_kind)
@@ -150,41 +164,58 @@ def trial_choice(
 def refits(
     model: Model, builder: ProblemBuilder, data: TrainingData, alphas: np.ndarray, l1_ratio: float
 ) -> Iterator[Model]:
-    """One copy of the model, trained on `data` at each α in turn. It serves objectives that no solver can see."""
+    """One copy of the model, trained on `data` at each α in turn. It serves objectives that no solver can see.
+
+    `alphas` may have a column for each target.
+    """
     twin, loss = unfitted_copy(model, **EXACT, alpha=1.0, l1_ratio=l1_ratio), builder.standardisation.loss
     if builder.state.loss_parameters is not None:  # so that the losses of all folds are alike
         twin.target_kind = replace(twin.target_kind, **{str(loss.argument): builder.state.loss_parameters})
     for alpha in alphas:
-        twin.settings = replace(twin.settings, alpha=float(alpha))
+        twin.settings = replace(twin.settings, alpha=alpha.tolist())
         yield fit(twin, data, warm=True)
 
 
-def _cross_validate_by_refits(model: Model, builder: ProblemBuilder) -> Curve:
-    """Each fold is judged by the model's `data_loss`."""
-    settings, data, candidates = model.settings, builder.data, []
+def _curves_by_refits(model: Model, builder: ProblemBuilder) -> list[Curve]:
+    """Each fold is judged by the model's `data_loss`, or by each target's own loss."""
+    settings, data, search = model.settings, builder.data, builder.search
     if data.comm.size > 1:
-        raise InputError('With this objective, alpha="cv" needs a single process. Give alpha a number.')
+        raise InputError(f'With this objective, alpha="{settings.alpha}" needs a single process. Give alpha a number.')
+    if search.per_target and overridden(model, ["data_loss"]):
+        raise InputError(
+            "alpha_per_target needs each target's loss, but the subclass's data_loss gives only their sum. "
+            "Choose one alpha for all targets, or give alpha a list with one value per target."
+        )
 
-    def held_out_loss(fitted: Model, rows: TrainingData) -> float:
-        ((x, y, *weight),) = batches_of(rows, fitted.fitted_state.classes, len(rows.target))
-        with torch.no_grad():
-            return float(
-                fitted.data_loss(x, y, scoring.relative_weights(fitted, y, next(iter(weight), None), None), None)
-            )
+    @torch.no_grad()
+    def held_out_losses(fitted: Model, rows: TrainingData) -> np.ndarray:
+        ((x, y, *given),) = batches_of(rows, fitted.fitted_state.classes, len(rows.target))
+        weight = scoring.relative_weights(fitted, y, next(iter(given), None), None)
+        if not search.per_target:
+            return np.array([float(fitted.data_loss(x, y, weight, None))])
+        scores = layer.output(fitted, x) * fitted.target_scale
+        losses = fitted.loss_function.value(scores, fitted.target_kind.encode(fitted, y))
+        return np.average(losses.numpy(force=True), axis=0, weights=rows.weight)
 
-    folds = weighted_fold_rows(settings.cv, settings.cv_split, *builder.fold_labels())
-    for penalty in settings.penalties:
-        grid = -np.sort(-alpha_grid(builder.unpenalised.problem.changed(regulariser=penalty), settings.alphas))
+    def stage(grids: np.ndarray, l1_ratio: float) -> list[Curve]:
+        """`grids` has a column of α for each curve."""
+        alphas = grids if search.per_target else grids[:, 0]
         losses = [
             [
-                held_out_loss(fitted, data.take(val))
-                for fitted in refits(model, builder, data.take(train), grid, penalty.l1_ratio)
+                held_out_losses(twin, data.take(val))
+                for twin in refits(model, builder, data.take(train), alphas, l1_ratio)
             ]
             for train, val in folds
         ]
-        candidates.append((grid, np.full(len(grid), penalty.l1_ratio), np.transpose(losses)))
-    alphas, l1_ratios, fold_losses = map(np.concatenate, zip(*candidates, strict=True))
-    return Curve(alphas, l1_ratios, fold_losses)
+        ratios = np.full(len(grids), l1_ratio)
+        return [Curve(grid, ratios, own) for grid, own in zip(grids.T, np.transpose(losses), strict=True)]
+
+    folds, found = builder.folds(), []
+    length, stages = (COARSE_GRID, STAGES) if settings.alpha == "auto" else (USUAL_ALPHAS, 1)
+    for penalty in settings.penalties:
+        grids = np.column_stack([one.grid(penalty, length) for one in search.targets()])
+        found.append(walk(stage(part, penalty.l1_ratio) for part in np.array_split(grids, stages) if len(part)))
+    return [joined(curves) for curves in zip(*found, strict=True)]
 
 
 def _batches(model: Model, data: TrainingData) -> Any:

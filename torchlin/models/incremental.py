@@ -55,7 +55,7 @@ def add_piece(model: Model, X: Any, y: Any, weight: Any, classes: Any, solve: bo
 def _can_summarise(model: Model, piece: TrainingData) -> bool:
     settings = model.settings
     is_squares = settings.loss_class.quadratic and piece.target.dtype.kind in "biuf" and not overridden(model, STEP)
-    return is_squares and settings.exact and not settings.cross_validates and piece.features.shape[1] <= WIDEST_SUMMARY
+    return is_squares and settings.exact and not settings.chooses_alpha and piece.features.shape[1] <= WIDEST_SUMMARY
 
 
 class StoredRows:

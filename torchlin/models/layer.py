@@ -80,9 +80,8 @@ def remove(model: Model) -> None:
 def blank(model: Model, features: int) -> tuple[Scaling, FittedState]:
     """The scales and the state of a head that has seen no data. Its target is taken to be of unit scale."""
     settings, (state, outputs) = model.settings, model.target_kind.blank(model.settings.loss_class)
-    alpha = (
-        0.0 if settings.penalty == "none" else {None: DEFAULT_ALPHA, "cv": np.nan}.get(settings.alpha, settings.alpha)
-    )
+    if (alpha := settings.given_alpha(outputs)) is None:
+        alpha = np.nan if settings.chooses_alpha else DEFAULT_ALPHA
     state = replace(state, alpha=alpha, l1_ratio=settings.penalties[0].l1_ratio)
     return Scaling.identity(features, outputs, settings.fit_intercept), state
 

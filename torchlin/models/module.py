@@ -23,7 +23,7 @@ from torchlin.models.state import CHANGED, FittedState
 from torchlin.models.summary import Summary
 from torchlin.models.targets import TargetKind
 from torchlin.objective.losses import Loss
-from torchlin.objective.penalties import Penalty
+from torchlin.objective.penalties import Penalty, PerOutputPenalty
 from torchlin.optim.variables import Variables
 from torchlin.problem.certificate import Report
 from torchlin.problem.scaling import Scaling
@@ -45,8 +45,9 @@ class LinearModel(LightningModule):
     Args:
         loss: The name of a loss.
         penalty: "none", "l2" (γ = 0), "l1" (γ = 1), "elasticnet", or the name of a `Penalty` of your own.
-        alpha: α. None means 1e-4 on a target of unit scale, and "cv" chooses it by cross-validation.
-        l1_ratio: γ, for the elastic net. With alpha="cv" it may be a list to choose from.
+        alpha: α. None means 1e-4 on a target of unit scale. "auto" chooses it by leave-one-out, or by folds where that
+            cannot serve, and "cv" always by folds. A regressor also takes a list with one value per target.
+        l1_ratio: γ, for the elastic net. With alpha="auto" or "cv" it may be a list to choose from.
         solver: "auto" is the fastest exact solver: "closed_form", "newton", "lbfgs" or "cd". "autograd" takes
             mini-batch steps with a torch optimizer. "gd", "sgd", "sag" and "saga" are the textbook methods.
         standardize: Whether the penalty applies to the weights of columns scaled to unit variance.
@@ -56,9 +57,11 @@ class LinearModel(LightningModule):
         max_iter: The most steps of an exact solver, or epochs of another. None leaves it to the solver.
         solver_options: Settings that belong to one solver, as plain data.
         cv: The number of folds, a list of (training rows, validation rows), or a scikit-learn splitter.
-        alphas: The number of values of α that cross-validation tries, or the values themselves.
+        alphas: The number of values of α that cross-validation tries, or the values themselves. Left at 100, it
+            gives alpha="auto" a shorter grid.
         cv_split: How rows are split into folds: "blocks", "shuffled", "stratified", "grouped" or "time". "auto" is
-            grouped where there are groups, stratified for classes, and otherwise blocks.
+            grouped where there are groups, stratified for classes, and otherwise blocks. Any other value makes
+            alpha="auto" use folds.
         cv_rule: "best" takes the lowest validation loss, and "1se" the largest α within one standard error of it.
         in_features: The number of features. Only a head inside another module needs it.
         batch_keys: Where a Trainer's batches have their inputs, their target and perhaps their weights: keys of a dict
@@ -90,7 +93,7 @@ class LinearModel(LightningModule):
         *,
         loss: str,
         penalty: str = "l2",
-        alpha: float | str | None = None,
+        alpha: float | str | list[float] | None = None,
         l1_ratio: float | list[float] = 0.5,
         solver: str = "auto",
         standardize: bool = True,
@@ -136,10 +139,15 @@ class LinearModel(LightningModule):
         return total / max(len(losses), 1)
 
     def penalty_value(self) -> Tensor:
-        """α·R(w), in float64."""
-        if np.isnan(alpha := self.alpha_):
-            raise InputError('alpha="cv" needs rows to choose from. Call calibrate(features, target) first.')
-        return (self._step.penalty or self.penalty_function).total(self.penalised_weights()) * alpha
+        """α·R(w), in float64. With an α per target, it is the sum of each target's own."""
+        alpha, penalty = self.alpha_, self._step.penalty or self.penalty_function
+        if isinstance(alpha, np.ndarray):
+            return PerOutputPenalty(penalty, alpha).value(self.penalised_weights())
+        if np.isnan(alpha):
+            raise InputError(
+                f'alpha="{self.settings.alpha}" needs rows to choose from. Call calibrate(features, target) first.'
+            )
+        return penalty.total(self.penalised_weights()) * alpha
 
     def penalised_weights(self) -> Tensor:
         """The w that R sees, of shape (outputs, features): with `standardize`, that of standardised columns."""
@@ -223,7 +231,7 @@ class LinearModel(LightningModule):
                 may also have text, dates and missing cells.
             y: One number or label per row, or the name of a DataFrame's column. A regressor also takes several.
             sample_weight: One weight per row. Weight 3 equals three copies of the row.
-            groups: One label per row. With `alpha="cv"`, rows of one group stay in one fold.
+            groups: One label per row. Where α is chosen, rows of one group are held out together.
             features: The columns of a DataFrame to predict from. None takes all but identifiers.
             drop: Columns to leave out.
             numeric: Columns to read as numbers, whatever they look like.
@@ -239,7 +247,8 @@ class LinearModel(LightningModule):
         options = {"features": features, "drop": drop, "numeric": numeric, "categorical": categorical, "dates": dates}
         options |= {"na_values": na_values, "decimal": decimal, "day_first": day_first}
         options |= {"min_level_rows": min_level_rows, "match_case": match_case or None}
-        return fitting.fit(self, training_data(X, y, sample_weight, groups, self.target_kind.has_classes, **options))
+        data = training_data(X, y, sample_weight, groups, self.target_kind.has_classes, **options)
+        return fitting.fit(self, data, advises=True)
 
     def partial_fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, classes: Any = None, solve: bool = True
@@ -338,9 +347,10 @@ class LinearModel(LightningModule):
         return report
 
     @property
-    def alpha_(self) -> float:
+    def alpha_(self) -> Any:
+        """A number, or an array with one for each target."""
         layer.require(self)
-        return self.fitted_state.alpha
+        return np.array(alpha) if isinstance(alpha := self.fitted_state.alpha, list) else alpha
 
     @property
     def l1_ratio_(self) -> float:
@@ -349,10 +359,13 @@ class LinearModel(LightningModule):
 
     @property
     def cv_results_(self) -> dict[str, np.ndarray]:
-        """Per candidate: `alpha`, `l1_ratio`, `mean_loss`, its `standard_error`, and `fold_losses`."""
+        """Per candidate: `alpha`, `l1_ratio`, `mean_loss`, its `standard_error`, and `fold_losses`.
+
+        With `alpha_per_target`, each has a first axis over the targets, and NaN where a target's search had ended.
+        """
         if self.fitted_state.cv_results is None:
-            raise NotFittedError('The model has no cv_results_. Fit it with a penalty and alpha="cv".')
-        return {name: np.array(values) for name, values in self.fitted_state.cv_results.items()}
+            raise NotFittedError('The model has no cv_results_. Fit it with a penalty and alpha="cv" or "auto".')
+        return {name: np.array(values, dtype=float) for name, values in self.fitted_state.cv_results.items()}
 
     @property
     def feature_names(self) -> list[str] | None:

@@ -17,8 +17,9 @@ from torchlin.problem.moments import NotFinite
 from torchlin.problem.scaling import ScaledProblem, Standardisation
 from torchlin.rows import Rows
 from torchlin.selection.defaults import adapted_loss, default_penalty
-from torchlin.selection.folds import make_folds
-from torchlin.selection.validation import Curve, cross_validate
+from torchlin.selection.folds import as_counts, dealt_folds, weighted_fold_rows
+from torchlin.selection.search import COARSE_GRID, Search
+from torchlin.selection.validation import Curve
 from torchlin.solvers import SOLVERS
 
 
@@ -30,6 +31,7 @@ class ProblemBuilder:
         if settings.in_features not in (None, width := data.features.shape[1]):
             raise InputError(f"in_features is {settings.in_features}, but the rows have {width} features.")
         self.settings, self.data = settings, data
+        self.per_target = target_kind.alpha_per_target and not state.flat
         check_memory(data, outputs, target_kind.has_classes)
         self.standardisation = Standardisation(
             loss, outputs, settings.standardize, settings.fit_intercept, settings.tol
@@ -54,36 +56,54 @@ class ProblemBuilder:
     def unpenalised(self) -> ScaledProblem:
         return self._scale()
 
-    def given_penalty(self) -> tuple[float, Penalty]:
-        """α and R as the settings give them. Where α is left open, or to cross-validation, it is the default."""
-        settings, penalty = self.settings, self.settings.penalties[0]
-        if settings.penalty == "none" or settings.alpha not in (None, "cv"):
-            return 0.0 if settings.penalty == "none" else settings.alpha, penalty
+    def given_penalty(self) -> tuple[float | list[float], Penalty]:
+        """α and R as the settings give them. Where α is left open, or is yet to be chosen, it is the default."""
+        penalty = self.settings.penalties[0]
+        if (alpha := self.settings.given_alpha(self.standardisation.outputs)) is not None:
+            return alpha, penalty
         return default_penalty(self.unpenalised.problem.changed(regulariser=penalty), self.spread)
 
-    def fold_labels(self) -> tuple[int, np.ndarray | None, np.ndarray | None, np.ndarray | None]:
-        """What folds are made from: the number of rows in all processes, and their classes, groups and weights."""
-        labels = self.strata, self.data.groups, self.data.weight
+    def folds(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The training and validation rows of each fold, as positions among the rows of all processes."""
+        settings, labels = self.settings, (self.strata, self.data.groups, self.data.weight)
         strata, groups, weight = (None if values is None else self.data.comm.joined(values) for values in labels)
-        return len(self.rows), strata, groups, weight
+        split = "time" if self._deals_folds and self.data.in_time_order else settings.cv_split
+        if self._deals_folds and split == "auto":
+            return dealt_folds(settings.cv, len(self.rows), strata, groups, weight)
+        return weighted_fold_rows(settings.cv, split, len(self.rows), strata, groups, weight)
 
     def check_path_memory(self, alphas: int | list[float]) -> None:
         count = alphas if isinstance(alphas, int) else len(alphas)
         check_memory(self.data, self.standardisation.outputs, self.strata is not None, alphas=count)
 
-    def cross_validate(self) -> Curve:
-        settings = self.settings
-        self.check_path_memory(settings.alphas)
-        folds = make_folds(settings.cv, settings.cv_split, *self.fold_labels())
-        with naming_bad_values(self.data):
-            return cross_validate(
-                self.standardisation, self.rows, folds, settings.alphas, settings.penalties, self.spread
-            )
+    @property
+    def search(self) -> Search:
+        settings, problem = self.settings, self.unpenalised.problem
+        penalties, alphas = settings.penalties, settings.alphas
+        return Search(self.standardisation, self.rows, self.spread, problem, penalties, alphas, self.per_target)
 
-    def build(self, alpha: float, penalty: Penalty) -> tuple[ScaledProblem, FittedState]:
+    def curves(self) -> list[Curve]:
+        """The held-out loss of the candidates for each α that is to be chosen."""
+        search, data, is_auto = self.search, self.data, self.settings.alpha == "auto"
+        are_independent = self._deals_folds and data.groups is None and not data.in_time_order
+        with naming_bad_values(data):
+            if are_independent and (curves := search.leave_one_out()):
+                return curves
+            self.check_path_memory(search.grid(search.penalties[0], COARSE_GRID).tolist() if is_auto else search.alphas)
+            return (search.walk_folds if is_auto else search.cross_validate)(as_counts(self.folds(), len(self.rows)))
+
+    def build(self, alpha: float | list[float], penalty: Penalty) -> tuple[ScaledProblem, FittedState]:
         problem, scaling = self._scale(raw=True) if self._follows_textbook() else self.unpenalised
+        if self.per_target or isinstance(alpha, list):
+            alpha = np.broadcast_to(alpha, problem.outputs)[0 if self.state.flat else ...].tolist()
         state = replace(self.state, alpha=alpha, l1_ratio=penalty.l1_ratio)
-        return ScaledProblem(problem.changed(alpha=alpha, regulariser=penalty), scaling), state
+        return ScaledProblem(problem.with_alpha(alpha, penalty), scaling), state
+
+    @property
+    def _deals_folds(self) -> bool:
+        """Whether alpha="auto" is free to decide how rows are held out."""
+        settings = self.settings
+        return settings.alpha == "auto" and settings.cv_split == "auto" and isinstance(settings.cv, int)
 
     def _follows_textbook(self) -> bool:
         settings = self.settings

@@ -30,6 +30,8 @@ class LinearRegressor(LinearModel):
             takes 1.345 robust standard deviations of the residuals.
         quantile: The quantile that the loss "quantile" fits.
         out_features: The number of targets. Only a head inside another module needs it.
+        alpha_per_target: Whether alpha="auto" or "cv" chooses an α for each target. `alpha_` then has the shape of
+            `intercept_`, and `alpha` takes such values back.
     """
 
     task = "regression"
@@ -41,10 +43,14 @@ class LinearRegressor(LinearModel):
         delta: float | list[float] | None = None,
         quantile: float = 0.5,
         out_features: int | None = None,
+        alpha_per_target: bool = False,
         **options: Any,
     ) -> None:
         super().__init__(loss=loss, **options)
-        layer.reset(self, self.settings, Quantities(plain(delta), plain(quantile), plain(out_features)))
+        kind = Quantities(*map(plain, (delta, quantile, out_features, alpha_per_target)))
+        if kind.alpha_per_target and not isinstance(self.settings.alpha, str | list):
+            raise InputError(f'alpha_per_target needs alpha="auto" or "cv", but alpha is {self.settings.alpha}.')
+        layer.reset(self, self.settings, kind)
 
     @property
     def coef_(self) -> np.ndarray:
@@ -70,12 +76,15 @@ class Quantities(TargetKind):
     delta: float | list[float] | None
     quantile: float
     out_features: int | None
+    alpha_per_target: bool = False
     has_classes = False
 
     def __post_init__(self) -> None:
         for value in self.delta if isinstance(self.delta, list) else [] if self.delta is None else [self.delta]:
             positive("delta", value)
         fraction("quantile", self.quantile)
+        if not isinstance(self.alpha_per_target, bool):
+            raise InputError(f"alpha_per_target must be True or False, not {self.alpha_per_target!r}.")
         if self.out_features is not None:
             count("out_features", self.out_features)
 

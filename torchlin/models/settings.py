@@ -18,6 +18,10 @@ from torchlin.selection.folds import SPLITS
 from torchlin.selection.validation import RULES
 from torchlin.solvers import SOLVERS, Solver, solver_class
 from torchlin.training.options import parse_options
+from torchlin.wording import counted
+
+SEARCHES = ("auto", "cv")
+"""The values of `alpha` that have it chosen on held-out rows."""
 
 
 @dataclass
@@ -56,6 +60,8 @@ class Settings:
             raise InputError(f"{loss!r} is a {LOSSES[loss].task} loss. Use it with {other}.")
         choice("loss", loss, losses, " For a loss of your own, import its class first.")
         settings, options = cls(**given), given["solver_options"] or {}
+        if isinstance(settings.alpha, list) and HAS_CLASSES[task]:
+            raise InputError('A classifier takes one alpha. To choose among several, give alpha="auto" and alphas.')
         if settings.solver == "autograd":
             parse_options(options)
         elif settings.solver in SOLVERS:
@@ -72,10 +78,14 @@ class Settings:
         for name in ("standardize", "fit_intercept"):
             if not isinstance(getattr(self, name), bool):
                 raise InputError(f"{name} must be True or False, not {getattr(self, name)!r}.")
-        if self.alpha is not None and self.alpha != "cv":
-            self.alpha = number("alpha", self.alpha, 'a number of at least 0, None or "cv"', low=0)
-        if isinstance(self.l1_ratio, list) and (self.alpha != "cv" or not self.l1_ratio):
-            raise InputError(f'l1_ratio is the list {self.l1_ratio}. Give one number, or several with alpha="cv".')
+        if isinstance(self.alpha, list) and self.alpha:
+            self.alpha = [number("Each alpha", alpha, "a number of at least 0", low=0) for alpha in self.alpha]
+        elif self.alpha not in (None, *SEARCHES):
+            self.alpha = number("alpha", self.alpha, 'a number of at least 0, None, "auto" or "cv"', low=0)
+        if isinstance(self.l1_ratio, list) and (self.alpha not in SEARCHES or not self.l1_ratio):
+            raise InputError(
+                f'l1_ratio is the list {self.l1_ratio}. Give one number, or several with alpha="cv" or "auto".'
+            )
         for ratio in self.l1_ratio if isinstance(self.l1_ratio, list) else [self.l1_ratio]:
             number("l1_ratio", ratio, "between 0 and 1", low=0, high=1)
         number("tol", self.tol, "a number of at least 0", low=0)
@@ -89,7 +99,7 @@ class Settings:
         self.batch_keys = check_keys(self.batch_keys)
         self.alphas = check_alphas(self.alphas)
         if isinstance(self.alphas, list) and self.alpha is None:
-            warnings.warn('alphas has no effect without alpha="cv".', stacklevel=2)
+            warnings.warn('alphas has no effect without alpha="cv" or "auto".', stacklevel=2)
         if not (isinstance(self.cv, list) or hasattr(self.cv, "split")) or isinstance(self.cv, str):
             count("cv", self.cv, least=2)
 
@@ -117,8 +127,17 @@ class Settings:
         return self.alpha != 0 and any(penalty.l1_ratio for penalty in self.penalties)
 
     @property
-    def cross_validates(self) -> bool:
-        return self.alpha == "cv" and self.penalty != "none"
+    def chooses_alpha(self) -> bool:
+        return self.alpha in SEARCHES and self.penalty != "none"
+
+    def given_alpha(self, outputs: int) -> float | list[float] | None:
+        """α for this many outputs, or None if it is left to the data."""
+        if isinstance(self.alpha, list) and len(self.alpha) != outputs:
+            raise InputError(
+                f"alpha has {counted(len(self.alpha), 'value')}, but there {'is' if outputs == 1 else 'are'} "
+                f'{counted(outputs, "target")}. Give one per target, or choose among them with alpha="auto" and alphas.'
+            )
+        return 0.0 if self.penalty == "none" else None if self.alpha in SEARCHES else self.alpha
 
     @property
     def exact(self) -> bool:

@@ -18,7 +18,8 @@ CHANGED = "the weights have changed since the model was fitted"
 
 @dataclass(frozen=True)
 class FittedState:
-    alpha: float = 0.0
+    alpha: float | list[float] = 0.0
+    """One α, or one for each target."""
     l1_ratio: float = 0.0
     loss_parameters: list[float] | None = None
     """Those that were fitted to the rows, such as Huber's δ for each output."""
@@ -43,6 +44,8 @@ class FittedState:
     loss: str | None = None
     target_names: list[str] | None = None
     """Those of several targets, where y had them."""
+    alpha_method: str | None = None
+    """What `cv_results` come from, such as "leave-one-out"."""
 
     def to_tensor(self) -> Tensor:
         stored = vars(self) | {"version": FORMAT_VERSION, "report": self.report and asdict(self.report)}

@@ -51,6 +51,7 @@ class TargetKind(ABC):
     """Targets come as the user gave them. Scores are float64, and only those of `predictions` have `target_shift`."""
 
     has_classes: ClassVar[bool]
+    alpha_per_target: bool = False
 
     @abstractmethod
     def read(self, data: TrainingData, loss: type[Loss]) -> Encoded: ...

@@ -72,6 +72,9 @@ class BuiltInObjective(Objective):
     def __init__(self, problem: Problem, variables: Variables, plan: Plan, proximal: bool) -> None:
         super().__init__(problem, variables, plan, proximal)
         self.terms = 1 if problem.loss.coupled else problem.outputs
+        alphas = problem.output_alphas[: self.terms].tolist()
+        self.penalties = [problem.with_alpha(alpha, problem.regulariser).penalty for alpha in alphas]
+        """That of each term."""
 
     def precondition(
         self, weights: np.ndarray, moves: list[np.ndarray], step: int
@@ -94,7 +97,7 @@ class BuiltInObjective(Objective):
         rows = self.problem.rows
         with torch.no_grad():
             losses = loss.value(torch.as_tensor(scores), as_tensor(rows.target))
-        penalties = [self.problem.penalty.value(part) for part in np.split(weights, self.terms)]
+        penalties = [R.value(part) for R, part in zip(self.penalties, np.split(weights, self.terms), strict=True)]
         return (rows.mean(rows.matrix.array(losses)) + penalties)[:, None]
 
     def _radius(self, moves: list[np.ndarray]) -> Array:

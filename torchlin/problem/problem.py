@@ -9,7 +9,7 @@ import numpy as np
 from torchlin.lazy import lazy
 from torchlin.objective.arrays import EPS, EXTREME, divide_or_zero
 from torchlin.objective.losses import Loss
-from torchlin.objective.penalties import ElasticNetPenalty, Penalty, ScaledElasticNet, ScaledPenalty
+from torchlin.objective.penalties import ElasticNetPenalty, Penalty, PerOutputPenalty, ScaledElasticNet, ScaledPenalty
 from torchlin.problem.certificate import ROUNDING
 from torchlin.problem.gram import GramLoss, suits_gram
 from torchlin.problem.whitening import Whitening, column_noise, whiten
@@ -48,6 +48,8 @@ class Problem:
     """The gradient of a linear term that replaces the loss of rows left out. With one, there is no certificate."""
     target_units: np.ndarray | None = None
     """The size of each output, if some output is of extreme size."""
+    relative_alphas: np.ndarray | None = None
+    """Each output's own α over `alpha`. R then sees one output at a time, and a `Solver` is given one `output`."""
     _cache: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
     def changed(self, **fields: Any) -> "Problem":
@@ -56,6 +58,16 @@ class Problem:
         if other.rows is self.rows and other.loss is self.loss:
             object.__setattr__(other, "_cache", self._cache)
         return other
+
+    def with_alpha(self, alpha: float | list[float], regulariser: Penalty) -> "Problem":
+        """The problem with this penalty, at one α or at one for each output."""
+        largest = max(alpha) if isinstance(alpha, list) else alpha
+        relative = np.divide(alpha, largest) if isinstance(alpha, list) and largest and len(alpha) > 1 else None
+        return self.changed(alpha=largest, regulariser=regulariser, relative_alphas=relative)
+
+    @property
+    def output_alphas(self) -> np.ndarray:
+        return self.alpha * (np.ones(self.outputs) if self.relative_alphas is None else self.relative_alphas)
 
     def inherit(self, other: "Problem") -> None:
         """Reuse the scale and the whitening of a problem with the same columns, which this one approximates."""
@@ -71,7 +83,9 @@ class Problem:
     def output(self, j: int) -> "Problem":
         """One term of a J that is a sum over the outputs."""
         units = None if self.target_units is None else self.target_units[j : j + 1]
-        return self.changed(rows=self.rows.output(j), loss=self.loss.for_output(j), outputs=1, target_units=units)
+        alpha = self.alpha if self.relative_alphas is None else float(self.output_alphas[j])
+        rows, loss = self.rows.output(j), self.loss.for_output(j)
+        return self.changed(rows=rows, loss=loss, outputs=1, target_units=units, alpha=alpha, relative_alphas=None)
 
     @property
     def needs_rescaling(self) -> bool:
@@ -82,6 +96,8 @@ class Problem:
 
     @lazy
     def penalty(self) -> ScaledPenalty:
+        if self.alpha and self.relative_alphas is not None:
+            return PerOutputPenalty(self.regulariser, self.relative_alphas).scaled(self.alpha, self.factors)
         return (self.regulariser if self.alpha else RIDGE).scaled(self.alpha, self.factors)
 
     @property

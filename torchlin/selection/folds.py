@@ -24,8 +24,38 @@ def make_folds(
     groups: np.ndarray | None,
     weight: np.ndarray | None = None,
 ) -> list[Fold]:
-    folds = weighted_fold_rows(cv, split, rows, strata, groups, weight)
+    return as_counts(weighted_fold_rows(cv, split, rows, strata, groups, weight), rows)
+
+
+def as_counts(folds: list[tuple[np.ndarray, np.ndarray]], rows: int) -> list[Fold]:
     return [Fold(*(np.bincount(part, minlength=rows).astype(np.int32) for part in pair)) for pair in folds]
+
+
+def dealt_folds(
+    most: int, rows: int, strata: np.ndarray | None, groups: np.ndarray | None, weight: np.ndarray | None
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Shuffled folds that keep groups whole and classes in proportion, and are fewer if there are few rows or groups.
+
+    A group counts as its rarest class. A row or group that alone holds a class always trains.
+    """
+    counted = np.arange(rows) if weight is None else np.flatnonzero(weight)
+    units = np.arange(len(counted)) if groups is None else np.unique(groups[counted], return_inverse=True)[1]
+    strata = np.zeros_like(units) if strata is None else strata[counted]
+    sizes = np.bincount(strata)
+    rarest = np.full(units.max() + 1, len(sizes))
+    np.minimum.at(rarest, units, np.argsort(np.argsort(sizes, kind="stable"))[strata])
+    holders, held = np.divmod(np.unique(units * len(sizes) + strata), len(sizes))
+    order = np.lexsort((np.random.default_rng(0).random(len(rarest)), rarest))
+    order = order[~np.isin(order, holders[np.bincount(held)[held] == 1])]
+    if not len(order):
+        unit = "row" if groups is None else "group"
+        raise InputError(
+            f'alpha="auto" needs a {unit} to hold out, but there is only one{" of some class" * (len(sizes) > 1)}. '
+            "Give alpha a number."
+        )
+    fold = np.full(len(rarest), -1)
+    fold[order] = np.arange(len(order)) % most
+    return [(counted[fold[units] != k], counted[fold[units] == k]) for k in range(min(most, len(order)))]
 
 
 def weighted_fold_rows(

@@ -12,7 +12,7 @@ from torchlin.problem.problem import Problem
 from torchlin.solvers.auto import fastest
 from torchlin.solvers.base import Solver
 from torchlin.solvers.nonsmooth.newton import NonsmoothNewton
-from torchlin.solvers.outputs import PerOutput, start_solver
+from torchlin.solvers.outputs import PerOutput, ridge_per_output, start_solver
 from torchlin.solvers.rescaled import Rescaled
 from torchlin.solvers.smooth.cd import WorkingSets
 from torchlin.solvers.smooth.closed_form import ClosedForm
@@ -62,6 +62,11 @@ def make_solver(
     batch_size: int | None = None,
 ) -> Solver:
     """A solver that is ready for its first step. `options` are the user's, and `batch_size` is the loader's."""
+    if problem.relative_alphas is not None:
+        solved = ridge_per_output(problem) if name in ("auto", "closed_form") else None
+        return solved or PerOutput(
+            problem, start, partial(make_solver, name, lr=lr, options=options, batch_size=batch_size)
+        )
     if problem.needs_rescaling and (name == "auto" or SOLVERS[name][0].exact):
         make = partial(make_solver, name, options=options)
         # Each output has a unit of its own.

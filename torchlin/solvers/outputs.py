@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from torchlin.problem.eigenbasis import Eigenbasis, suits_eigenbasis
 from torchlin.problem.problem import Point, Problem
 from torchlin.solvers.base import Solver
 
@@ -15,6 +16,24 @@ def start_solver(kind: type[Solver], problem: Problem, start: np.ndarray | None 
     if problem.separable and not kind.is_joint(problem.loss):
         return PerOutput(problem, start, partial(kind, **settings))
     return kind(problem, start, **settings)
+
+
+def ridge_per_output(problem: Problem) -> Solver | None:
+    """A solver that has solved ridge with an α for each output at once, if that is the problem and the proof holds."""
+    is_suited = problem.loss.quadratic and suits_eigenbasis(problem) and not problem.needs_rescaling
+    if is_suited and problem.output_alphas.all() and (solver := SpectralRidge(problem).run()).proved:
+        return solver
+    return None
+
+
+class SpectralRidge(Solver):
+    """The closed form in the eigenvectors of the Gram matrix, which serve every α. It saves a fit per output."""
+
+    name = "closed_form"
+    max_iter = 1
+
+    def _step(self) -> None:
+        self.point = self.problem.evaluate(Eigenbasis.of(self.problem).weights(self.problem))
 
 
 class PerOutput(Solver):

@@ -47,6 +47,8 @@ def _is_cheap(problem: Problem, epochs: int) -> bool:
 
 
 def _exact_bound(problem: Problem) -> float:
+    if problem.relative_alphas is not None:
+        return sum(_exact_bound(problem.output(j)) for j in range(problem.outputs))
     if problem.needs_rescaling:
         rescaling = Rescaling.of(problem)
         return rescaling.outer_bound(_exact_bound(rescaling.inner))

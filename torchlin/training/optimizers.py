@@ -178,7 +178,7 @@ class ConfiguredDriver(PlainDriver):
         self.schedule = options.lr_scheduler and self._make_schedule(options.lr_scheduler, trainer)
         self.threshold = None
         if step.use_proximal(options.proximal and step.has_elastic_net and kind in EFFECTIVE_STEPS):
-            l1 = model.variables.tensor(step.problem.elastic_net.l1[: model.linear.in_features])
+            l1 = model.variables.tensor(step.problem.elastic_net.l1[..., : model.linear.in_features])
             strength = l1 * model.target_scale[:, None] / unit
             self.threshold = CumulativeThreshold(model.linear.weight, strength, state.get("threshold"))
             self._hook = self.optimizer.register_step_post_hook(self.threshold)

@@ -129,7 +129,8 @@ class StepMean:
         for batch in self._first_batch:
             if (loss := self._loss(twin, batch, 0)) is not None and loss.requires_grad:
                 (slope,) = torch.autograd.grad(loss, mark, materialize_grads=True)
-        return not self.comm.sum(slope is not None and not math.isclose(slope.item(), twin.alpha_, rel_tol=1e-6))
+        once = np.sum(twin.alpha_)  # with an α per target, each target adds the mark
+        return not self.comm.sum(slope is not None and not math.isclose(slope.item(), once, rel_tol=1e-6))
 
     @lazy
     @torch.enable_grad()

@@ -21,6 +21,8 @@ from torchlin.training.base import Model, StepContext, Training
 from torchlin.training.checks import check_agreement, check_solver
 from torchlin.training.evaluation import Evaluation, RunCallback, log_epoch
 
+Hook = Callable[[Model, Report, Problem], None]
+
 
 class TrainerRows:
     """The rows of a Trainer's training loader, read once. With several processes, this one's shard of them."""
@@ -29,6 +31,7 @@ class TrainerRows:
         self.given, is_common = given_loader(trainer)
         data = gather_shard(self.given, evaluation.keys, evaluation.comm, is_common)
         self.data = replace(data, target=evaluation.labelled(data.target), **evaluation.columns)
+        self.data = replace(self.data, in_time_order=getattr(self.given, "in_time_order", False))
         # The user's loader would repeat rows, or give the processes unequal numbers of steps.
         self._loader = None if data.comm.size > 1 and not is_sharded(self.given) else self.given
 
@@ -48,12 +51,13 @@ class TrainerRows:
 
 
 class Run(RunCallback):
-    """One epoch is one step of a solver, or one pass of `autograd` over the batches. `record` stores a report."""
+    """One epoch is one step of a solver, or one pass of `autograd` over the batches.
 
-    def __init__(
-        self, trainer: Trainer, rows: TrainerRows, training: Training, record: Callable[[Model, Report, Problem], None]
-    ) -> None:
-        self.data, self.training, self.record = rows.data, training, record
+    `record` stores each report, and `advise` is given the last.
+    """
+
+    def __init__(self, trainer: Trainer, rows: TrainerRows, training: Training, record: Hook, advise: Hook) -> None:
+        self.data, self.training, self.record, self.advise = rows.data, training, record, advise
         self.has_moved = False
         """Whether the weights have moved since the last report."""
         self.logs: dict[str, float] = {}
@@ -103,6 +107,7 @@ class Run(RunCallback):
     def on_train_end(self, trainer: Trainer, model: Model) -> None:
         if (report := model.fitted_state.report) is not None and not trainer.fast_dev_run:  # type: ignore[attr-defined]
             self.training.warn_if_short(report, "max_iter" if self.training.done else "the Trainer's max_epochs")
+            self.advise(model, report, self.training.problem)
 
     def teardown(self, trainer: Trainer, model: Model, stage: str) -> None:
         model._ended = model.fitted_state, self.training.state_dict()  # for a checkpoint that is saved afterwards

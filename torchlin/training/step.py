@@ -61,7 +61,7 @@ class TrainedStep:
         proximal = is_wanted and penalty.has_prox and not penalty.is_smooth
         proximal = proximal and (mean is None or not self.is_own or mean.adds_the_penalty_once())
         self.context = replace(
-            self.context, loss=None, penalty=WithoutProximalSlope(penalty.regulariser) if proximal else None
+            self.context, loss=None, penalty=WithoutProximalSlope(self.problem.regulariser) if proximal else None
         )
         if mean is not None:
             mean.context = self.context

@@ -18,6 +18,7 @@ from torchlin.cli.class_paths import construct
 from torchlin.cli.config import read_probe_config
 from torchlin.cli.output import progress, say, shell_path, show_table
 from torchlin.cli.run_folder import CHECKPOINTS, CONFIG, SUMMARY, create_run_folder
+from torchlin.cli.summary_text import alpha_text
 from torchlin.data.foreign_module import loaders_of
 from torchlin.errors import InputError
 from torchlin.integrations.probing import LinearProbe
@@ -57,17 +58,18 @@ def _write(probe: LinearProbe, settings: dict[str, Any], folder: Path) -> None:
     for place, score in enumerate(probe.results_["score"]):
         logger.experiment.add_scalar(f"probe/{probe.metric}", score, place)
     logger.log_png("probe/layers", image)
-    logger.log_hyperparams(probe.head.arguments | {"alpha": probe.head.alpha_})
+    logger.log_hyperparams(probe.head.arguments | {"alpha": probe.head.fitted_state.alpha})
     logger.log_results({f"{probe.metric}/val": probe.results_["score"].max()})
 
 
 def _show(probe: LinearProbe, folder: Path) -> None:
-    extra = ["baseline", *["control"] * probe.control, "alpha"]
+    extra = ["baseline", *["control"] * probe.control]
     rows = []
     for row in probe.results_.to_dict("records"):
         interval, others = f"{row['lower']:.3f} to {row['upper']:.3f}", [number(row[name], 3) for name in extra]
+        others.append(alpha_text(row["alpha"], 3) if isinstance(row["alpha"], list) else number(row["alpha"], 3))
         rows.append([row["layer"], number(row["score"]), interval, *others, "yes" if row["converged"] else "no"])
-    show_table(["layer", probe.metric, f"{probe.level:.0%} interval", *extra, "certified"], rows)
+    show_table(["layer", probe.metric, f"{probe.level:.0%} interval", *extra, "alpha", "certified"], rows)
     say()
     say(f'The best layer is "{probe.best_layer_}". {CHECKPOINTS}/{BEST} holds its head, which takes its pooled output.')
     say(f"Files:    {shell_path(folder)}")

@@ -23,6 +23,8 @@ from torchlin.integrations.probing.features import Extracted, Extractor
 from torchlin.integrations.probing.pooling import POOLINGS, Pooling
 from torchlin.models import LinearClassifier, LinearRegressor
 from torchlin.models.fitting import unfitted_copy
+from torchlin.models.overconfidence import without_notice
+from torchlin.selection.search import USUAL_ALPHAS
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -30,7 +32,7 @@ if TYPE_CHECKING:
 Head = LinearRegressor | LinearClassifier
 HELD_OUT = 0.2
 # A classifier's path costs a fit per α, and its accuracy hardly changes within a factor of five.
-CLASSIFIER_ALPHAS, USUAL_ALPHAS = 13, 100
+CLASSIFIER_ALPHAS = 13
 # The fits that only compare values of α need no more than this. The head itself is fitted to its own tol.
 SEARCH_TOL = 1e-3
 
@@ -82,6 +84,7 @@ class LinearProbe:
         keys = check_keys(batch_keys) or self.head.settings.batch_keys
         self._extractor = Extractor(backbone, find_layers(backbone, layers), pooling, keys, cache_dir)
 
+    @without_notice()
     def fit(
         self, train_loader: Any, val_loader: Any = None, *, progress: Callable[[float, str], None] | None = None
     ) -> Self:
@@ -111,7 +114,8 @@ class LinearProbe:
             if val_loader is None:
                 heads[layer] = head = self._copy(head).fit(whole.features[layer], whole.target, whole.weight)
             fit = {name: getattr(head.report_, name) for name in ("objective", "gap", "converged")}
-            results.append({"layer": layer, **scores, "features": head.linear.in_features, "alpha": head.alpha_, **fit})
+            alpha = head.fitted_state.alpha
+            results.append({"layer": layer, **scores, "features": head.linear.in_features, "alpha": alpha, **fit})
         self.heads_, self.results_ = heads, pd.DataFrame(results)
         self.best_layer_ = results[int(np.argmax(self.results_["score"].fillna(-np.inf)))]["layer"]
         self.head = heads[self.best_layer_]
@@ -181,11 +185,11 @@ class LinearProbe:
         """A new head like the given one, or with the α that a `fitted` one chose."""
         template = self._template
         changes["in_features"] = None
-        if isinstance(template, LinearClassifier):
+        if isinstance(template, LinearClassifier) and template.settings.alpha != "auto":
             changes["alphas"] = (
                 CLASSIFIER_ALPHAS if template.settings.alphas == USUAL_ALPHAS else template.settings.alphas
             )
-        if fitted is not None and template.settings.cross_validates:
+        if fitted is not None and template.settings.chooses_alpha:
             changes |= {"alpha": fitted.alpha_, "l1_ratio": fitted.l1_ratio_, "alphas": USUAL_ALPHAS}
         return unfitted_copy(template, **changes)
 
@@ -194,11 +198,12 @@ class LinearProbe:
             if not np.isfinite(rows.features[layer]).all():
                 raise InputError(f'Layer "{layer}" gives NaN or infinity. Check the inputs, or the precision.')
         given, settings = (train.features[layer], train.target, train.weight), self._template.settings
-        if not settings.cross_validates:
+        if not settings.chooses_alpha:
             return self._copy().fit(*given)
         search = self._copy(tol=max(settings.tol, SEARCH_TOL)).fit(*given)
         head = self._copy(search).fit(*given)
-        head.fitted_state = replace(head.fitted_state, cv_results=search.fitted_state.cv_results)
+        found = search.fitted_state
+        head.fitted_state = replace(head.fitted_state, cv_results=found.cv_results, alpha_method=found.alpha_method)
         return head
 
     def _scores(self, head: Head, layer: str, train: Extracted, val: Extracted) -> dict[str, float]:

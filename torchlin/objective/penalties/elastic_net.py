@@ -54,11 +54,14 @@ def make_penalty(name: str, l1_ratio: float) -> Penalty:
 
 
 class ScaledElasticNet(ScaledPenalty):
-    """Σⱼ l1ⱼ·|wⱼ| + l2ⱼ/2·wⱼ². The factors are folded into each column's strengths, and the L2 term is smooth."""
+    """Σⱼ l1ⱼ·|wⱼ| + l2ⱼ/2·wⱼ². The factors are folded into each column's strengths, and the L2 term is smooth.
+
+    `alpha` may be a column with one value per output. The strengths then have the shape of the weights.
+    """
 
     separable = has_prox = has_conjugate = True
 
-    def __init__(self, regulariser: Penalty, alpha: float, factors: np.ndarray) -> None:
+    def __init__(self, regulariser: Penalty, alpha: Any, factors: np.ndarray) -> None:
         self.regulariser, self.alpha, self.factors = regulariser, alpha, factors
         self.l1 = alpha * regulariser.l1_ratio * factors
         self.l2 = self.curvature = alpha * (1 - regulariser.l1_ratio) * factors**2
@@ -96,9 +99,9 @@ class ScaledElasticNet(ScaledPenalty):
         slope = abs(self.subgradient(weights, loss_gradient))[:, features]
         with np.errstate(all="ignore"):
             if self.regulariser.l1_ratio < 1:
-                estimate = float((slope**2 / self.l2[features]).sum() / 2)
+                estimate = float((slope**2 / self.l2[..., features]).sum() / 2)
             if self.has_l1:
-                excess = float((slope / self.l1[features]).max())
+                excess = float((slope / self.l1[..., features]).max())
                 estimate = min(estimate, excess * self.value(weights) + excess * excess * abs(objective))
         return estimate
 
