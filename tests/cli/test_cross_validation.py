@@ -57,3 +57,21 @@ def test_a_list_of_l1_ratios_is_searched_and_the_choice_is_shown(torchlin):
     assert set(table["l1_ratio"]) == {0.5, 1}
     assert (summary["alpha"], summary["l1_ratio"]) == (table["alpha"][best], table["l1_ratio"][best])
     assert f"l1_ratio {summary['l1_ratio']:g}, chosen by cross-validation" in run.out
+
+
+@pytest.mark.parametrize("flag", ["--data.groups=patient", "--data.time=patient"])
+def test_auto_takes_folds_for_groups_and_for_time(torchlin, visits, flag):
+    result = torchlin("train --config my.yaml --model.alpha=auto", flag)
+    assert "chosen by cross-validation" in result.out
+    assert np.shape(result.summary["cv"]["fold_losses"]) == (1, 3)
+
+
+def test_the_notice_names_a_flag_that_works(torchlin):
+    rows = np.random.default_rng(0).normal(size=(30, 22))
+    pd.DataFrame(rows).add_prefix("x").to_csv("wide.csv", index=False)
+    line = "train --config ridge.yaml --data.source=wide.csv --data.target=[x0,x1]"
+    assert torchlin(line, "--model.alpha=null").err.count("Use --model.alpha=auto.") == 1
+    result = torchlin(line, "--model.alpha=auto", "--model.alpha_per_target=true")
+    assert "overconfident" not in result.err
+    assert "chosen by leave-one-out" in result.out
+    assert len(result.summary["alpha"]) == 2

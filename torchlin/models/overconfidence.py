@@ -15,6 +15,8 @@ from torchlin.wording import counted
 
 ROWS_PER_COLUMN = 2
 """With fewer, least squares errs on new rows by over twice the noise, and random classes are separable (Cover 1965)."""
+ROWS_PER_WEIGHT = 3
+"""With fewer, some rows of some class are nearly always separable from the rest, whatever the mean loss."""
 OPTIMISM = 2
 """The log loss of new rows exceeds the training loss by about weights ÷ rows. This many times the loss is too much."""
 PENALTY_SHARE, MOST_ROWS = 0.3, 1000
@@ -58,6 +60,8 @@ def _cause(model: Model, report: Report, problem: Problem) -> str | None:
         return None
     penalty = problem.penalty.value(weights)
     free = np.count_nonzero(weights) * (1 - loss.coupled / problem.outputs)  # softmax has one class too many
+    if ROWS_PER_WEIGHT * free >= count:
+        return f"The fit has {counted(int(np.count_nonzero(weights)), 'weight')} for {counted(len(rows), 'row')}"
     is_optimistic = free / count > OPTIMISM * (report.objective - penalty)
     is_held_by_penalty = count <= MOST_ROWS and penalty > PENALTY_SHARE * report.objective
     return "The classes are nearly separable" if is_optimistic or is_held_by_penalty else None

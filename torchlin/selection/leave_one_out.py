@@ -17,6 +17,7 @@ import numpy as np
 import scipy.linalg
 
 from torchlin.objective.arrays import to_numpy
+from torchlin.objective.compiled import kernel
 from torchlin.problem.eigenbasis import Eigenbasis, is_wide, suits_eigenbasis
 from torchlin.rows import Rows
 from torchlin.selection.path import solve_path
@@ -31,12 +32,15 @@ JITTER = 1e-11
 """Added to the Hessian's diagonal, in proportion. Softmax and duplicated columns leave it singular otherwise."""
 LEAST_REMAINDER = 1e-12
 """Of 1 − leverage, which is 0 for a row that alone decides an unpenalised weight."""
+L1_REMAINDER = 0.2
+"""Under an L1 term, a row with less than this all but decides a weight, as the only row of a level does. Without the
+row that weight would stop at zero, but Newton's step carries it far beyond."""
 BLOCK = 64
 """The residuals per row that are formed at a time. More need fewer calls, and leave the cache."""
 
 
 class OutOfReach(Exception):
-    """The problem is too large, or of too extreme a size, for leave-one-out."""
+    """Leave-one-out would cost too much on this problem, or could not be trusted."""
 
 
 @dataclass(frozen=True)
@@ -67,22 +71,35 @@ def ridge_curves(problem: Problem, alphas: np.ndarray, per_target: bool) -> list
     step = max(BLOCK // problem.outputs, 1)
 
     def of_chunk(components: np.ndarray, target: np.ndarray, share: np.ndarray) -> np.ndarray:
-        remainder = inverses @ (components * components).T
-        remainder *= -share
-        remainder += 1
-        np.maximum(remainder, LEAST_REMAINDER, out=remainder)
-        sums, target = [], np.ascontiguousarray(target.T)
-        for start in range(0, len(alphas), step):
-            weights = inverses[start : start + step, None] * correlations
-            losses = (weights.reshape(-1, components.shape[1]) @ components.T).reshape(len(weights), *target.shape)
-            losses -= target
-            losses /= remainder[start : start + step, None]
-            losses *= losses
-            sums.append(_moments(losses if per_target or len(target) == 1 else losses.sum(1, keepdims=True), share))
-        return np.concatenate(sums, axis=1)
+        reach, target = inverses @ (components * components).T, np.ascontiguousarray(target.T)
+        sums = np.zeros((len(alphas), len(target) if per_target else 1, 3))
+        for block in (slice(start, start + step) for start in range(0, len(alphas), step)):
+            weights = inverses[block, None] * correlations
+            scores = (weights.reshape(-1, components.shape[1]) @ components.T).reshape(len(weights), *target.shape)
+            _ridge_moments(scores, target, reach[block], share, sums[block])
+        return sums
 
-    sums = _summed(rows, eigenbasis.basis, of_chunk, len(alphas) + step * problem.outputs)
-    return [LeaveOneOutCurve.of(problem, alphas, part) for part in np.moveaxis(sums, 2, 0)]
+    sums = _summed(rows, eigenbasis.basis, of_chunk, problem.outputs)
+    return [LeaveOneOutCurve.of(problem, alphas, part) for part in sums.transpose(1, 2, 0)]
+
+
+@kernel
+def _ridge_moments(scores: np.ndarray, y: np.ndarray, reach: np.ndarray, share: np.ndarray, out: np.ndarray) -> None:
+    """`_moments` for each α, and for each target or their sum. In NumPy this loop took most of the time."""
+    factor, squares, together = np.empty(len(share)), np.empty(len(share)), len(y) // out.shape[1]
+    for a in range(len(scores)):
+        for i in range(len(share)):
+            factor[i] = 1 / max(1 - share[i] * reach[a, i], LEAST_REMAINDER) ** 2
+        for curve in range(out.shape[1]):
+            squares[:] = 0
+            for j in range(curve * together, (curve + 1) * together):
+                for i in range(len(share)):
+                    squares[i] += (scores[a, j, i] - y[j, i]) ** 2
+            mean = first = second = 0.0
+            for i in range(len(share)):
+                term = share[i] * factor[i] * squares[i]
+                mean, first, second = mean + term, first + share[i] * term, second + term * term
+            out[a, curve, 0], out[a, curve, 1], out[a, curve, 2] = mean, first, second
 
 
 def approximate_curves(problem: Problem, alphas: np.ndarray) -> Iterator[Curve]:
@@ -103,8 +120,10 @@ def approximate_curves(problem: Problem, alphas: np.ndarray) -> Iterator[Curve]:
         if not _is_affordable(problem, here.rows.width):
             raise OutOfReach
         with np.errstate(all="ignore"):
-            sums = (_coupled_sums if problem.loss.coupled else _separable_sums)(here, weights, active)
-            curve = LeaveOneOutCurve.of(problem, np.array([alpha]), sums[:, None])
+            *sums, decisive = (_coupled_sums if problem.loss.coupled else _separable_sums)(here, weights, active)
+            curve = LeaveOneOutCurve.of(problem, np.array([alpha]), np.array(sums)[:, None])
+        if ratio and decisive:
+            raise OutOfReach
         yield curve
 
 
@@ -115,21 +134,25 @@ def _is_affordable(problem: Problem, width: int) -> bool:
 
 
 def _separable_sums(problem: Problem, weights: np.ndarray, active: np.ndarray) -> np.ndarray:
-    """Each output has a Hessian of its own, so Q is one number per score."""
-    rows, loss = problem.rows, problem.loss
+    """Each output has a Hessian of its own, so Q is one number per score.
+
+    The result is the `_moments`, followed by the number of times that a remainder is below `L1_REMAINDER`.
+    """
+    rows, loss, decisive = problem.rows, problem.loss, 0
     scores = rows.scores(weights)
     _, slope, curvature = loss.derivatives(scores, rows.target)
     for j, kept in enumerate(active):
         root = _inverse_root(rows.gram(curvature[:, j]) + np.diag(problem.penalty.curvature), kept)
         reach = rows.share * rows.array(_square_norms(rows, root))
-        scores[:, j] += reach * slope[:, j] / (1 - reach * curvature[:, j]).clip(LEAST_REMAINDER)
+        remainder = (1 - reach * curvature[:, j]).clip(LEAST_REMAINDER)
+        scores[:, j] += reach * slope[:, j] / remainder
+        decisive += int((remainder < L1_REMAINDER).sum())
     losses = to_numpy(loss.derivatives(scores, rows.target)[0])[:, 0]
-    share = to_numpy(rows.share)
-    return rows.comm.sums(_moments(np.where(share > 0, losses, 0.0), share))[0]
+    return rows.comm.sums(np.append(_moments(losses, to_numpy(rows.share)), decisive))[0]
 
 
 def _coupled_sums(problem: Problem, weights: np.ndarray, active: np.ndarray) -> np.ndarray:
-    """For softmax, whose A is diag(p) − p·pᵀ. H covers the weights of all classes, and Q is a matrix per row."""
+    """The same for softmax, whose A is diag(p) − p·pᵀ. H covers all classes, and Q is a matrix per row."""
     rows, loss, (classes, width) = problem.rows, problem.loss, weights.shape
 
     def hessian_of(Z: np.ndarray, target: np.ndarray, share: np.ndarray) -> np.ndarray:
@@ -152,7 +175,8 @@ def _coupled_sums(problem: Problem, weights: np.ndarray, active: np.ndarray) -> 
         _, slope, p = loss.derivatives(scores := Z @ weights.T, target)
         remainder = (1 + LEAST_REMAINDER) * np.eye(classes) - p[:, :, None] * (Q - p[:, None] @ Q)
         scores += (Q @ np.linalg.solve(remainder, slope[:, :, None]))[:, :, 0]
-        return _moments(loss.derivatives(scores, target)[0][:, 0], share)
+        decisive = (np.linalg.det(remainder) < L1_REMAINDER).sum() if problem.penalty.has_l1 else 0
+        return np.append(_moments(loss.derivatives(scores, target)[0][:, 0], share), decisive)
 
     return _summed(rows, np.eye(width), sums_of, weights.size + classes**2)
 
@@ -173,9 +197,9 @@ def _inverse_root(H: np.ndarray, kept: np.ndarray) -> np.ndarray:
 
 
 def _moments(losses: np.ndarray, share: np.ndarray) -> np.ndarray:
-    """Σ s·loss, Σ s²·loss and Σ s²·loss² over the last axis: the mean, and what its standard error needs."""
-    flat, squares = losses.reshape(np.prod(losses.shape[:-1], dtype=int), len(share)), share * share
-    return np.reshape([flat @ share, flat @ squares, (flat * flat) @ squares], (3, *losses.shape[:-1]))
+    """Σ s·loss, Σ s²·loss and Σ s²·loss²: the mean, and what its standard error needs."""
+    terms = np.where(share > 0, share * losses, 0.0)
+    return np.array([terms.sum(), terms @ share, terms @ terms])
 
 
 def _square_norms(rows: Rows, basis: np.ndarray) -> np.ndarray:

@@ -64,7 +64,7 @@ class Search:
         return [joined([one._walk_folds(folds, penalty) for penalty in self.penalties]) for one in self.targets()]
 
     def leave_one_out(self) -> list[Curve] | None:
-        """None where it cannot serve: with a kink, a user's penalty, too large a Hessian, or extreme sizes."""
+        """None where it cannot serve: with a kink or a user's penalty, and wherever it is `OutOfReach`."""
         if not (self.problem.loss.smooth and self.penalties[0].is_elastic_net):
             return None
         try:
