@@ -245,7 +245,7 @@ def test_tall_rows_need_little_more_memory():
 
 
 @pytest.mark.parametrize("alpha", ["auto", "cv"])
-@pytest.mark.parametrize("options", [{}, {"penalty": "l1"}, {"loss": "huber"}, {"penalty": Norm.name}])
+@pytest.mark.parametrize("options", [{}, {"penalty": "l1"}, {"loss": "huber", "delta": 1.0}, {"penalty": Norm.name}])
 def test_each_target_gets_the_fit_that_it_would_get_alone(alpha, options):
     X, y, weight = quantities(noises=(0.1, 5.0))
     options = options | {"alpha": alpha, "alphas": 6, "cv": 2}
@@ -280,7 +280,7 @@ def test_the_gap_bounds_the_sum_of_each_targets_own_objective(solver, penalty):
     assert report.gap < 0.01 * best
 
 
-@pytest.mark.parametrize("options", [{"penalty": Norm.name}, {"penalty": "l1", "lr": 0.05}])
+@pytest.mark.parametrize("options", [{"penalty": Norm.name}, {"penalty": "l1", "lr": 0.2}])
 def test_autograd_reaches_the_optimum_with_an_alpha_for_each_target(options):
     (X, y, _), alphas = quantities(), [0.0, 0.3, 2.0]
     best = LinearRegressor(penalty=options["penalty"], alpha=alphas).fit(X, y).report_

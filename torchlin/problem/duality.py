@@ -40,11 +40,16 @@ def bound_from(problem: Problem, weights: np.ndarray, dual: Array, thorough: boo
         balanced = dual
         if rows.coordinates.intercept:
             balanced = loss.balance(dual, rows.target, rows.mean(dual), rows.mean(loss.mass(dual, rows.target)))
-        bound = lower_bound(_dual_point(problem, balanced, rows.correlate(balanced)), problem.penalty, weights)
+        bound = bound_from_correlation(problem, weights, balanced, rows.correlate(balanced))
     if problem.penalty.is_zero or thorough:
         low, high = loss.domain(rows.target)
         bound = max(bound, _projected_bound(problem, weights, dual, like((dual > low) & (dual < high), dual)))
     return bound
+
+
+def bound_from_correlation(problem: Problem, weights: np.ndarray, dual: Array, correlation: np.ndarray) -> float:
+    """The same, for multipliers that are balanced for the intercept, and whose mean(u·z) is known."""
+    return lower_bound(_dual_point(problem, dual, correlation), problem.penalty, weights)
 
 
 def _balanced_slopes(problem: Problem, point: Point, retry: bool = True) -> DualPoint:

@@ -4,12 +4,15 @@ Divide each penalised column by its factor, and rotate the columns so that they 
 each component's correlation with the target by the component's mean square plus α/2.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
+from torchlin.lazy import lazy
 from torchlin.objective.arrays import to_numpy
-from torchlin.problem.problem import Problem
+from torchlin.problem.duality import bound_from_correlation
+from torchlin.problem.problem import Point, Problem
 from torchlin.rows import Rows
 from torchlin.rows.rows import Coordinates
 
@@ -17,13 +20,28 @@ LARGEST_SIDE = 3000
 """An eigendecomposition of this side takes seconds, and its cost grows with the cube."""
 FACTOR_RANGE = 1e3
 """Factors that differ by more, as those of unstandardised columns may, would round the small eigenvalues away."""
+NEGLIGIBLE = 1e-14
+"""An eigenvalue below this share of the largest is rounding."""
+BLOCK = 64
+"""The residuals per row that are formed at a time. More need fewer calls, and leave the cache."""
 
 
 def suits_eigenbasis(problem: Problem) -> bool:
     """Whether the penalty is an L2 term alone, and the decomposition is affordable and accurate."""
-    penalty, factors = problem.regulariser, problem.factors[problem.factors > 0]
-    is_ridge = penalty.is_elastic_net and penalty.l1_ratio == 0
-    return is_ridge and problem.rows.least_side <= LARGEST_SIDE and factors.max() <= FACTOR_RANGE * factors.min()
+    penalty, gain = problem.regulariser, problem.rows.coordinates.gain
+    if not (penalty.is_elastic_net and penalty.l1_ratio == 0 and problem.rows.least_side <= LARGEST_SIDE):
+        return False
+    factors = problem.factors[: len(gain)][gain > 0]  # a constant column adds nothing, whatever its factor
+    return bool(factors.max(initial=0) <= FACTOR_RANGE * factors.min(initial=np.inf))
+
+
+def is_ridge(problem: Problem) -> bool:
+    """Whether an `Eigenbasis` gives the optimum."""
+    return problem.loss.quadratic and not problem.needs_rescaling and suits_eigenbasis(problem)
+
+
+def is_wide(rows: Rows) -> bool:
+    return rows.least_side < rows.width
 
 
 @dataclass(frozen=True)
@@ -40,51 +58,89 @@ class Eigenbasis:
 
     @classmethod
     def of(cls, problem: Problem) -> "Eigenbasis":
-        return problem._cached("eigenbasis", lambda: (_by_rows if is_wide(problem.rows) else _by_columns)(problem))
+        def find() -> Eigenbasis:
+            return cls.of_kernel(problem.row_kernel, problem.rows) if is_wide(problem.rows) else cls._of_gram(problem)
 
+        return problem._cached("eigenbasis", find)
+
+    @classmethod
+    def of_kernel(cls, kernel: np.ndarray, rows: Rows) -> "Eigenbasis":
+        """From the products of all pairs of `rows`, about any origin. Rows of weight 0 get their components too."""
+        share, intercept = to_numpy(rows.share), rows.coordinates.intercept
+        if intercept:
+            kernel = kernel - share @ kernel
+            kernel -= (kernel @ share)[:, None]
+        counted, root = share > 0, np.sqrt(share[share > 0])
+        kernel = kernel[:, counted] * root
+        values, vectors = np.linalg.eigh(root[:, None] * kernel[counted])
+        kept = values > NEGLIGIBLE * abs(values[-1])
+        # Rows need a feature, so where all columns are constant there is one component of zeros.
+        values, vectors = (values[kept], vectors[:, kept]) if kept.any() else (np.ones(1), 0 * vectors[:, :1])
+        components = np.empty((len(share), len(values)))
+        components[counted] = vectors * np.sqrt(values) / root[:, None]
+        components[~counted] = kernel[~counted] @ vectors / np.sqrt(values)
+        if intercept:  # rounding mixes the constant direction into those of small eigenvalues
+            components -= share @ components
+        zeros, ones = np.zeros(len(values)), np.ones(len(values))
+        reduced = Rows.of(components, to_numpy(rows.target), share, origin=zeros)
+        reduced.coordinates = Coordinates(zeros, ones, intercept)
+        values, factors = (np.append(values, 1.0), np.append(ones, 0.0)) if intercept else (values, ones)
+        return cls(reduced, np.eye(len(values)), values, factors)
+
+    @classmethod
+    def _of_gram(cls, problem: Problem) -> "Eigenbasis":
+        rows, count = problem.rows, len(problem.rows.coordinates.gain)
+        scale, basis, values = 1 / problem.factors[:count], np.eye(rows.width), np.ones(rows.width)
+        values[:count], vectors = np.linalg.eigh(rows.gram()[:count, :count] * scale * scale[:, None])
+        basis[:count, :count] = vectors.T * scale  # the columns are centred, so the intercept is on its own
+        return cls(rows, basis, values.clip(0), np.sign(problem.factors))
+
+    @lazy
     def correlations(self) -> np.ndarray:
         """mean(y·component), of shape (outputs, components)."""
-        return self.rows.target_products()[0] @ self.basis.T
+        rows = self.rows
+        # The pass that made a Gram matrix has left the products with the target.
+        return (rows.target_products()[0] if rows._products is not None else rows.correlate(rows.target)) @ self.basis.T
 
     def inverses(self, alphas: np.ndarray) -> np.ndarray:
         """For each α, what ridge multiplies each correlation by. At α = 0 it gives the answer of least norm."""
-        divisor = self.values + alphas[:, None] / 2 * self.factors
-        floor = 1e-14 * (self.values * self.factors).max() * self.factors
+        divisor = self.values + alphas[..., None] / 2 * self.factors
+        floor = NEGLIGIBLE * (self.values * self.factors).max() * self.factors
         return 1 / np.where(divisor > floor, divisor, np.inf)
 
-    def weights(self, problem: Problem) -> np.ndarray:
-        """The optimum of least squares with an α for each output."""
-        weights = self.correlations() * self.inverses(problem.output_alphas) @ self.basis
-        if not is_wide(rows := problem.rows):
-            return weights
-        # A component u with mean square λ is the score of the weights mean(u·z)/(λ·factors²).
-        multipliers = self.rows.scores(weights * self.factors / self.values)
-        found = rows.correlate(rows.array(multipliers)) * problem.inverse_squares
-        if rows.coordinates.intercept:
-            found[:, -1] = weights[:, -1]
-        return found
+
+def ridge_weights(problem: Problem, alphas: np.ndarray, target: np.ndarray | None = None) -> np.ndarray:
+    """The optima of least squares, of shape (..., outputs, width). The last axis of `alphas` is for the outputs.
+
+    A `target` replaces the problem's own.
+    """
+    eigenbasis, rows = Eigenbasis.of(problem), problem.rows
+    correlations = eigenbasis.correlations if target is None else eigenbasis.rows.correlate(target) @ eigenbasis.basis.T
+    shrunk = correlations * eigenbasis.inverses(alphas)
+    shape, shrunk = (*shrunk.shape[:-1], rows.width), shrunk.reshape(-1, len(eigenbasis.values))
+    if not is_wide(rows):
+        return (shrunk @ eigenbasis.basis).reshape(shape)
+    # A component u with mean square λ is the score of the weights mean(u·z)/(λ·factors²).
+    weights = rows.correlate(rows.array(eigenbasis.rows.scores(shrunk * eigenbasis.factors / eigenbasis.values)))
+    weights *= problem.inverse_squares
+    if rows.coordinates.intercept:
+        weights[:, -1] = shrunk[:, -1]
+    return weights.reshape(shape)
 
 
-def is_wide(rows: Rows) -> bool:
-    return rows.least_side < rows.width
-
-
-def _by_columns(problem: Problem) -> Eigenbasis:
-    rows, count = problem.rows, len(problem.rows.coordinates.gain)
-    scale, basis, values = 1 / problem.factors[:count], np.eye(rows.width), np.ones(rows.width)
-    values[:count], vectors = np.linalg.eigh(rows.gram()[:count, :count] * scale * scale[:, None])
-    basis[:count, :count] = vectors.T * scale  # the columns are centred, so the intercept is on its own
-    return Eigenbasis(rows, basis, values.clip(0), np.sign(problem.factors))
-
-
-def _by_rows(problem: Problem) -> Eigenbasis:
-    rows, root = problem.rows, np.sqrt(to_numpy(problem.rows.share))[:, None]
-    values, vectors = np.linalg.eigh(root * problem.row_kernel * root.T)
-    kept = values >= 1e-14 * values[-1]
-    values = values[kept].clip(np.finfo(np.float64).tiny)
-    components = vectors[:, kept] * np.sqrt(values) / np.where(root > 0, root, np.inf)
-    zeros, intercept = np.zeros(len(values)), rows.coordinates.intercept
-    reduced = Rows.of(np.ascontiguousarray(components), to_numpy(rows.target), to_numpy(rows.share), origin=zeros)
-    reduced = reduced.replace(coordinates=Coordinates(zeros, zeros + 1, intercept))
-    values, factors = np.append(values, [1.0] * intercept), np.append(zeros + 1, [0.0] * intercept)
-    return Eigenbasis(reduced, np.eye(len(values)), values, factors)
+def ridge_path(problem: Problem, alphas: np.ndarray) -> Iterator[tuple[Point, float]]:
+    """The optimum for each α > 0, and a lower bound on its J. A block of α shares three passes over the rows."""
+    rows, step = problem.rows, max(BLOCK // problem.outputs, 1)
+    for block in (alphas[start : start + step] for start in range(0, len(alphas), step)):
+        weights = ridge_weights(problem, block[:, None])
+        residuals = rows.scores(weights.reshape(-1, rows.width)).reshape(len(rows.share), *weights.shape[:2])
+        residuals = (residuals - rows.target[:, None]).reshape(len(rows.share), len(block) * problem.outputs)
+        losses, means = rows.mean(residuals**2).reshape(len(block), -1).sum(axis=1), rows.mean(residuals)
+        duals = 2 * (residuals - rows.array(means) if rows.coordinates.intercept else residuals)
+        gradients = rows.correlate(duals).reshape(weights.shape)
+        for k, alpha in enumerate(block.tolist()):
+            here, own = problem.changed(alpha=alpha), slice(k * problem.outputs, (k + 1) * problem.outputs)
+            bound = bound_from_correlation(here, weights[k], duals[:, own], gradients[k])
+            if rows.coordinates.intercept:  # the columns are centred, so centring the slopes changed this entry alone
+                gradients[k, :, -1] = 2 * means[own]
+            yield Point(weights[k], float(losses[k]) + here.penalty.value(weights[k]), gradients[k], None), bound

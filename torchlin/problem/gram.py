@@ -3,17 +3,35 @@
 from dataclasses import dataclass
 
 import numpy as np
+import scipy.sparse
 
+from torchlin.objective.arrays import to_numpy
 from torchlin.objective.losses import Loss
 from torchlin.problem.certificate import ROUNDING, DualPoint
 from torchlin.rows import Rows
 
 ALWAYS_GRAM, EVER_GRAM = 300, 2000
 """The widths up to which a Gram matrix costs less than the passes that it replaces: always, and on tall rows."""
+BLOCK_VALUES, LEAST_BLOCK = 2**15, 256
+"""A block of columns should stay in the core's own cache, but be wide enough for BLAS to reach its speed."""
 
 
 def suits_gram(loss: Loss, rows: Rows) -> bool:
     return loss.quadratic and (rows.width <= max(ALWAYS_GRAM, min(len(rows), EVER_GRAM)))
+
+
+def row_gram(rows: Rows, metric: np.ndarray) -> np.ndarray:
+    """`Rows.row_products`, for a `metric` that is 0 at the intercept. Dense rows take a block of columns at a time."""
+    X, coordinates = rows.matrix.values, rows.coordinates
+    if scipy.sparse.issparse(X):
+        return rows.row_products(metric)
+    shift, scale = rows.array(coordinates.shift), rows.array(coordinates.gain * np.sqrt(metric[: X.shape[1]]))
+    total, step = np.zeros((len(X), len(X))), max(BLOCK_VALUES // len(X), LEAST_BLOCK)
+    for start in range(0, X.shape[1], step):
+        block = rows.array(X[:, start : start + step] - shift[start : start + step])
+        block *= scale[start : start + step]
+        total += to_numpy(block @ block.T)
+    return total
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from torchlin.objective.arrays import EPS, EXTREME, divide_or_zero
 from torchlin.objective.losses import Loss
 from torchlin.objective.penalties import ElasticNetPenalty, Penalty, PerOutputPenalty, ScaledElasticNet, ScaledPenalty
 from torchlin.problem.certificate import ROUNDING
-from torchlin.problem.gram import GramLoss, suits_gram
+from torchlin.problem.gram import GramLoss, row_gram, suits_gram
 from torchlin.problem.whitening import Whitening, column_noise, whiten
 from torchlin.rows import Rows
 
@@ -214,7 +214,7 @@ class Problem:
         """Z·Zᵀ over the penalised columns, each divided by its factor."""
         if "source" in self._cache and self._cache["source"].rows.matrix is self.rows.matrix:
             return self._cache["source"].row_kernel
-        return self._cached("row kernel", lambda: self.rows.row_products(self.inverse_squares))
+        return self._cached("row kernel", lambda: row_gram(self.rows, self.inverse_squares))
 
     def whitening(self, precision: float) -> Whitening:
         """The directions that the columns span beyond a relative rounding of `precision`."""

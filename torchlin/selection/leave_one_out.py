@@ -18,7 +18,7 @@ import scipy.linalg
 
 from torchlin.objective.arrays import to_numpy
 from torchlin.objective.compiled import kernel
-from torchlin.problem.eigenbasis import Eigenbasis, is_wide, suits_eigenbasis
+from torchlin.problem.eigenbasis import BLOCK, Eigenbasis, is_wide, suits_eigenbasis
 from torchlin.rows import Rows
 from torchlin.selection.path import solve_path
 from torchlin.selection.validation import Curve
@@ -35,8 +35,6 @@ LEAST_REMAINDER = 1e-12
 L1_REMAINDER = 0.2
 """Under an L1 term, a row with less than this all but decides a weight, as the only row of a level does. Without the
 row that weight would stop at zero, but Newton's step carries it far beyond."""
-BLOCK = 64
-"""The residuals per row that are formed at a time. More need fewer calls, and leave the cache."""
 
 
 class OutOfReach(Exception):
@@ -67,7 +65,7 @@ class LeaveOneOutCurve(Curve):
 def ridge_curves(problem: Problem, alphas: np.ndarray, per_target: bool) -> list[Curve]:
     """One curve for each target, or one of their sum. A row's residual is the full fit's, over 1 − its leverage."""
     eigenbasis = Eigenbasis.of(problem)
-    rows, inverses, correlations = eigenbasis.rows, eigenbasis.inverses(alphas), eigenbasis.correlations()
+    rows, inverses, correlations = eigenbasis.rows, eigenbasis.inverses(alphas), eigenbasis.correlations
     step = max(BLOCK // problem.outputs, 1)
 
     def of_chunk(components: np.ndarray, target: np.ndarray, share: np.ndarray) -> np.ndarray:
@@ -79,7 +77,7 @@ def ridge_curves(problem: Problem, alphas: np.ndarray, per_target: bool) -> list
             _ridge_moments(scores, target, reach[block], share, sums[block])
         return sums
 
-    sums = _summed(rows, eigenbasis.basis, of_chunk, problem.outputs)
+    sums = summed_over_chunks(rows, eigenbasis.basis, of_chunk, problem.outputs)
     return [LeaveOneOutCurve.of(problem, alphas, part) for part in sums.transpose(1, 2, 0)]
 
 
@@ -163,7 +161,7 @@ def _coupled_sums(problem: Problem, weights: np.ndarray, active: np.ndarray) -> 
             H[k, :, k] = (Z.T * (p[:, k] * (1 - p[:, k]))) @ Z
         return H.reshape(weights.size, -1)
 
-    H = _summed(rows, np.eye(width), hessian_of, weights.size) + np.diag(np.tile(problem.penalty.curvature, classes))
+    H = summed_over_chunks(rows, np.eye(width), hessian_of, weights.size) + np.diag(np.tile(problem.penalty.curvature, classes))
     root = _inverse_root(H, active.ravel())
     inverse = (root.T @ root).reshape(classes, width, -1)
 
@@ -178,7 +176,7 @@ def _coupled_sums(problem: Problem, weights: np.ndarray, active: np.ndarray) -> 
         decisive = (np.linalg.det(remainder) < L1_REMAINDER).sum() if problem.penalty.has_l1 else 0
         return np.append(_moments(loss.derivatives(scores, target)[0][:, 0], share), decisive)
 
-    return _summed(rows, np.eye(width), sums_of, weights.size + classes**2)
+    return summed_over_chunks(rows, np.eye(width), sums_of, weights.size + classes**2)
 
 
 def _inverse_root(H: np.ndarray, kept: np.ndarray) -> np.ndarray:
@@ -215,7 +213,7 @@ def _square_norms(rows: Rows, basis: np.ndarray) -> np.ndarray:
     return norms
 
 
-def _summed(rows: Rows, basis: np.ndarray, function: Callable[..., np.ndarray], held: int) -> np.ndarray:
+def summed_over_chunks(rows: Rows, basis: np.ndarray, function: Callable[..., np.ndarray], held: int) -> np.ndarray:
     """The sum over all chunks of function(Z·basisᵀ, target, share), which holds about `held` more numbers per row."""
     mapped = rows._to_matrix(basis)
 

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from torchlin.objective.penalties import Penalty
-from torchlin.problem.eigenbasis import suits_eigenbasis
+from torchlin.problem.eigenbasis import is_ridge
 from torchlin.problem.rescaling import in_outer_unit
 from torchlin.problem.scaling import Standardisation
 from torchlin.rows import Rows
 from torchlin.selection.folds import Fold
 from torchlin.selection.leave_one_out import LeaveOneOutCurve, OutOfReach, approximate_curves, ridge_curves
-from torchlin.selection.path import alpha_grid
+from torchlin.selection.path import alpha_grid, is_ordinary
+from torchlin.selection.ridge_folds import ridge_fold_losses
 from torchlin.selection.validation import Curve, cross_validate
 from torchlin.solvers import Problem
 
@@ -54,14 +55,16 @@ class Search:
 
     def cross_validate(self, folds: list[Fold]) -> list[Curve]:
         """Every candidate in every fold."""
-        return [
+        return self._ridge_folds(folds, USUAL_ALPHAS) or [
             cross_validate(one.standardisation, one.rows, folds, self.alphas, self.penalties, one.spread)
             for one in self.targets()
         ]
 
     def walk_folds(self, folds: list[Fold]) -> list[Curve]:
         """A short grid in every fold, as far down as the loss keeps falling."""
-        return [joined([one._walk_folds(folds, penalty) for penalty in self.penalties]) for one in self.targets()]
+        return self._ridge_folds(folds, FINE_GRID) or [
+            joined([one._walk_folds(folds, penalty) for penalty in self.penalties]) for one in self.targets()
+        ]
 
     def leave_one_out(self) -> list[Curve] | None:
         """None where it cannot serve: with a kink or a user's penalty, and wherever it is `OutOfReach`."""
@@ -75,12 +78,12 @@ class Search:
 
     def _leave_one_out(self, penalty: Penalty) -> list[Curve]:
         problem = self.problem.changed(regulariser=penalty, tol=max(self.problem.tol, SEARCH_TOL))
-        is_ridge = problem.loss.quadratic and suits_eigenbasis(problem)
-        is_large = is_ridge and len(self.rows) * problem.outputs > MANY_RESIDUALS
+        is_exact = is_ridge(problem)
+        is_large = is_exact and len(self.rows) * problem.outputs > MANY_RESIDUALS
         grid = self.grid(penalty, COARSE_GRID if is_large else FINE_GRID)
         if any(problem.changed(alpha=alpha).needs_rescaling for alpha in (grid[0], grid[-1])):
             raise OutOfReach
-        if is_ridge:
+        if is_exact:
             return ridge_curves(problem, grid, self.per_target)
         if self.per_target:
             return [one._leave_one_out(penalty)[0] for one in self.targets()]
@@ -88,6 +91,19 @@ class Search:
         if not np.isfinite(curves[0].standard_error).all():
             raise OutOfReach
         return curves
+
+    def _ridge_folds(self, folds: list[Fold], usual: int) -> list[Curve] | None:
+        """For wide rows, or an α per target. Otherwise the Gram matrices that `cross_validate` pools cost less."""
+        problem = self.problem.changed(regulariser=self.penalties[0])
+        if len(self.penalties) > 1 or not (is_ridge(problem) and (self.per_target or problem.gram_loss is None)):
+            return None
+        if not is_ordinary(problem, grid := self.grid(problem.regulariser, usual)):
+            return None
+        try:
+            losses = ridge_fold_losses(self.standardisation, problem, folds, grid)
+        except OutOfReach:
+            return None
+        return [Curve(grid, np.zeros(len(grid)), own) for own in (losses if self.per_target else [losses.sum(axis=0)])]
 
     def _walk_folds(self, folds: list[Fold], penalty: Penalty) -> Curve:
         loose = replace(self.standardisation, tol=max(self.standardisation.tol, SEARCH_TOL))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from torchlin.problem.eigenbasis import Eigenbasis, suits_eigenbasis
+from torchlin.problem.eigenbasis import is_ridge, ridge_weights
 from torchlin.problem.problem import Point, Problem
 from torchlin.solvers.base import Solver
 
@@ -20,8 +20,7 @@ def start_solver(kind: type[Solver], problem: Problem, start: np.ndarray | None 
 
 def ridge_per_output(problem: Problem) -> Solver | None:
     """A solver that has solved ridge with an α for each output at once, if that is the problem and the proof holds."""
-    is_suited = problem.loss.quadratic and suits_eigenbasis(problem) and not problem.needs_rescaling
-    if is_suited and problem.output_alphas.all() and (solver := SpectralRidge(problem).run()).proved:
+    if is_ridge(problem) and problem.output_alphas.all() and (solver := SpectralRidge(problem).run()).proved:
         return solver
     return None
 
@@ -33,7 +32,7 @@ class SpectralRidge(Solver):
     max_iter = 1
 
     def _step(self) -> None:
-        self.point = self.problem.evaluate(Eigenbasis.of(self.problem).weights(self.problem))
+        self.point = self.problem.evaluate(ridge_weights(self.problem, self.problem.output_alphas))
 
 
 class PerOutput(Solver):

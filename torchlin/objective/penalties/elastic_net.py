@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from torchlin.lazy import lazy
+from torchlin.objective.compiled import kernel
 from torchlin.objective.penalties.base import PENALTIES, Penalty, ScaledPenalty
 
 L1_RATIOS: dict[str, float | None] = {"none": 0.0, "l2": 0.0, "l1": 1.0, "elasticnet": None}
@@ -65,14 +66,16 @@ class ScaledElasticNet(ScaledPenalty):
         self.regulariser, self.alpha, self.factors = regulariser, alpha, factors
         self.l1 = alpha * regulariser.l1_ratio * factors
         self.l2 = self.curvature = alpha * (1 - regulariser.l1_ratio) * factors**2
-        self.has_l1 = bool(self.l1.any())
+        self.has_l1 = bool(np.count_nonzero(self.l1))
         self.is_smooth = not self.has_l1
 
     @lazy
     def is_zero(self) -> bool:
-        return not (self.has_l1 or self.l2.any())
+        return not (self.has_l1 or np.count_nonzero(self.l2))
 
     def value(self, weights: np.ndarray) -> float:
+        if not self.has_l1:
+            return float(np.vdot(self.l2 * weights, weights)) / 2
         return float(np.vdot(self.l1 * np.sign(weights) + self.l2 / 2 * weights, weights))
 
     def prox(self, weights: np.ndarray, step: Any) -> np.ndarray:
@@ -107,18 +110,42 @@ class ScaledElasticNet(ScaledPenalty):
 
     def dual_costs(self, correlation: np.ndarray, rounding: Any, weights: np.ndarray) -> Iterator[tuple[float, float]]:
         """θ = 1, and the θ that brings every correlation within its column's L1 strength."""
-        size = abs(correlation)
-        forgiven = np.minimum((size - self.l1).clip(0), rounding)
-        charge = 2 * forgiven * abs(weights)
-        beyond = np.where(size - self.l1 > rounding, size - forgiven, 0.0)
-        yield 1.0, float(np.minimum(self._conjugates(size), self._conjugates(beyond) + charge).sum())
-        if self.has_l1 and beyond.any():
-            shrink = float(np.min(np.broadcast_to(self.l1, size.shape)[beyond > 0] / beyond[beyond > 0]))
-            if shrink > 0:
-                yield shrink, float(np.where(shrink * size > self.l1, charge, 0.0).sum())
+        arrays = (correlation, rounding + np.zeros(correlation.shape), weights, self.l1, self.l2)
+        cost, shrink, shrunk_cost = _dual_costs(*(np.ascontiguousarray(a).reshape(-1, len(self.factors)) for a in arrays))
+        yield 1.0, cost
+        if self.has_l1 and 0 < shrink < np.inf:
+            yield shrink, shrunk_cost
 
-    def _conjugates(self, size: np.ndarray) -> np.ndarray:
-        """Each weight's term of the conjugate. It is infinite where `size` exceeds l1 and there is no l2."""
-        excess = np.maximum(size - self.l1, 0)
-        with np.errstate(divide="ignore", over="ignore"):
-            return np.divide(excess**2, 2 * self.l2, out=np.zeros_like(excess), where=excess != 0)
+
+@kernel
+def _dual_costs(
+    correlation: np.ndarray, rounding: np.ndarray, weights: np.ndarray, l1: np.ndarray, l2: np.ndarray
+) -> tuple[float, float, float]:
+    """The conjugate at θ = 1, the other θ, and the conjugate there. The strengths have one row, or one per output.
+
+    An excess over l1 that rounding can explain may be forgiven, at a charge in proportion to the weight.
+    """
+    cost, shrink, shrunk_cost = 0.0, np.inf, 0.0
+    for k in range(len(weights)):
+        own_l1, own_l2 = l1[k % len(l1)], l2[k % len(l2)]
+        for j in range(len(own_l1)):
+            size = abs(correlation[k, j])
+            excess = np.maximum(size - own_l1[j], 0.0)
+            forgiven = np.minimum(excess, rounding[k, j])
+            charged = _conjugate(excess - forgiven, own_l2[j]) + 2 * forgiven * abs(weights[k, j])
+            cost += np.minimum(_conjugate(excess, own_l2[j]), charged)
+            if excess > rounding[k, j]:
+                shrink = min(shrink, own_l1[j] / (size - forgiven))
+    for k in range(len(weights) if 0 < shrink < np.inf else 0):
+        own_l1 = l1[k % len(l1)]
+        for j in range(len(own_l1)):
+            size = abs(correlation[k, j])
+            if shrink * size > own_l1[j]:
+                shrunk_cost += 2 * min(max(size - own_l1[j], 0.0), rounding[k, j]) * abs(weights[k, j])
+    return cost, shrink, shrunk_cost if cost == cost else np.nan
+
+
+@kernel
+def _conjugate(excess: float, l2: float) -> float:
+    """One weight's term. It is infinite where the correlation exceeds l1 and there is no l2."""
+    return excess * excess / (2 * l2) if excess != 0 else 0.0

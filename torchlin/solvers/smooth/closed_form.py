@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import numpy as np
-import scipy.linalg
 from scipy.linalg import lapack
 
 from torchlin.errors import InputError
@@ -11,6 +10,7 @@ from torchlin.lazy import lazy
 from torchlin.objective.arrays import to_numpy
 from torchlin.objective.losses import Loss
 from torchlin.objective.penalties import Penalty
+from torchlin.problem.eigenbasis import ridge_path, ridge_weights
 from torchlin.problem.hessian import EVER_EXPLICIT, NEGLIGIBLE_L2, MatrixHessian
 from torchlin.problem.problem import EPS, Problem
 from torchlin.solvers.base import Solver
@@ -38,21 +38,19 @@ class ClosedForm(Solver):
         return super().unsupported(loss, penalty) if loss.quadratic else "a loss other than mse"
 
     def _step(self) -> None:
-        weights, before = self.weights, self.objective
-        if _solves_by_rows(self.problem):
-            weights = self._by_rows(weights)
+        problem, before = self.problem, self.objective
+        if not _solves_by_rows(problem):
+            self.point = problem.evaluate(self._by_columns())
+        elif problem.penalty.is_zero:
+            self.point = problem.evaluate(self._least_norm_by_rows())
         else:
-            solve, condition = self._factorised
-            l2 = self.problem.penalty.curvature
-            weights = weights - solve(self.point.gradient + l2 * weights)
-            for _ in range(3 if condition > TRUSTED_CONDITION else 0):
-                weights = weights - solve(2 * self.problem.rows.residual_correlation(weights) + l2 * weights)
-        self.point = self.problem.evaluate(weights)
+            ((self.point, self.bound),) = ridge_path(problem, np.array([problem.alpha]))
         if self.iterations and self.objective >= before:
             self.stopped = NO_PROGRESS
 
     def certify(self) -> None:
-        super().certify()
+        if not (self.bound and self.proved):  # a step by rows brings its own bound
+            super().certify()
         problem = self.problem
         if not self.proved and problem.penalty.is_zero and problem.is_small and not _solves_by_rows(problem):
             # On nearly collinear columns the weights are huge, and magnify the rounding of a float64 correlation.
@@ -77,25 +75,19 @@ class ClosedForm(Solver):
         whitening = problem.whitening(problem.rows.precision)
         return MatrixHessian(problem, 2 * np.eye(len(whitening.basis)), whitening.basis).solve, whitening.condition
 
-    def _by_rows(self, weights: np.ndarray) -> np.ndarray:
-        """W = A·Z/factors², where the multipliers A solve a system with one equation per row."""
-        rows, alpha = self.problem.rows, self.problem.alpha
-        root, values, vectors = self._row_system
-        weights = self.problem.zeros() if alpha or not self.iterations else weights.copy()
-        if rows.coordinates.intercept:  # the columns are centred, so the intercept is on its own
-            weights[:, -1] = rows.mean(rows.target)
-        residual = root * to_numpy(rows.target - rows.scores(weights))
-        multipliers = vectors @ (vectors.T @ residual / (values + alpha / 2)[:, None])
-        per_share = np.divide(multipliers, root, out=np.zeros_like(multipliers), where=root > 0)
-        return weights + rows.correlate(rows.array(per_share)) * self.problem.inverse_squares
+    def _by_columns(self) -> np.ndarray:
+        (solve, condition), l2 = self._factorised, self.problem.penalty.curvature
+        weights = self.weights - solve(self.point.gradient + l2 * self.weights)
+        for _ in range(3 if condition > TRUSTED_CONDITION else 0):
+            weights = weights - solve(2 * self.problem.rows.residual_correlation(weights) + l2 * weights)
+        return weights
 
-    @lazy
-    def _row_system(self) -> tuple[np.ndarray, ...]:
-        rows = self.problem.rows
-        root = np.sqrt(to_numpy(rows.share))[:, None]
-        values, vectors = scipy.linalg.eigh(root * self.problem.row_kernel * root.T)
-        kept = values > 1e-14 * values[-1]
-        return root, values[kept], vectors[:, kept]
+    def _least_norm_by_rows(self) -> np.ndarray:
+        """The first step starts from zero. Later ones fit its residuals."""
+        problem, rows = self.problem, self.problem.rows
+        if not self.iterations:
+            return ridge_weights(problem, np.zeros(1))
+        return self.weights + ridge_weights(problem, np.zeros(1), to_numpy(rows.target - rows.scores(self.weights)))
 
 
 def is_wide(columns: int, rows: int) -> bool:
