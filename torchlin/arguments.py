@@ -19,7 +19,7 @@ def choice(name: str, value: Any, known: Collection[str], advice: str = "") -> N
 def number(name: str, value: Any, wanted: str, low: float, high: float = math.inf) -> float:
     if (
         isinstance(value, bool)
-        or not isinstance(value, Real)
+        or not isinstance(value, (float, int, Real))  # the first two are quick to check
         or not math.isfinite(value)
         or not low <= float(value) <= high
     ):
@@ -32,7 +32,7 @@ def positive(name: str, value: Any) -> float:
 
 
 def count(name: str, value: Any, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+    if isinstance(value, bool) or not isinstance(value, (int, Integral)) or int(value) < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     return int(value)
 

@@ -59,7 +59,9 @@ class Doubled(Ridge):
 def quantities(rows=40, columns=5, noises=(0.1, 1.0, 5.0)):
     generator = np.random.default_rng(0)
     X = generator.normal(size=(rows, columns)) * generator.uniform(0.5, 2, columns) + 1
-    y = X @ generator.normal(size=(columns, len(noises))) / columns**0.5 + generator.normal(0, noises, (rows, len(noises)))
+    y = X @ generator.normal(size=(columns, len(noises))) / columns**0.5 + generator.normal(
+        0, noises, (rows, len(noises))
+    )
     return X, y + 3, generator.uniform(0.2, 3, rows)
 
 

@@ -114,7 +114,9 @@ def class_name(kind: type) -> str:
 
 def subclass_arguments(model: Model) -> dict[str, Any] | None:
     """The arguments of a subclass's constructor, which must be running, if they are plain data."""
-    frame, given = None if type(model) is builtin_class(model) else inspect.currentframe(), None
+    if type(model) is builtin_class(model):
+        return None
+    frame, given = inspect.currentframe(), None
     while frame is not None:
         if frame.f_code.co_name == "__init__" and frame.f_locals.get("self") is model:
             names, _, keywords, values = inspect.getargvalues(frame)

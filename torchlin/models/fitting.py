@@ -1,6 +1,7 @@
 """A fit from end to end, with or without a Trainer: build the problem, calibrate the layer, choose a training."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -23,10 +24,11 @@ from torchlin.objective.losses import SquaredHinge
 from torchlin.problem.certificate import Report
 from torchlin.problem.problem import Problem
 from torchlin.problem.scaling import ScaledProblem, Standardisation
+from torchlin.records import replaced
 from torchlin.rows import Rows, serial_blas
 from torchlin.selection.search import COARSE_GRID, STAGES, USUAL_ALPHAS, choose, joined, method_of, stacked_tables, walk
 from torchlin.selection.validation import Curve
-from torchlin.training.base import Model
+from torchlin.training.base import Model, Training
 from torchlin.training.choice import Choice
 from torchlin.training.copies import builtin_class, duplicate
 from torchlin.training.evaluation import Evaluation
@@ -37,7 +39,6 @@ EXACT: dict[str, Any] = {"solver": "auto", "lr": None, "max_iter": None, "solver
 """The arguments of a copy that is to reach its optimum, whatever solver the model has."""
 
 
-@torch.inference_mode(False)
 def fit(
     model: Model, data: TrainingData, warm: bool = False, dtype: torch.dtype | None = None, advises: bool = False
 ) -> Model:
@@ -45,6 +46,16 @@ def fit(
 
     `warm` starts from the present weights, and `advises` warns of a default α that is too weak.
     """
+    # Limiting BLAS takes time, so a fit that is all in NumPy does it once.
+    with torch.inference_mode(False), serial_blas() if model.settings.exact else nullcontext():
+        training, report = _train(model, data, warm, dtype)
+        training.warn_if_short(report, "max_iter")
+        if advises:
+            warn_if_overconfident(model, report, training.problem)
+    return model
+
+
+def _train(model: Model, data: TrainingData, warm: bool, dtype: torch.dtype | None) -> tuple[Training, Report]:
     scaled, state = solvable_problem(model, data)
     before = (
         (model.scaling, model.fitted_state, model.linear.weight.dtype, model.variables.read())
@@ -64,10 +75,7 @@ def fit(
             layer.install(model, *before[:3])
             model.variables.write(before[3])
         raise
-    training.warn_if_short(report, "max_iter")
-    if advises:
-        warn_if_overconfident(model, report, scaled.problem)
-    return model
+    return training, report
 
 
 def set_up(model: Model, trainer: Trainer, stage: str) -> None:
@@ -85,7 +93,7 @@ def set_up(model: Model, trainer: Trainer, stage: str) -> None:
 
 def record(model: Model, report: Report, problem: Problem) -> None:
     inference, checksum = standard_errors(model, problem, report), layer.checksum(model)
-    model.fitted_state = replace(model.fitted_state, report=report, inference=inference, checksum=checksum)
+    model.fitted_state = replaced(model.fitted_state, report=report, inference=inference, checksum=checksum)
 
 
 def calibrate(model: Model, data: TrainingData, has_target: bool) -> None:

@@ -4,7 +4,7 @@ import contextlib
 import warnings
 import zlib
 from collections.abc import Iterator
-from dataclasses import fields, replace
+from dataclasses import fields
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from torchlin.models.state import FittedState
 from torchlin.models.targets import TargetKind
 from torchlin.optim.variables import Variables
 from torchlin.problem.scaling import Scaling
+from torchlin.records import replaced
 from torchlin.selection.defaults import DEFAULT_ALPHA
 from torchlin.training.base import Model
 
@@ -82,20 +83,22 @@ def blank(model: Model, features: int) -> tuple[Scaling, FittedState]:
     settings, (state, outputs) = model.settings, model.target_kind.blank(model.settings.loss_class)
     if (alpha := settings.given_alpha(outputs)) is None:
         alpha = np.nan if settings.chooses_alpha else DEFAULT_ALPHA
-    state = replace(state, alpha=alpha, l1_ratio=settings.penalties[0].l1_ratio)
+    state = replaced(state, alpha=alpha, l1_ratio=settings.penalties[0].l1_ratio)
     return Scaling.identity(features, outputs, settings.fit_intercept), state
 
 
-@torch.inference_mode(False)
 def install(model: Model, scaling: Scaling, state: FittedState, dtype: torch.dtype, warm: bool = False) -> None:
     """Give the model these scales, and zero weights. With `warm`, a layer of the right shape keeps its scores.
 
     Existing parameters keep their identity, since optimizers hold on to them.
     """
+    if torch.is_inference_mode_enabled():
+        with torch.inference_mode(False):
+            return install(model, scaling, state, dtype, warm)
     shape, weights = (len(scaling.target_scale), len(scaling.gain)), None
     device = model.shift.device if model.has_layer else model.device
     if not model.has_layer:
-        model.linear = _zero_layer(shape, scaling.intercept, dtype, device)
+        model._modules["linear"] = _zero_layer(shape, scaling.intercept, dtype, device)
     else:
         if warm and model.linear.weight.shape == shape and (old := model.variables.read()).any():
             weights = old if model.scaling.equals(scaling) else scaling.from_user(*model.user_weights())
@@ -105,18 +108,20 @@ def install(model: Model, scaling: Scaling, state: FittedState, dtype: torch.dty
         for parameter in model.linear.parameters():
             parameter.grad = None
             parameter.data = torch.zeros(shape[: parameter.ndim], dtype=dtype, device=device)
-    model._buffers.update({name: torch.from_numpy(getattr(scaling, name).copy()).to(device) for name in SCALES})
+    scales = {name: torch.from_numpy(getattr(scaling, name).copy()) for name in SCALES}
+    model._buffers.update(scales if device.type == "cpu" else {name: s.to(device) for name, s in scales.items()})
     record_dtype(model, dtype)
     set_state(model, state)
     if weights is not None:
         model.variables.write(weights)
+    return None
 
 
 def set_state(model: Model, state: FittedState) -> None:
     """Also make the loss and the penalty that go with the state."""
     settings = model.settings
     loss = model.target_kind.make_loss(settings.loss_class, state, model.linear.out_features)
-    state, penalty = replace(state, loss=settings.loss), settings.penalty_with(state.l1_ratio)
+    state, penalty = replaced(state, loss=settings.loss), settings.penalty_with(state.l1_ratio)
     model.__dict__.update(fitted_state=state, loss_function=loss, penalty_function=penalty)
 
 
@@ -162,7 +167,7 @@ def _zero_layer(shape: tuple[int, ...], bias: bool, dtype: torch.dtype, device: 
     """J is convex, so zero is as good a start as any, and it leaves the caller's random numbers alone."""
     layer = nn.Linear.__new__(nn.Linear)  # its constructor draws weights, which takes a tenth of a small fit
     nn.Module.__init__(layer)
-    layer.out_features, layer.in_features = shape
-    layer.weight = nn.Parameter(torch.zeros(shape, dtype=dtype, device=device))
-    layer.register_parameter("bias", nn.Parameter(torch.zeros(shape[0], dtype=dtype, device=device)) if bias else None)
+    vars(layer).update(out_features=shape[0], in_features=shape[1])
+    layer._parameters["weight"] = nn.Parameter(torch.zeros(shape, dtype=dtype, device=device))
+    layer._parameters["bias"] = nn.Parameter(torch.zeros(shape[0], dtype=dtype, device=device)) if bias else None
     return layer

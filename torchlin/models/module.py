@@ -34,6 +34,17 @@ from torchlin.training.evaluation import Evaluation
 if TYPE_CHECKING:
     from torchlin.data import Preparation
 
+PLAIN_TYPES = frozenset({type(None), bool, str, dict, list, torch.dtype, torch.device, FittedState})
+"""Values of these types are never a parameter, a buffer or a submodule."""
+
+
+def _is_registered(attributes: dict[str, Any], name: str) -> bool:
+    return (
+        name in attributes.get("_parameters", ())
+        or name in attributes.get("_buffers", ())
+        or name in attributes.get("_modules", ())
+    )
+
 
 class LinearModel(LightningModule):
     """Minimises J(w, b) = mean loss(x·w + b, y) + α·R(w), where the built-in R is γ‖w‖₁ + (1 − γ)/2·‖w‖².
@@ -328,7 +339,8 @@ class LinearModel(LightningModule):
 
     @property
     def variables(self) -> Variables:
-        return Variables(self.linear, self.target_scale)
+        layer.require(self)
+        return Variables(self._modules["linear"], self._buffers["target_scale"])  # type: ignore[arg-type]
 
     @property
     def scaling(self) -> Scaling:
@@ -392,8 +404,10 @@ class LinearModel(LightningModule):
     def __setattr__(self, name: str, value: Any) -> None:
         if name in Settings.__annotations__:
             raise InputError(f"Setting {name} on a model would not change it. Build a new one with {name}={value!r}.")
-        if name in self.__dict__ and (value is None or type(value) is str):
-            self.__dict__[name] = value  # Lightning does this 44 times a step, and torch's checks take a tenth of it
+        own = self.__dict__
+        # Lightning sets such attributes 44 times a step and 15 times in its constructor, and torch's checks are slow.
+        if type(value) in PLAIN_TYPES and (name in own or not (hasattr(type(self), name) or _is_registered(own, name))):
+            own[name] = value
         else:
             super().__setattr__(name, value)
 

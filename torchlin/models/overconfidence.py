@@ -42,7 +42,7 @@ def warn_if_overconfident(model: Model, report: Report, problem: Problem) -> Non
             f"{cause}, so with the default alpha the model is likely to be overconfident, and to do worse on new rows. "
             'Use alpha="auto".',
             OverfitWarning,
-            stacklevel=5,
+            stacklevel=4,
         )
 
 

@@ -15,6 +15,7 @@ from torchlin.models.targets import TargetKind, check_memory
 from torchlin.objective.penalties import Penalty
 from torchlin.problem.moments import NotFinite
 from torchlin.problem.scaling import ScaledProblem, Standardisation
+from torchlin.records import replaced
 from torchlin.rows import Rows
 from torchlin.selection.defaults import adapted_loss, default_penalty
 from torchlin.selection.folds import as_counts, dealt_folds, weighted_fold_rows
@@ -40,7 +41,7 @@ class ProblemBuilder:
             self.given = Rows.of(data.features, target, weight, comm=data.comm)
             self.rows, self.target_shift, self.spread = self.standardisation.centre_target(self.given)
         mean_weight = None if weight is None else self.given.total_weight / len(self.given)
-        self.state = replace(
+        self.state = replaced(
             state,
             feature_names=data.feature_names,
             target_names=data.target_names,
@@ -96,7 +97,7 @@ class ProblemBuilder:
         problem, scaling = self._scale(raw=True) if self._follows_textbook() else self.unpenalised
         if self.per_target or isinstance(alpha, list):
             alpha = np.broadcast_to(alpha, problem.outputs)[0 if self.state.flat else ...].tolist()
-        state = replace(self.state, alpha=alpha, l1_ratio=penalty.l1_ratio)
+        state = replaced(self.state, alpha=alpha, l1_ratio=penalty.l1_ratio)
         return ScaledProblem(problem.with_alpha(alpha, penalty), scaling), state
 
     @property

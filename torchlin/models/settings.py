@@ -150,6 +150,8 @@ class Settings:
 
 def plain(value: Any) -> Any:
     """NumPy and torch values as Python's own, so that a checkpoint loads with `weights_only=True`."""
+    if value is None or type(value) in (bool, int, float, str):
+        return value
     if isinstance(value, np.ndarray | np.generic | Tensor):
         return value.tolist()
     if isinstance(value, type):

@@ -20,7 +20,7 @@ def is_extreme(size: np.ndarray) -> np.ndarray:
 
 def power_of_two(size: np.ndarray) -> np.ndarray:
     """The power of two nearest to each size, or 1 for a size of zero."""
-    return np.exp2(np.minimum(np.round(np.log2(np.where(size > 0, size, 1.0))), 1023))
+    return np.exp2(np.minimum(np.rint(np.log2(np.where(size > 0, size, 1.0))), 1023))
 
 
 def namespace(array: Array) -> ModuleType:

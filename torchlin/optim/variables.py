@@ -1,10 +1,13 @@
 """A model's parameters as the one float64 array that solvers and the default optimizer work on."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+
+from torchlin.lazy import lazy
+from torchlin.objective.arrays import Array
 
 
 class Variables:
@@ -15,19 +18,31 @@ class Variables:
     """
 
     def __init__(self, layer: nn.Linear, scale: Tensor, others: Sequence[Tensor] = ()) -> None:
-        self.weight, self.bias, self.scale, self.others = layer.weight, layer.bias, scale.unsqueeze(1), others
+        self.weight, self.bias, self._scale, self.others = layer.weight, layer.bias, scale, others
         self.parameters = [self.weight, *([] if self.bias is None else [self.bias]), *others]
         self.layer_shape = scale.shape[0], layer.in_features + (self.bias is not None)
+
+    @lazy
+    def scale(self) -> Tensor:
+        """As a column."""
+        return self._scale.unsqueeze(1)
 
     def read(self) -> np.ndarray:
         if self.others:
             return self._join([parameter.detach() for parameter in self.parameters], self.scale).numpy(force=True)
         # A small fit reads its weights five times, and NumPy joins small arrays faster than torch does.
-        parts = [parameter.detach().double().numpy(force=True) for parameter in self.parameters]
-        return np.column_stack(parts) * self.scale.numpy(force=True)
+        values = np.empty(self.layer_shape)
+        for parameter, part in zip(self.parameters, self._parts(values), strict=True):
+            part[...] = (parameter.double() if parameter.dtype is torch.bfloat16 else parameter).numpy(force=True)
+        return values * self._scale.numpy(force=True)[:, None]
 
     def write(self, values: np.ndarray) -> None:
-        for parameter, part in self._split(self.tensor(values)):
+        if self.others:
+            pairs: Iterable[tuple[Tensor, Tensor]] = self._split(self.tensor(values))
+        else:
+            parts = self._parts(values.reshape(self.layer_shape) / self._scale.numpy(force=True)[:, None])
+            pairs = zip(self.parameters, map(torch.from_numpy, parts), strict=True)
+        for parameter, part in pairs:
             parameter.detach().copy_(part)
 
     def subtract(self, change: Tensor) -> None:
@@ -51,6 +66,10 @@ class Variables:
     def tensor(self, values: np.ndarray) -> Tensor:
         return torch.from_numpy(values).to(self.weight.device)
 
+    def _parts(self, layer: Array) -> list[Array]:
+        """Views of the weights and of the bias."""
+        return [layer] if self.bias is None else [layer[:, :-1], layer[:, -1]]
+
     def _join(self, parts: list[Tensor], factor: Tensor) -> Tensor:
         layer = (parts[0] if self.bias is None else torch.column_stack(parts[:2])) * factor
         if not self.others:
@@ -62,8 +81,7 @@ class Variables:
         others: list[Tensor] = []
         if self.others:
             values, *others = values[0].split([int(np.prod(self.layer_shape)), *(p.numel() for p in self.others)])
-        layer = values.reshape(self.layer_shape) / self.scale
-        parts = [layer] if self.bias is None else [layer[:, :-1], layer[:, -1]]
+        parts = self._parts(values.reshape(self.layer_shape) / self.scale)
         parts += [
             part.view_as(parameter) / self.scale.max() for part, parameter in zip(others, self.others, strict=True)
         ]

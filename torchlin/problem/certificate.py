@@ -8,6 +8,7 @@ over the rows, write g = mean(u·z) for the correlation of u with the columns, a
 Any u gives a true bound. The slopes of the loss at the optimum give J* itself.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -38,7 +39,7 @@ def lower_bound(dual: DualPoint, penalty: ScaledPenalty, weights: np.ndarray) ->
     R* may be infinite at g, as when a correlation exceeds a column's L1 strength. So u is also tried shrunk.
     """
     costs = penalty.dual_costs(dual.correlation, dual.rounding, weights)
-    bounds = [-dual.conjugate(shrink) - cost for shrink, cost in costs if np.isfinite(cost)]
+    bounds = [-dual.conjugate(shrink) - cost for shrink, cost in costs if math.isfinite(cost)]
     return max((bound for bound in bounds if bound > 0), default=0.0)  # NaN proves nothing either
 
 

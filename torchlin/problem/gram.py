@@ -1,10 +1,12 @@
 """Least squares from the Gram matrix alone: after one pass, nothing needs the rows again."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 import scipy.sparse
 
+from torchlin.lazy import lazy
 from torchlin.objective.arrays import to_numpy
 from torchlin.objective.losses import Loss
 from torchlin.problem.certificate import ROUNDING, DualPoint
@@ -60,9 +62,13 @@ class GramLoss:
             weights[:, -1] -= weights @ self.gram[-1] - self.cross[:, -1]
         value, correlation, error = self.evaluate(weights)
         times_target = 2 * (float(np.vdot(self.cross, weights)) - self.target_square)
-        rounding = 2 * ROUNDING * self._size(weights) * np.sqrt(self.gram.diagonal().clip(0))
+        rounding = 2 * ROUNDING * self._size(weights) * np.sqrt(np.maximum(self.gram.diagonal(), 0))
         return DualPoint(correlation, rounding, lambda shrink: shrink * times_target + shrink**2 * value + 2 * error)
+
+    @lazy
+    def _squares(self) -> np.ndarray:
+        return abs(self.gram.diagonal())
 
     def _size(self, weights: np.ndarray) -> float:
         """How large the terms of a residual are. Their rounding errors add up as independent ones do."""
-        return float(np.sqrt(np.vdot(weights * abs(self.gram.diagonal()), weights)) + np.sqrt(self.target_square))
+        return math.sqrt(np.vdot(weights * self._squares, weights)) + math.sqrt(self.target_square)

@@ -1,7 +1,7 @@
 """`Problem`: rows, a loss and a penalty, which together define J."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -13,6 +13,7 @@ from torchlin.objective.penalties import ElasticNetPenalty, Penalty, PerOutputPe
 from torchlin.problem.certificate import ROUNDING
 from torchlin.problem.gram import GramLoss, row_gram, suits_gram
 from torchlin.problem.whitening import Whitening, column_noise, whiten
+from torchlin.records import replaced
 from torchlin.rows import Rows
 
 Value = TypeVar("Value")
@@ -54,10 +55,8 @@ class Problem:
 
     def changed(self, **fields: Any) -> "Problem":
         """A related problem. It shares the cached results as long as the rows and the loss are the same."""
-        other = replace(self, **fields)
-        if other.rows is self.rows and other.loss is self.loss:
-            object.__setattr__(other, "_cache", self._cache)
-        return other
+        is_alike = fields.get("rows", self.rows) is self.rows and fields.get("loss", self.loss) is self.loss
+        return replaced(self, _cache=self._cache if is_alike else {}, **fields)
 
     def with_alpha(self, alpha: float | list[float], regulariser: Penalty) -> "Problem":
         """The problem with this penalty, at one α or at one for each output."""

@@ -1,5 +1,6 @@
 """The change of variables between the user's units and a solver's. It never changes J."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -78,9 +79,9 @@ class Standardisation:
         if not self.intercept:
             return rows, mean, spread
         # With few digits in the shift, subtracting it from whole numbers, or from large ones, is exact.
-        grain = (power_of_two(spread) / 1024).clip(np.finfo(np.float64).smallest_subnormal)
+        grain = np.maximum(power_of_two(spread) / 1024, math.ulp(0))
         shift = to_numpy(first) + mean
-        shift = np.where(spread > 0, np.round(shift / grain) * grain, shift)
+        shift = np.where(spread > 0, np.rint(shift / grain) * grain, shift)
         return rows.replace(target=rows.target - rows.array(shift)), shift, spread
 
     def problem_of(self, rows: Rows, target_shift: np.ndarray, spread: np.ndarray) -> ScaledProblem:
@@ -90,7 +91,7 @@ class Standardisation:
             size = np.sqrt(variance if self.intercept else variance + mean**2)
         if not np.isfinite(size).all():
             raise NotFinite(f"The squares of column {np.argmin(np.isfinite(size))} overflow float64. Rescale it.")
-        shift, gain = mean, np.divide(1, size, out=np.zeros_like(size), where=size > 0)
+        shift, gain = mean, np.divide(1, size, out=np.zeros(len(size)), where=size > 0)
         if self.raw:
             gain = np.ones_like(gain) if rows.units is None else rows.units
         if self.raw or not self.intercept:
@@ -104,7 +105,7 @@ class Standardisation:
                 raise NotFinite(f"Column {np.argmax(gain)} varies by too little for float64 to divide by. Rescale it.")
         factors = np.where(gain > 0, standardised if self.standardize else gain, 1.0)
         rows, scale = rows.replace(coordinates=coordinates), power_of_two(spread)
-        all_factors = np.append(factors, 0.0) if self.intercept else factors
+        all_factors = np.concatenate((factors, [0.0])) if self.intercept else factors
         units = None if min(sizes := scale.tolist()) >= 1 / EXTREME and max(sizes) <= EXTREME else scale
         problem = Problem(rows, self.loss, self.outputs, all_factors, 0.0, RIDGE, self.tol, target_units=units)
         return ScaledProblem(problem, Scaling(shift, gain, factors, target_shift, scale, self.intercept))

@@ -161,7 +161,9 @@ def _coupled_sums(problem: Problem, weights: np.ndarray, active: np.ndarray) -> 
             H[k, :, k] = (Z.T * (p[:, k] * (1 - p[:, k]))) @ Z
         return H.reshape(weights.size, -1)
 
-    H = summed_over_chunks(rows, np.eye(width), hessian_of, weights.size) + np.diag(np.tile(problem.penalty.curvature, classes))
+    H = summed_over_chunks(rows, np.eye(width), hessian_of, weights.size) + np.diag(
+        np.tile(problem.penalty.curvature, classes)
+    )
     root = _inverse_root(H, active.ravel())
     inverse = (root.T @ root).reshape(classes, width, -1)
 

@@ -71,12 +71,12 @@ class Training(ABC):
         """Called after the last epoch. `limit` names the setting that may have ended the run."""
 
     def __enter__(self) -> Self:
-        self.model._training = self
+        self.model.__dict__["_training"] = self
         return self
 
     def __exit__(self, *error: Any) -> None:
         """The model lets go of the rows, of its last gradient, and of what the training has told its step."""
-        self.model._training = None
+        self.model.__dict__["_training"] = None
         self.model.zero_grad()
         for name in ("_step", "log"):
             self.model.__dict__.pop(name, None)

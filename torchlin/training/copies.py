@@ -13,7 +13,10 @@ from torchlin.training.base import Model
 
 def builtin_class(model: Model) -> Any:
     """The nearest of the model's classes that is torchlin's own."""
-    return next(kind for kind in type(model).__mro__ if kind.__module__.startswith("torchlin.models."))
+    for kind in type(model).__mro__:
+        if kind.__module__.startswith("torchlin.models."):
+            return kind
+    raise TypeError(f"A {type(model).__name__} is not a torchlin model.")
 
 
 def duplicate(model: Model, kind: Any = None, shared: Iterable[Any] = ()) -> Model:

@@ -34,7 +34,8 @@ LARGE_BATCH = 8192
 def overridden(model: Model, names: Iterable[str]) -> list[str]:
     """Those of the methods that a subclass, or an assignment, has replaced. Compiling one does not replace it."""
     builtin = builtin_class(model)
-    functions = {name: getattr(inspect.unwrap(getattr(model, name)), "__func__", None) for name in names}
+    suspects = [name for name in names if type(model) is not builtin or name in vars(model)]
+    functions = {name: getattr(inspect.unwrap(getattr(model, name)), "__func__", None) for name in suspects}
     return [name for name, function in functions.items() if function is not getattr(builtin, name)]
 
 

@@ -63,7 +63,7 @@ class Loss:
             LOSSES[cls.name] = cls
 
     def __init__(self, parameters: Any = 0.0) -> None:
-        self.parameters = np.atleast_1d(np.asarray(parameters, dtype=np.float64))
+        self.parameters = np.array(parameters, dtype=np.float64, ndmin=1)
 
     @classmethod
     def build(cls, value: Any, outputs: int) -> "Loss":
@@ -97,7 +97,7 @@ class Loss:
         By default that is wherever `value` is finite for one of a few scores. The built-in losses take any number.
         """
         if type(self).value.__module__.startswith("torchlin."):
-            return np.broadcast_to(True, target.shape)
+            return np.ones(len(target), dtype=bool)
         given, valid = torch.from_numpy(target.astype(np.float64)), np.zeros(target.shape, dtype=bool)
         for score in (torch.zeros_like, torch.clone, torch.ones_like, torch.log):
             value = self.value(score(given), given)

@@ -111,7 +111,9 @@ class ScaledElasticNet(ScaledPenalty):
     def dual_costs(self, correlation: np.ndarray, rounding: Any, weights: np.ndarray) -> Iterator[tuple[float, float]]:
         """θ = 1, and the θ that brings every correlation within its column's L1 strength."""
         arrays = (correlation, rounding + np.zeros(correlation.shape), weights, self.l1, self.l2)
-        cost, shrink, shrunk_cost = _dual_costs(*(np.ascontiguousarray(a).reshape(-1, len(self.factors)) for a in arrays))
+        cost, shrink, shrunk_cost = _dual_costs(
+            *(np.ascontiguousarray(a).reshape(-1, len(self.factors)) for a in arrays)
+        )
         yield 1.0, cost
         if self.has_l1 and 0 < shrink < np.inf:
             yield shrink, shrunk_cost

@@ -1,0 +1,18 @@
+"""Changed copies of frozen dataclasses."""
+
+from typing import Any, TypeVar
+
+Record = TypeVar("Record")
+
+
+def replaced(record: Record, /, **changes: Any) -> Record:
+    """`dataclasses.replace` without the constructor, which sets each frozen field by a call of its own.
+
+    Only the fields are copied, so a `lazy` attribute is worked out anew. The class must have no `__post_init__`.
+    """
+    other, own = object.__new__(type(record)), vars(record)
+    values = {name: own[name] for name in record.__dataclass_fields__}  # type: ignore[attr-defined]
+    if not changes.keys() <= values.keys():
+        raise TypeError(f"{type(record).__name__} has no field {min(changes.keys() - values.keys())!r}.")
+    vars(other).update(values, **changes)
+    return other
