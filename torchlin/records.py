@@ -10,8 +10,8 @@ def replaced(record: Record, /, **changes: Any) -> Record:
 
     Only the fields are copied, so a `lazy` attribute is worked out anew. The class must have no `__post_init__`.
     """
-    other, own = object.__new__(type(record)), vars(record)
-    values = {name: own[name] for name in record.__dataclass_fields__}  # type: ignore[attr-defined]
+    other = object.__new__(type(record))
+    values = {name: getattr(record, name) for name in record.__dataclass_fields__}  # type: ignore[attr-defined]
     if not changes.keys() <= values.keys():
         raise TypeError(f"{type(record).__name__} has no field {min(changes.keys() - values.keys())!r}.")
     vars(other).update(values, **changes)

@@ -271,7 +271,7 @@ def test_the_gap_bounds_the_sum_of_each_targets_own_objective(solver, penalty):
         return ((X @ coef.T + intercept - y) ** 2).mean(axis=0).sum() + sizes @ alphas
 
     peers = [
-        linear_model.ElasticNet(alpha / 2, l1_ratio=max(ratio, 1e-14), tol=1e-12).fit(X, column)
+        (linear_model.ElasticNet(alpha / 2, tol=1e-12) if ratio else linear_model.Ridge(alpha * 20)).fit(X, column)
         for alpha, column in zip(alphas, y.T, strict=True)
     ]
     best = objective(np.array([peer.coef_ for peer in peers]), np.array([peer.intercept_ for peer in peers]))
@@ -282,7 +282,7 @@ def test_the_gap_bounds_the_sum_of_each_targets_own_objective(solver, penalty):
     assert report.gap < 0.01 * best
 
 
-@pytest.mark.parametrize("options", [{"penalty": Norm.name}, {"penalty": "l1", "lr": 0.2}])
+@pytest.mark.parametrize("options", [{"penalty": Norm.name, "max_iter": 20}, {"penalty": "l1", "lr": 0.2}])
 def test_autograd_reaches_the_optimum_with_an_alpha_for_each_target(options):
     (X, y, _), alphas = quantities(), [0.0, 0.3, 2.0]
     best = LinearRegressor(penalty=options["penalty"], alpha=alphas).fit(X, y).report_

@@ -42,7 +42,7 @@ def summarise(model: Model, data: SplitDataModule) -> dict[str, Any]:
         "loss": model.settings.loss,
         "penalty": model.settings.penalty,
         "alpha": np.asarray(model.alpha_, dtype=float).tolist(),
-        "alpha_method": model.fitted_state.alpha_method,
+        "alpha_method": model.fitted_state.cv_results and (model.fitted_state.alpha_method or "cross-validation"),
         "l1_ratio": float(model.l1_ratio_),
         "cv": model.fitted_state.cv_results,
         "solver": report.solver,
