@@ -1,19 +1,39 @@
 """Least squares from the Gram matrix alone: after one pass, nothing needs the rows again."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
+import scipy.sparse
 
+from torchlin.lazy import lazy
+from torchlin.objective.arrays import to_numpy
 from torchlin.objective.losses import Loss
 from torchlin.problem.certificate import ROUNDING, DualPoint
 from torchlin.rows import Rows
 
 ALWAYS_GRAM, EVER_GRAM = 300, 2000
 """The widths up to which a Gram matrix costs less than the passes that it replaces: always, and on tall rows."""
+BLOCK_VALUES, LEAST_BLOCK = 2**15, 256
+"""A block of columns should stay in the core's own cache, but be wide enough for BLAS to reach its speed."""
 
 
 def suits_gram(loss: Loss, rows: Rows) -> bool:
     return loss.quadratic and (rows.width <= max(ALWAYS_GRAM, min(len(rows), EVER_GRAM)))
+
+
+def row_gram(rows: Rows, metric: np.ndarray) -> np.ndarray:
+    """`Rows.row_products`, for a `metric` that is 0 at the intercept. Dense rows take a block of columns at a time."""
+    X, coordinates = rows.matrix.values, rows.coordinates
+    if scipy.sparse.issparse(X):
+        return rows.row_products(metric)
+    shift, scale = rows.array(coordinates.shift), rows.array(coordinates.gain * np.sqrt(metric[: X.shape[1]]))
+    total, step = np.zeros((len(X), len(X))), max(BLOCK_VALUES // len(X), LEAST_BLOCK)
+    for start in range(0, X.shape[1], step):
+        block = rows.array(X[:, start : start + step] - shift[start : start + step])
+        block *= scale[start : start + step]
+        total += to_numpy(block @ block.T)
+    return total
 
 
 @dataclass(frozen=True)
@@ -42,9 +62,13 @@ class GramLoss:
             weights[:, -1] -= weights @ self.gram[-1] - self.cross[:, -1]
         value, correlation, error = self.evaluate(weights)
         times_target = 2 * (float(np.vdot(self.cross, weights)) - self.target_square)
-        rounding = 2 * ROUNDING * self._size(weights) * np.sqrt(self.gram.diagonal().clip(0))
+        rounding = 2 * ROUNDING * self._size(weights) * np.sqrt(np.maximum(self.gram.diagonal(), 0))
         return DualPoint(correlation, rounding, lambda shrink: shrink * times_target + shrink**2 * value + 2 * error)
+
+    @lazy
+    def _squares(self) -> np.ndarray:
+        return abs(self.gram.diagonal())
 
     def _size(self, weights: np.ndarray) -> float:
         """How large the terms of a residual are. Their rounding errors add up as independent ones do."""
-        return float(np.sqrt(np.vdot(weights * abs(self.gram.diagonal()), weights)) + np.sqrt(self.target_square))
+        return math.sqrt(np.vdot(weights * self._squares, weights)) + math.sqrt(self.target_square)

@@ -1,7 +1,7 @@
 """`Problem`: rows, a loss and a penalty, which together define J."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -9,10 +9,11 @@ import numpy as np
 from torchlin.lazy import lazy
 from torchlin.objective.arrays import EPS, EXTREME, divide_or_zero
 from torchlin.objective.losses import Loss
-from torchlin.objective.penalties import ElasticNetPenalty, Penalty, ScaledElasticNet, ScaledPenalty
+from torchlin.objective.penalties import ElasticNetPenalty, Penalty, PerOutputPenalty, ScaledElasticNet, ScaledPenalty
 from torchlin.problem.certificate import ROUNDING
-from torchlin.problem.gram import GramLoss, suits_gram
+from torchlin.problem.gram import GramLoss, row_gram, suits_gram
 from torchlin.problem.whitening import Whitening, column_noise, whiten
+from torchlin.records import replaced
 from torchlin.rows import Rows
 
 Value = TypeVar("Value")
@@ -48,14 +49,24 @@ class Problem:
     """The gradient of a linear term that replaces the loss of rows left out. With one, there is no certificate."""
     target_units: np.ndarray | None = None
     """The size of each output, if some output is of extreme size."""
+    relative_alphas: np.ndarray | None = None
+    """Each output's own α over `alpha`. R then sees one output at a time, and a `Solver` is given one `output`."""
     _cache: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
     def changed(self, **fields: Any) -> "Problem":
         """A related problem. It shares the cached results as long as the rows and the loss are the same."""
-        other = replace(self, **fields)
-        if other.rows is self.rows and other.loss is self.loss:
-            object.__setattr__(other, "_cache", self._cache)
-        return other
+        is_alike = fields.get("rows", self.rows) is self.rows and fields.get("loss", self.loss) is self.loss
+        return replaced(self, _cache=self._cache if is_alike else {}, **fields)
+
+    def with_alpha(self, alpha: float | list[float], regulariser: Penalty) -> "Problem":
+        """The problem with this penalty, at one α or at one for each output."""
+        largest = max(alpha) if isinstance(alpha, list) else alpha
+        relative = np.divide(alpha, largest) if isinstance(alpha, list) and largest and len(alpha) > 1 else None
+        return self.changed(alpha=largest, regulariser=regulariser, relative_alphas=relative)
+
+    @property
+    def output_alphas(self) -> np.ndarray:
+        return self.alpha * (np.ones(self.outputs) if self.relative_alphas is None else self.relative_alphas)
 
     def inherit(self, other: "Problem") -> None:
         """Reuse the scale and the whitening of a problem with the same columns, which this one approximates."""
@@ -71,7 +82,9 @@ class Problem:
     def output(self, j: int) -> "Problem":
         """One term of a J that is a sum over the outputs."""
         units = None if self.target_units is None else self.target_units[j : j + 1]
-        return self.changed(rows=self.rows.output(j), loss=self.loss.for_output(j), outputs=1, target_units=units)
+        alpha = self.alpha if self.relative_alphas is None else float(self.output_alphas[j])
+        rows, loss = self.rows.output(j), self.loss.for_output(j)
+        return self.changed(rows=rows, loss=loss, outputs=1, target_units=units, alpha=alpha, relative_alphas=None)
 
     @property
     def needs_rescaling(self) -> bool:
@@ -82,6 +95,8 @@ class Problem:
 
     @lazy
     def penalty(self) -> ScaledPenalty:
+        if self.alpha and self.relative_alphas is not None:
+            return PerOutputPenalty(self.regulariser, self.relative_alphas).scaled(self.alpha, self.factors)
         return (self.regulariser if self.alpha else RIDGE).scaled(self.alpha, self.factors)
 
     @property
@@ -198,7 +213,7 @@ class Problem:
         """Z·Zᵀ over the penalised columns, each divided by its factor."""
         if "source" in self._cache and self._cache["source"].rows.matrix is self.rows.matrix:
             return self._cache["source"].row_kernel
-        return self._cached("row kernel", lambda: self.rows.row_products(self.inverse_squares))
+        return self._cached("row kernel", lambda: row_gram(self.rows, self.inverse_squares))
 
     def whitening(self, precision: float) -> Whitening:
         """The directions that the columns span beyond a relative rounding of `precision`."""

@@ -34,7 +34,8 @@ LARGE_BATCH = 8192
 def overridden(model: Model, names: Iterable[str]) -> list[str]:
     """Those of the methods that a subclass, or an assignment, has replaced. Compiling one does not replace it."""
     builtin = builtin_class(model)
-    functions = {name: getattr(inspect.unwrap(getattr(model, name)), "__func__", None) for name in names}
+    suspects = [name for name in names if type(model) is not builtin or name in vars(model)]
+    functions = {name: getattr(inspect.unwrap(getattr(model, name)), "__func__", None) for name in suspects}
     return [name for name, function in functions.items() if function is not getattr(builtin, name)]
 
 
@@ -129,7 +130,8 @@ class StepMean:
         for batch in self._first_batch:
             if (loss := self._loss(twin, batch, 0)) is not None and loss.requires_grad:
                 (slope,) = torch.autograd.grad(loss, mark, materialize_grads=True)
-        return not self.comm.sum(slope is not None and not math.isclose(slope.item(), twin.alpha_, rel_tol=1e-6))
+        once = np.sum(twin.alpha_)  # with an α per target, each target adds the mark
+        return not self.comm.sum(slope is not None and not math.isclose(slope.item(), once, rel_tol=1e-6))
 
     @lazy
     @torch.enable_grad()
