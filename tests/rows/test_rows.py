@@ -11,7 +11,7 @@ from tests.reference import CLASSIFICATION, L1_RATIO, REGRESSION, Case, make_dat
 from torchlin.objective.arrays import to_numpy
 from torchlin.objective.losses import SquaredError
 from torchlin.rows import Rows
-from torchlin.rows.rows import Coordinates
+from torchlin.rows.coordinates import Coordinates
 from torchlin.solvers import make_solver
 
 no_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")

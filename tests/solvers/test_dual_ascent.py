@@ -21,7 +21,9 @@ def text(classes, rows=400, words=1200):
     """Rows of unit length, whose words follow Zipf's law."""
     rng = np.random.default_rng(0)
     columns = (words ** rng.random(20 * rows)).astype(np.int32)
-    X = sp.csr_array((np.full(20 * rows, 20**-0.5), (np.arange(20 * rows, dtype=np.int32) // 20, columns)), (rows, words))
+    X = sp.csr_array(
+        (np.full(20 * rows, 20**-0.5), (np.arange(20 * rows, dtype=np.int32) // 20, columns)), (rows, words)
+    )
     return X, (X @ rng.standard_normal((words, classes)) + rng.gumbel(size=(rows, classes))).argmax(axis=1)
 
 

@@ -21,7 +21,7 @@ from torchlin.errors import InputError
 from torchlin.metrics import Scored
 from torchlin.objective.arrays import Array, is_extreme, namespace, to_numpy
 from torchlin.rows import Rows
-from torchlin.rows.rows import Coordinates
+from torchlin.rows.coordinates import Coordinates
 from torchlin.training.base import Model
 
 

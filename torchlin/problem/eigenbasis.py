@@ -14,7 +14,7 @@ from torchlin.objective.arrays import to_numpy
 from torchlin.problem.duality import bound_from_correlation
 from torchlin.problem.problem import Point, Problem
 from torchlin.rows import Rows
-from torchlin.rows.rows import Coordinates
+from torchlin.rows.coordinates import Coordinates
 
 LARGEST_SIDE = 3000
 """An eigendecomposition of this side takes seconds, and its cost grows with the cube."""

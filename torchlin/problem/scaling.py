@@ -11,7 +11,8 @@ from torchlin.objective.losses import Loss
 from torchlin.problem.gram import suits_gram
 from torchlin.problem.moments import NotFinite, column_moments
 from torchlin.problem.problem import RIDGE, Problem
-from torchlin.rows.rows import Coordinates, Rows
+from torchlin.rows.coordinates import Coordinates
+from torchlin.rows.rows import Rows
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,20 +12,12 @@ from torchlin.errors import InputError
 from torchlin.objective.arrays import Array, namespace, to_numpy
 from torchlin.objective.losses import Loss
 from torchlin.rows.communicator import LOCAL, Communicator
+from torchlin.rows.coordinates import Coordinates, from_matrix, square_from_matrix, to_matrix
 from torchlin.rows.dense import DenseMatrix
 from torchlin.rows.device import TorchMatrix
 from torchlin.rows.matrix import Matrix
 from torchlin.rows.parallel import summed
 from torchlin.rows.sparse import SparseMatrix
-
-
-@dataclass(frozen=True)
-class Coordinates:
-    """The columns that a solver sees: z = (x − shift)·gain, then a column of ones if there is an intercept."""
-
-    shift: np.ndarray
-    gain: np.ndarray
-    intercept: bool
 
 
 class Rows:
@@ -256,7 +247,7 @@ class Rows:
             total = self._all_products()[:width, :width]
         else:
             (total,) = self.total(lambda chunk, span: (chunk.gram(h[span], self.target[span][:, :0]),), copied=True)
-        return self._from_matrix(self._from_matrix(total).T)
+        return self._square_from_matrix(total, np.arange(len(total)), np.full(len(total), len(total) - 1))
 
     def softmax_hessian(self, probability: Array, chosen: np.ndarray) -> np.ndarray:
         """The Hessian of the mean softmax loss in the weights that the mask `chosen` marks, in their order."""
@@ -265,15 +256,8 @@ class Rows:
         (total,) = self.total(
             lambda m, span: (m.softmax_hessian(probability[span], self.share[span], own),), copied=True
         )
-        # As in `_from_matrix`, each column of Z is one of the matrix's, plus a multiple of its class's column of ones.
         output, column = np.nonzero(own)
-        ones = np.flatnonzero(column == columns)[output]
-        offset = np.append(self.matrix.origin - self.coordinates.shift, 0.0)[column, None]
-        gain = np.append(self.coordinates.gain, 1.0)[column, None]
-        kept = slice(None) if self.coordinates.intercept else column < columns
-        for _ in range(2):
-            total = ((total + offset * total[ones]) * gain)[kept].T.copy()
-        return total
+        return self._square_from_matrix(total, column, np.flatnonzero(column == columns)[output])
 
     def gram_diagonal(self, factor: Array | None = None) -> np.ndarray:
         """The diagonal of `gram`, at the cost of one pass."""
@@ -361,16 +345,16 @@ class Rows:
     def _to_matrix(self, weights: np.ndarray) -> np.ndarray:
         """The weights that give the same scores on the matrix's own columns."""
         shift, gain = self.coordinates.shift, self.coordinates.gain
-        mapped = np.empty((len(weights), len(gain) + 1))
-        np.multiply(weights[:, : len(gain)], gain, out=mapped[:, :-1])
-        mapped[:, -1] = mapped[:, :-1] @ (self.matrix.origin - shift)
-        if self.coordinates.intercept:
-            mapped[:, -1] += weights[:, -1]
-        return mapped
+        return to_matrix(np.ascontiguousarray(weights, dtype=np.float64), self.matrix.origin - shift, gain)
 
     def _from_matrix(self, sums: np.ndarray) -> np.ndarray:
         """Sums over the matrix's own columns as sums over Z: the transpose of `_to_matrix`."""
-        mapped = sums.copy()
-        mapped[:, :-1] += sums[:, -1:] * (self.matrix.origin - self.coordinates.shift)
-        mapped[:, :-1] *= self.coordinates.gain
-        return mapped if self.coordinates.intercept else mapped[:, :-1].copy()
+        shift, gain = self.coordinates.shift, self.coordinates.gain
+        return from_matrix(np.ascontiguousarray(sums), self.matrix.origin - shift, gain, self.width)
+
+    def _square_from_matrix(self, sums: np.ndarray, column: np.ndarray, ones: np.ndarray) -> np.ndarray:
+        """`_from_matrix` on both sides. Each row of `sums` is for a `column`, and has a row for the column of `ones`."""
+        offset = np.append(self.matrix.origin - self.coordinates.shift, 0.0)[column]
+        gain = np.append(self.coordinates.gain, 1.0)[column]
+        mapped = square_from_matrix(np.ascontiguousarray(sums), offset, gain, ones)
+        return mapped if self.coordinates.intercept else mapped[np.ix_(column < self.width, column < self.width)]

@@ -1,0 +1,59 @@
+"""The columns Z that a solver sees, and the maps between them and the columns M that a `Matrix` reads.
+
+Each column of Z is one of M's, plus `offset` times M's column of ones, and all that times `gain`.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from torchlin.objective.compiled import kernel
+
+
+@dataclass(frozen=True)
+class Coordinates:
+    """The columns that a solver sees: z = (x − shift)·gain, then a column of ones if there is an intercept."""
+
+    shift: np.ndarray
+    gain: np.ndarray
+    intercept: bool
+
+
+@kernel
+def to_matrix(weights: np.ndarray, offset: np.ndarray, gain: np.ndarray) -> np.ndarray:
+    """The weights that give the same scores on M."""
+    d = len(gain)
+    mapped = np.empty((len(weights), d + 1))
+    for k in range(len(weights)):
+        total = 0.0
+        for j in range(d):
+            mapped[k, j] = weights[k, j] * gain[j]
+            total += mapped[k, j] * offset[j]
+        mapped[k, d] = total + weights[k, d] if weights.shape[1] > d else total
+    return mapped
+
+
+@kernel
+def from_matrix(sums: np.ndarray, offset: np.ndarray, gain: np.ndarray, width: int) -> np.ndarray:
+    """Sums over the columns of M as sums over the `width` columns of Z: the transpose of `to_matrix`."""
+    d, mapped = len(gain), np.empty((len(sums), width))
+    for k in range(len(sums)):
+        total = sums[k, d]
+        for j in range(d):
+            mapped[k, j] = (sums[k, j] + total * offset[j]) * gain[j]
+        if width > d:
+            mapped[k, d] = total
+    return mapped
+
+
+@kernel
+def square_from_matrix(sums: np.ndarray, offset: np.ndarray, gain: np.ndarray, ones: np.ndarray) -> np.ndarray:
+    """The same for both sides of a square matrix, in which each row has its row for the column of `ones`."""
+    mapped, row = np.empty_like(sums), np.empty(len(sums))
+    for a in range(len(sums)):
+        own, constant = sums[a], sums[ones[a]]
+        for b in range(len(sums)):
+            row[b] = (own[b] + offset[a] * constant[b]) * gain[a]
+        for b in range(len(sums)):
+            mapped[a, b] = (row[b] + offset[b] * row[np.uintp(ones[b])]) * gain[b]
+    return mapped
