@@ -210,7 +210,9 @@ class InteriorPoint(Solver):
             )
 
     def _can_restore(self, state: dict[str, Any]) -> bool:
-        return super()._can_restore(state) and np.shape(state.get("multiplier", ())) == self.iterates.multiplier[0].shape
+        return (
+            super()._can_restore(state) and np.shape(state.get("multiplier", ())) == self.iterates.multiplier[0].shape
+        )
 
     def _may_converge(self) -> bool:
         return self._complementarity <= 10 * self.problem.allowed_gap(self.objective)
