@@ -14,7 +14,9 @@ from torchlin.rows.spill import take_columns, take_rows
 class DenseMatrix(DenseAlgebra):
     """A NumPy array of any type and layout. The loops below read C-ordered floats in place."""
 
-    def __init__(self, values: np.ndarray, origin: np.ndarray) -> None:
+    def __init__(self, values: np.ndarray, origin: np.ndarray, arithmetic: type = np.float64) -> None:
+        self.arithmetic = arithmetic
+        """The type in which `evaluate` multiplies for several outputs."""
         values = values.view()
         values.flags.writeable = False  # so the kernels need no second version for read-only input
         super().__init__(values, origin)
@@ -27,9 +29,11 @@ class DenseMatrix(DenseAlgebra):
         return max(80_000 // (len(self.origin) + 1 + outputs), 768 if copied else 16 + 4 * min(outputs, 60))
 
     def rows(self, index: slice | np.ndarray) -> "DenseMatrix":
-        return DenseMatrix(
-            self.values[index] if isinstance(index, slice) else take_rows(self.values, index), self.origin
-        )
+        values = self.values[index] if isinstance(index, slice) else take_rows(self.values, index)
+        return DenseMatrix(values, self.origin, self.arithmetic)
+
+    def in_single_precision(self) -> "DenseMatrix":
+        return DenseMatrix(self.values, self.origin, np.float32)
 
     def columns(self, index: np.ndarray) -> "DenseMatrix":
         return DenseMatrix(take_columns(self.values, index), self.origin[index])
@@ -76,8 +80,9 @@ class DenseMatrix(DenseAlgebra):
             return super().evaluate(weights, loss, target, share)
         if len(weights) == 1:
             return _evaluate(self.values, self.origin, weights[0], loss.address, loss.parameters, target, share)
+        transposed = np.array(weights.T, dtype=self.arithmetic, order="C")
         gradient, value, slope = _evaluate_many(
-            self.values, self.origin, weights.T.copy(), loss.address, loss.parameters, target, share, share.nonzero()[0]
+            self.values, self.origin, transposed, loss.address, loss.parameters, target, share, share.nonzero()[0]
         )
         return gradient, value, share @ loss.mass(slope, target)
 
@@ -156,10 +161,11 @@ def _evaluate(
 
 
 @kernel
-def _new_block(X: np.ndarray, outputs: int) -> np.ndarray:
+def _new_block(X: np.ndarray, like: np.ndarray) -> np.ndarray:
     """Room for some rows of M. With few outputs, BLAS is fastest on a block that stays in the cache."""
+    outputs = like.shape[1]
     size = max(min(64, 800_000 // (outputs * (X.shape[1] + 1))), 8) if outputs <= 32 else 512
-    return np.ones((max(min(size, len(X)), 1), X.shape[1] + 1))
+    return np.ones((max(min(size, len(X)), 1), X.shape[1] + 1), like.dtype)
 
 
 @kernel
@@ -167,8 +173,9 @@ def _fill(block: np.ndarray, X: np.ndarray, origin: np.ndarray, at: np.ndarray) 
     """The rows `at` of M, as many as `block` has room for."""
     count = min(len(block), len(at))
     for position in range(count):
+        i = at[position]  # read once, or the loop below is not vectorised
         for j in range(len(origin)):
-            block[position, j] = X[at[position], j] - origin[j]
+            block[position, j] = X[i, j] - origin[j]
     return block[:count]
 
 
@@ -182,7 +189,7 @@ def _add_product(u: np.ndarray, part: np.ndarray, out: np.ndarray) -> None:
 
 @kernel
 def _times_many(X: np.ndarray, origin: np.ndarray, Wt: np.ndarray) -> np.ndarray:
-    scores, block, at = np.empty((len(X), Wt.shape[1])), _new_block(X, Wt.shape[1]), np.arange(len(X))
+    scores, block, at = np.empty((len(X), Wt.shape[1])), _new_block(X, Wt), np.arange(len(X))
     for a in range(0, len(X), len(block)):
         np.dot(_fill(block, X, origin, at[a:]), Wt, scores[a : a + len(block)])
     return scores
@@ -190,7 +197,7 @@ def _times_many(X: np.ndarray, origin: np.ndarray, Wt: np.ndarray) -> np.ndarray
 
 @kernel
 def _correlate_many(X: np.ndarray, origin: np.ndarray, u: np.ndarray) -> np.ndarray:
-    out, block, at = np.zeros((u.shape[1], X.shape[1] + 1)), _new_block(X, u.shape[1]), np.arange(len(X))
+    out, block, at = np.zeros((u.shape[1], X.shape[1] + 1)), _new_block(X, u), np.arange(len(X))
     for a in range(0, len(X), len(block)):
         _add_product(u[a : a + len(block)], _fill(block, X, origin, at[a:]), out)
     return out
@@ -203,8 +210,9 @@ def _evaluate_many(
 ) -> tuple[np.ndarray, float, np.ndarray]:  # fmt: skip
     """The gradient, the loss and each row's slopes, from one reading of the rows `at`."""
     (width, outputs), total = Wt.shape, 0.0
-    gradient, slope, block = np.zeros((outputs, width)), np.zeros((len(X), outputs)), _new_block(X, outputs)
-    target, curvature = np.empty(y.shape[1]), np.empty(outputs)
+    gradient, slope, block = np.zeros((outputs, width)), np.zeros((len(X), outputs)), _new_block(X, Wt)
+    scores, target, curvature = np.empty(outputs), np.empty(y.shape[1]), np.empty(outputs)
+    least = 1e-25 if Wt.itemsize == 4 else 0.0  # products with less would be subnormal, which is slow
     for a in range(0, len(at), len(block)):
         part = _fill(block, X, origin, at[a:])
         u = np.dot(part, Wt)
@@ -212,9 +220,12 @@ def _evaluate_many(
             i = at[a + position]
             for k in range(len(target)):
                 target[k] = y[i, k]
-            total += share[i] * call_loss(loss, u[position], target, parameters, slope[i], curvature)
             for k in range(outputs):
-                u[position, k] = share[i] * slope[i, k]
+                scores[k] = u[position, k]
+            total += share[i] * call_loss(loss, scores, target, parameters, slope[i], curvature)
+            for k in range(outputs):
+                term = share[i] * slope[i, k]
+                u[position, k] = 0.0 if abs(term) < least else term
         _add_product(u, part, gradient)
     return gradient, total, slope
 

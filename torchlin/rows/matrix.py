@@ -39,6 +39,10 @@ class Matrix(ABC):
         """A copy with each column divided by its unit."""
         return type(self)(self.values / self.array(units), self.origin / units)
 
+    def in_single_precision(self) -> Self:
+        """The same features, whose products with several outputs may be taken in float32 where that is faster."""
+        return self
+
     def extent(self) -> tuple[np.ndarray, np.ndarray]:
         """The least size other than 0, and the greatest, in each column."""
         sizes = abs(np.asarray(self.raw(), dtype=np.float64))

@@ -2,6 +2,7 @@
 
 import numpy as np
 import scipy.linalg
+from scipy.linalg import lapack
 
 from torchlin.objective.arrays import Array, divide_or_zero
 from torchlin.problem.hessian import basis_for, cholesky
@@ -9,6 +10,8 @@ from torchlin.problem.problem import Problem
 
 LARGEST_COVARIANCE = 2100
 """Beyond this many columns only the diagonal is used."""
+SMALL_PRODUCT = 800_000
+"""Beyond about this many multiplications BLAS copies its arguments first, which few outputs do not repay."""
 
 
 class CovarianceModel:
@@ -18,7 +21,7 @@ class CovarianceModel:
     that class's rows, so m is far from zero; without it, L-BFGS needs more than twice the passes.
     """
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, dtype: type = np.float64) -> None:
         self.problem, rows, l2 = problem, problem.rows, problem.penalty.curvature
         self.reference = (problem.loss.max_curvature or 1.0) / (problem.outputs if problem.loss.coupled else 1)
         self.curvature = np.full((problem.outputs, 1), self.reference)
@@ -30,10 +33,14 @@ class CovarianceModel:
         # In one basis both the Gram matrix and L2 are diagonal, so every c is served by the same two products.
         basis = basis_for(problem, rows.precision)
         gram, ridge = (rows.gram(), np.diag(l2)) if basis is None else (np.eye(len(basis)), (basis * l2) @ basis.T)
-        factor = cholesky(self.reference * gram + ridge) if len(gram) else None
-        inverse = gram if factor is None else scipy.linalg.solve_triangular(factor, np.eye(len(gram)))
-        values, vectors = np.linalg.eigh(inverse.T @ gram @ inverse)
-        self.vectors = inverse @ vectors if basis is None else basis.T @ inverse @ vectors
+        # A constant column's weight stays zero, or is drawn there by the penalty alone.
+        is_varying = gram.diagonal() > 0
+        values, vectors = np.zeros(len(gram)), np.diag(divide_or_zero(1, np.sqrt(ridge.diagonal().clip(0))))
+        if is_varying.any():
+            varying = np.ix_(is_varying, is_varying)
+            values[is_varying], vectors[varying] = _diagonalise(gram[varying], ridge[varying], self.reference)
+        self.vectors = np.ascontiguousarray(vectors if basis is None else basis.T @ vectors, dtype=dtype)
+        self.transposed = self.vectors.T.copy()
         self.values, self.ridge = values.clip(0), (1 - self.reference * values).clip(0)
 
     def refresh(self, weights: np.ndarray) -> None:
@@ -53,11 +60,33 @@ class CovarianceModel:
 
     def divide(self, gradient: np.ndarray) -> np.ndarray:
         """H⁻¹·gradient."""
-        step = gradient - self.centre * gradient[:, -1:]
-        step = step if self.vectors is None else step @ self.vectors
-        diagonal = self.curvature * self.values + self.ridge
-        step = divide_or_zero(step, diagonal)
-        step = step if self.vectors is None else step @ self.vectors.T
+        step = divide_or_zero(*self._diagonalised(gradient))
+        step = step if self.vectors is None else _product(step, self.vectors)
         step[:, -1] -= (self.centre * step).sum(axis=1)
         # Softmax ignores the mean of the weights over the classes, and the penalty is least where that mean is zero.
         return step - step.mean(axis=0) if self.problem.loss.coupled else step
+
+    def square_norm(self, gradient: np.ndarray) -> float:
+        """gradient·H⁻¹·gradient, at half the cost of `divide`."""
+        rotated, diagonal = self._diagonalised(gradient)
+        return float(np.vdot(rotated, divide_or_zero(rotated, diagonal)))
+
+    def _diagonalised(self, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The gradient and H, in the basis in which H is diagonal."""
+        centred = gradient - self.centre * gradient[:, -1:]
+        rotated = centred if self.vectors is None else _product(centred, self.transposed)
+        return rotated, self.curvature * self.values + self.ridge
+
+
+def _diagonalise(gram: np.ndarray, ridge: np.ndarray, curvature: float) -> tuple[np.ndarray, np.ndarray]:
+    """λ and V such that Vᵀ·gram·V = diag(λ) and Vᵀ·(curvature·gram + ridge)·V = I."""
+    factor = cholesky(curvature * gram + ridge)
+    values, vectors = scipy.linalg.eigh(lapack.dsygst(gram, factor)[0], lower=False, driver="evd", check_finite=False)
+    return values, scipy.linalg.solve_triangular(factor, vectors, check_finite=False)
+
+
+def _product(few: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """few·matrixᵀ, in blocks that are so small that BLAS reads them in place."""
+    few, length = few.astype(matrix.dtype, copy=False), SMALL_PRODUCT // (few.size or 1)
+    blocks = np.array_split(matrix, len(matrix) // length + 1 if length >= 32 else 1)
+    return np.hstack([few @ block.T for block in blocks], dtype=np.float64)

@@ -14,19 +14,24 @@ from torchlin.solvers.smooth.line_search import NEGLIGIBLE, NO_PROGRESS, line_se
 
 MEMORY, UPDATES_PER_STEP = 20, 10
 """How many updates are remembered, which saves passes and costs products; and how many lie between two reports."""
+SINGLE_DECREASE = 3e-8
+"""Updates that aim at over this share of J multiply in float32. With less, its rounding would mislead the search."""
+SINGLE_L2, SINGLE_RANGE = 1e-6, 1e10
+"""float32 needs this much L2, which keeps the weights from cancelling, and columns within this factor of size 1."""
 
 
 class Lbfgs(Solver):
     """W ← W − t·H⁻¹g, where H is a `CovarianceModel`, corrected by the latest changes of the gradient.
 
     The covariance removes the correlation of the columns, so only the spread of the loss's curvature is left to learn.
-    A step is up to ten updates of one pass each, and needs no matrix larger than the covariance. `auto` picks this for
-    many classes without an L1 term.
+    A step is up to ten updates of one pass each, and needs no matrix larger than the covariance. Far from the optimum,
+    dense rows are multiplied in float32, but each step ends at a point evaluated in float64. `auto` picks this for many
+    classes without an L1 term.
     """
 
     name = "lbfgs"
     max_iter = 500
-    checkpointed = ("updates", "scale", "predicted_decrease")
+    checkpointed = ("updates", "scale", "predicted_decrease", "may_round")
 
     def __init__(self, problem: Problem, start: np.ndarray | None = None, **settings: Any) -> None:
         if start is not None and problem.loss.coupled:  # see `CovarianceModel.divide`
@@ -35,7 +40,12 @@ class Lbfgs(Solver):
         self.history: deque[tuple[np.ndarray, np.ndarray, float]] = deque(maxlen=MEMORY)
         """For each update: the change s of the weights, the change y of the gradient, and 1/(s·y)."""
         self.predicted_decrease = np.inf
-        self.model = CovarianceModel(problem)
+        self.may_round = _suits_single(problem)
+        """Whether updates may use `rounded`, the problem in float32. It ends at the first that fails."""
+        self.rounded = problem.changed(rows=problem.rows.replace(matrix=problem.rows.matrix.in_single_precision()))
+        self.is_rounded = False
+        """Whether `point` comes from it."""
+        self.model = CovarianceModel(problem, np.float32 if self.may_round else np.float64)
         self.updates = 0 if start is None else 3
         self.scale = 1.0
         """By how much the model's steps fell short along the latest update."""
@@ -54,14 +64,19 @@ class Lbfgs(Solver):
         self.model.curvature, self.model.centre = state["curvature"], state["centre"]
 
     def _step(self) -> None:
-        for _ in range(UPDATES_PER_STEP):
-            self._update()
+        for left in reversed(range(UPDATES_PER_STEP)):
+            self._update(may_round=self.may_round and left > 0)
             if self.stopped or self._may_converge():
                 break
+        self._evaluate_exactly()
         if separates(self.problem, self.point):
             self.stopped = SEPARABLE
 
-    def _update(self) -> None:
+    def _evaluate_exactly(self) -> None:
+        if self.is_rounded:
+            self.point, self.is_rounded = self.problem.evaluate(self.weights), False
+
+    def _update(self, may_round: bool) -> None:
         problem, point, penalty = self.problem, self.point, self.problem.penalty
         # The curvature changes most in the first updates, so it is measured at updates 1, 3, 9, 27 and so on.
         if self.updates and 3**20 % self.updates == 0 and not problem.loss.quadratic:
@@ -71,7 +86,13 @@ class Lbfgs(Solver):
         self.updates += 1
         step = -self._divide(penalty.smooth_gradient(point.weights, point.gradient))
         self.predicted_decrease = problem.predicted_decrease(point, step)
-        self.point, length = line_search(problem, point, step)
+        rounds = may_round and self.predicted_decrease > SINGLE_DECREASE * point.objective
+        self.point, length = line_search(self.rounded if rounds else problem, point, step)
+        if length == 0 and (rounds or self.is_rounded):
+            self.may_round = False
+            self._evaluate_exactly()
+            return
+        self.is_rounded = rounds
         if length == 0:
             self.stopped = "" if self.history else NO_PROGRESS
             self.history.clear()
@@ -81,7 +102,7 @@ class Lbfgs(Solver):
         curvature = float(np.vdot(s, y))
         if curvature > 1e-6 * length * self.predicted_decrease:
             self.history.append((s, y, 1 / curvature))
-            self.scale = curvature / float(np.vdot(y, self.model.divide(y)))
+            self.scale = curvature / self.model.square_norm(y)
         else:
             self.history.clear()
             self.scale *= 10
@@ -106,3 +127,13 @@ class Lbfgs(Solver):
         if self.problem.penalty.is_zero:
             return self.predicted_decrease <= allowed / 100
         return self.problem.estimated_gap(self.point) <= allowed / 2.5
+
+
+def _suits_single(problem: Problem) -> bool:
+    """Whether float32 is exact enough for the early updates, and would save time."""
+    gain = problem.rows.coordinates.gain
+    is_ordinary = ((gain == 0) | ((gain > 1 / SINGLE_RANGE) & (gain < SINGLE_RANGE))).all()
+    is_penalised = (problem.penalty.curvature[: len(gain)] >= SINGLE_L2).all()
+    return (
+        bool(is_ordinary and is_penalised) and problem.loss.has_classes and problem.outputs > 1 and not problem.is_small
+    )
