@@ -6,8 +6,10 @@ import scipy.sparse as sp
 import torch
 from sklearn.linear_model import LogisticRegression
 
-from tests.problem.cases import scaled_problem
+from tests.distributed.threads import in_ranks, uneven
+from tests.problem.cases import scaled_problem, standardised
 from tests.reference import Case, make_data
+from torchlin.rows import Rows
 from torchlin.solvers import make_solver
 from torchlin.solvers.dual_ascent import DualAscent
 
@@ -21,7 +23,9 @@ def text(classes, rows=400, words=1200):
     """Rows of unit length, whose words follow Zipf's law."""
     rng = np.random.default_rng(0)
     columns = (words ** rng.random(20 * rows)).astype(np.int32)
-    X = sp.csr_array((np.full(20 * rows, 20**-0.5), (np.arange(20 * rows, dtype=np.int32) // 20, columns)), (rows, words))
+    X = sp.csr_array(
+        (np.full(20 * rows, 20**-0.5), (np.arange(20 * rows, dtype=np.int32) // 20, columns)), (rows, words)
+    )
     return X, (X @ rng.standard_normal((words, classes)) + rng.gumbel(size=(rows, classes))).argmax(axis=1)
 
 
@@ -64,6 +68,21 @@ def test_a_sparse_column_whose_mean_dwarfs_its_spread(intercept):
     case = wide_case("squared_hinge", intercept=intercept, standardize=intercept)
     case.X = sp.csr_array(np.column_stack([case.dense, 2 + np.arange(30) / 1000]))
     assert_reaches_the_optimum(case)
+
+
+@pytest.mark.parametrize(("loss", "penalty"), [("logistic", "l2"), ("hinge", "elasticnet")])
+def test_uneven_shards_reach_the_optimum(loss, penalty):
+    case = wide_case(loss, penalty, classes=3)
+    (standardisation, whole), penalised = standardised(case), scaled_problem(case)[0]
+
+    def solve(comm):
+        own = uneven(comm, 30)
+        rows = Rows.of(case.X[own], whole.target[own], case.weight[own], comm=comm)
+        problem, scaling = standardisation.problem_of(*standardisation.centre_target(rows))
+        solver = DualAscent(problem.changed(alpha=case.alpha, regulariser=penalised.regulariser)).run()
+        return solver.proved, case.objective(*scaling.to_user(solver.weights))
+
+    assert in_ranks(solve, 3) == 3 * [(True, pytest.approx(case.optimum(), rel=1e-6))]
 
 
 @pytest.mark.parametrize(("scale", "solver"), [(0.1, "dual"), (1000, "newton")])

@@ -7,6 +7,7 @@ from sklearn.linear_model import LogisticRegression
 
 from tests.problem.cases import scaled_problem
 from tests.reference import CLASSIFICATION, L1_RATIO, REGRESSION, Case, make_data
+from torchlin.solvers.smooth.lbfgs import Lbfgs
 from torchlin.solvers.smooth.newton import Newton
 from torchlin.solvers.smooth.subsample import Minorant
 
@@ -34,6 +35,17 @@ def test_softmax_on_many_unequal_classes(max_iter):
     report = case.fit(max_iter=max_iter).report_
     assert (report.solver, report.converged or max_iter is not None) == ("lbfgs", True)
     assert report.objective - case.objective(peer.coef_, peer.intercept_) <= report.gap
+
+
+def test_no_step_of_lbfgs_ends_at_a_point_evaluated_in_float32():
+    case = Case(*make_data("logistic", rows=3000, columns=40, classes=15), "logistic", "l2", 1e-3)
+    problem, scaling = scaled_problem(case)
+    solver = Lbfgs(problem)
+    assert solver.may_round
+    while not solver.done:
+        solver.step()
+        assert solver.objective == pytest.approx(case.objective(*scaling.to_user(solver.weights)), rel=1e-13)
+    assert solver.proved
 
 
 @pytest.mark.parametrize("penalty", ["l2", "l1", "elasticnet"])

@@ -24,8 +24,7 @@ class DualPass:
     """Holds a multiplier per row and output, with the weights that belong to them, and runs compiled steps on both.
 
     The steps see the columns in their own units. Sparse columns are not centred; the intercept makes up for that.
-    Each process steps on its shard as if all others made the same change, which makes it safe to add their changes
-    (CoCoA+, Ma et al. 2015).
+    Several processes take turns. Stepping at once and adding up their changes can need a hundred times the passes.
     """
 
     def __init__(self, rows: Rows, loss: Loss, penalty: ScaledElasticNet, outputs: int) -> None:
@@ -38,14 +37,14 @@ class DualPass:
         self.offset = (coordinates.shift - self.origin) * coordinates.gain
         """The mean of each column as the steps see it, in the solver's units."""
         self.scale = divide_or_zero(coordinates.gain, penalty.l2[:count])
-        self.metric = self.scale * coordinates.gain * rows.comm.size
+        self.metric = self.scale * coordinates.gain
         self.threshold = (self.scale * penalty.l1[:count])[: count * penalty.has_l1]
         blocks = self._blocks(np.arange(len(self.share)))
         self.norms = np.concatenate([[], *(square_norms(*block[:2], self.origin, self.metric) for block in blocks)])
         self.mu = 1 / loss.max_curvature if loss.max_curvature else 0.0
-        # The intercept is found by the method of multipliers. Its penalty must outweigh the columns' means and the loss.
+        # The method of multipliers finds the intercept. Its penalty must outweigh the columns' means and the loss.
         mean_row = float(np.vdot(self.offset, divide_or_zero(self.offset, penalty.l2[:count])))
-        typical_row = rows.comm.sum(self.share @ self.norms) / rows.comm.size
+        typical_row = rows.comm.sum(self.share @ self.norms)
         self.rho = (mean_row / 2 + 2 * self.mu + INTERCEPT_SHARE * typical_row or 1.0) * coordinates.intercept
         self.records, self.ascents = np.zeros((len(self.share), 4, outputs)), np.zeros(len(self.share))
         self.records[:, TARGET] = target = to_numpy(rows.target)
@@ -99,14 +98,17 @@ class DualPass:
         comm, loss, rho = self.rows.comm, self.loss, self.rho
         self.intercept -= rho * self.imbalance  # the update of the method of multipliers
         first = self.intercept.copy()
-        columns = self.origin, self.metric, self.threshold, rho * comm.size
+        columns = self.origin, self.metric, self.threshold, rho
         row_loss = 0 if loss.quadratic_conjugate else loss.address, loss.parameters, loss.coupled
         rows, state = (self.share, self.norms, self.records, self.ascents), (self.sums, self.shrunk, self.intercept)
-        blocks = self._blocks(pool[visiting_order(generator, len(pool), self.matrix.values)])
-        estimates = sum((dual_loop(*block, columns, row_loss, self.mu, rows, state) for block in blocks), np.zeros(2))
-        if comm.size > 1:
-            self.sums[:], self.intercept[:] = comm.sums(self.sums / comm.size, self.intercept / comm.size)
-            self._shrink()
+        estimates = np.zeros(2)
+        for turn in range(comm.size):
+            if is_own := turn == comm.rank:
+                for block in self._blocks(pool[visiting_order(generator, len(pool), self.matrix.values)]):
+                    estimates += dual_loop(*block, columns, row_loss, self.mu, rows, state)
+            if comm.size > 1:
+                self.sums[:], self.intercept[:] = comm.sums(is_own * self.sums, is_own * self.intercept)
+                self._shrink()
         self.imbalance -= (self.intercept - first) / (rho or 1.0)
         return comm.sums(estimates)[0]
 
