@@ -52,7 +52,7 @@ def scalar_kernel(function: Callable[..., Any]) -> Any:
 
 def inlined(function: Callable[..., Any]) -> Any:
     """Compile a part of a loop into each of its callers. Its sums keep their order."""
-    return numba.njit(function, fastmath={"contract"}, error_model="numpy", forceinline=True, _nrt=False)
+    return numba.njit(function, fastmath={"contract"}, error_model="numpy", forceinline=True)
 
 
 @cache

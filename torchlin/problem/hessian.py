@@ -173,7 +173,7 @@ class ProductHessian(Hessian):
         self.row_diagonal = curvature * (1 - curvature) if problem.loss.coupled else curvature
 
     @lazy
-    def diagonal(self) -> np.ndarray:  # type: ignore[override]
+    def diagonal(self) -> np.ndarray:
         return np.stack([self.rows.gram_diagonal(self.row_diagonal[:, j]) for j in range(self.problem.outputs)])
 
     @lazy

@@ -80,7 +80,7 @@ class DenseMatrix(DenseAlgebra):
             return super().evaluate(weights, loss, target, share)
         if len(weights) == 1:
             return _evaluate(self.values, self.origin, weights[0], loss.address, loss.parameters, target, share)
-        transposed = np.array(weights.T, dtype=self.arithmetic, order="C")
+        transposed: np.ndarray = np.array(weights.T, dtype=self.arithmetic, order="C")
         gradient, value, slope = _evaluate_many(
             self.values, self.origin, transposed, loss.address, loss.parameters, target, share, share.nonzero()[0]
         )

@@ -89,7 +89,7 @@ class DualAscent(Solver):
         super().load_state_dict(state)
         if "primal" in state:
             self._hand_over().load_state_dict(state["primal"])
-        elif np.shape(state.get("rows")) == self.passes.state.shape and not self.problem.rows.sharded:
+        elif np.shape(state.get("rows", ())) == self.passes.state.shape and not self.problem.rows.sharded:
             self.passes.restore(state["rows"])
             self.intercept = state["intercept"]
             self._match()
