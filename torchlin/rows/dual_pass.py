@@ -45,7 +45,8 @@ class DualPass:
         # The method of multipliers finds the intercept. Its penalty must outweigh the columns' means and the loss.
         mean_row = float(np.vdot(self.offset, divide_or_zero(self.offset, penalty.l2[:count])))
         typical_row = rows.comm.sum(self.share @ self.norms)
-        self.rho = (mean_row / 2 + 2 * self.mu + INTERCEPT_SHARE * typical_row or 1.0) * coordinates.intercept
+        flatness = self.mu if loss.quadratic_conjugate else max(self.mu, 1 / _rarest_share(rows, loss, outputs))
+        self.rho = (mean_row / 2 + 2 * flatness + INTERCEPT_SHARE * typical_row or 1.0) * coordinates.intercept
         self.records, self.ascents = np.zeros((len(self.share), 4, outputs)), np.zeros(len(self.share))
         self.records[:, TARGET] = target = to_numpy(rows.target)
         if loss.quadratic_conjugate:
@@ -142,3 +143,12 @@ class DualPass:
                 block = np.ascontiguousarray(matrix.rows(run).raw(), dtype=np.float64)
                 block.flags.writeable = False  # the type for which the loop is compiled already
                 yield block, None, np.arange(len(run)), run
+
+
+def _rarest_share(rows: Rows, loss: Loss, outputs: int) -> float:
+    """The share of the rarest class, which is about a likelihood's curvature in that class's intercept."""
+    target = to_numpy(rows.target)
+    shares = rows.mean(
+        rows.array(target == np.arange(outputs) if loss.coupled else np.hstack([target > 0, target < 0]))
+    )
+    return max(float(shares.min()), 1 / len(rows))
