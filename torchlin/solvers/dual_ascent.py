@@ -25,6 +25,8 @@ FOCUS = 0.75
 """Rows are revisited in proportion to this power of their ascent. A higher one spends more on the few slowest rows."""
 SLOW = 0.03
 """On a smooth loss, Newton's method is faster than steps that multiply the gap by more than this."""
+SPREAD = 0.05
+"""Where under this share of the rows holds the ascent, as duplicates with unlike labels do, revisiting them pays."""
 
 
 def suits_dual(problem: Problem) -> bool:
@@ -46,12 +48,14 @@ class DualAscent(Solver):
     Wide rows are nearly orthogonal, so each row's step disturbs the others little. A round is one pass over all rows,
     and half a pass over those that have lately gained most (Csiba, Qu and Richtárik 2015). The multipliers are the
     certificate's dual point. Where rounds gain little on sparse rows and a smooth loss, as when one raw column dwarfs
-    the rest, Newton's method takes over. Only `auto` picks it: for many rows and more weights, as in text.
+    the rest, Newton's method takes over. Otherwise, if the conjugate is quadratic, whole steps get Nesterov's momentum
+    with restarts (O'Donoghue and Candès 2015). Only `auto` picks it: for many rows and more weights, as in text.
     """
 
     name = "dual"
     takes = ("kink", "l1")
     max_iter = 1000
+    checkpointed = ("spread", "streak")
 
     def __init__(self, problem: Problem, start: np.ndarray | None = None, **settings: Any) -> None:
         super().__init__(problem, start, **settings)
@@ -59,6 +63,10 @@ class DualAscent(Solver):
         self.pool = np.flatnonzero(self.passes.share)
         self.intercept = self.weights[:, -1]
         """That of the multipliers' weights, which `point` holds only if they are the best so far."""
+        self.spread = 1.0
+        """Over about what share of the rows the latest pass's ascent was spread."""
+        self.streak, self.previous = 0, self.passes.dual
+        """For the momentum: how many steps have gone the same way, and the multipliers before the latest."""
         self.primal: Solver | None = None
         """The solver that has taken over, if any."""
         if start is not None:
@@ -81,7 +89,8 @@ class DualAscent(Solver):
         if self.primal is not None:
             return state | {"primal": self.primal.state_dict()}
         # One process writes the checkpoint, so sharded rows go without their multipliers.
-        return state if self.problem.rows.sharded else state | {"rows": self.passes.state, "intercept": self.intercept}
+        per_row = {"rows": self.passes.state, "previous": self.previous, "intercept": self.intercept}
+        return state if self.problem.rows.sharded else state | per_row
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if "parts" in state:  # an earlier release solved for each class by itself
@@ -91,9 +100,10 @@ class DualAscent(Solver):
             self._hand_over().load_state_dict(state["primal"])
         elif np.shape(state.get("rows", ())) == self.passes.state.shape and not self.problem.rows.sharded:
             self.passes.restore(state["rows"])
-            self.intercept = state["intercept"]
+            self.previous, self.intercept = state["previous"], state["intercept"]
             self._match()
         else:
+            self.streak = 0
             self._start_warm()
 
     def _start_warm(self) -> None:
@@ -114,9 +124,15 @@ class DualAscent(Solver):
             self.point, self.stopped = self.primal.point, self.primal.stopped
             self.bound = max(self.bound, self.primal.bound)
             return
+        passes, before = self.passes, self.passes.dual
+        if self.streak > 1 and self.problem.loss.quadratic_conjugate:
+            passes.restore(before + (self.streak - 1) / (self.streak + 2) * (before - self.previous))
         if self.iterations:
-            self._match()  # so that rounding errors do not add up
+            self._match()  # also so that rounding errors do not add up
+        ahead = passes.dual
         self._ascend()
+        agreement = self.problem.rows.comm.sum((passes.share @ ((passes.dual - ahead) * (passes.dual - before))).sum())
+        self.streak, self.previous = self.streak + 1 if agreement > 0 else 0, before
         weights = self.passes.weights
         self.intercept = weights[:, -1]
         self.point = min(self.point, self.problem.evaluate(weights), key=lambda point: point.objective)
@@ -126,12 +142,14 @@ class DualAscent(Solver):
         priority, previous = np.zeros(len(passes.share)), 0.0
         for _ in range(ROUNDS_PER_STEP):
             objective, gap = passes.run(generator, self.pool)
+            ascents = passes.ascents / (passes.ascents.sum() or 1.0)
+            self.spread = 1 / (self.problem.rows.comm.sum(len(self.pool) * (ascents @ ascents)) or 1.0)
             # The gap was measured during the pass, so each further half of a round leaves less than it says.
             contraction, previous = gap / previous if 0 < gap < previous else 1.0, gap
             allowed = self.problem.allowed_gap(min(abs(objective), self.objective)) / 2
             if gap * contraction**0.25 <= allowed:
                 break
-            gains = passes.ascents**FOCUS
+            gains = ascents**FOCUS
             priority = priority / 2 + gains / (gains.sum() or 1.0)
             passes.run(generator, _draw(generator, priority, len(self.pool) // 2))
             if gap * contraction**0.75 <= allowed:
@@ -144,7 +162,9 @@ class DualAscent(Solver):
     def _newton_is_faster(self) -> bool:
         """Dense rows that slow the rounds down are correlated, which slows conjugate gradients even more."""
         is_slow = self.objective - self.bound > SLOW**self.iterations * self.objective
-        return is_slow and self.problem.loss.smooth and self.passes.is_sparse
+        # With a limited slope or a margin, Newton's method keeps guessing which rows are curved.
+        is_better = self.spread > SPREAD or not self.problem.loss.quadratic_conjugate
+        return is_slow and is_better and self.problem.loss.smooth and self.passes.is_sparse
 
     def _hand_over(self) -> Solver:
         self.primal = start_solver(WorkingSets if self.problem.penalty.has_l1 else Newton, self.problem, self.weights)
