@@ -104,7 +104,7 @@ class BatchedLbfgs:
                 break
             self.history.append(_update(step, trial_gradient - gradient))
             _, y, inverse = self.history[-1]
-            measured = divide_or_zero(1, inverse * _dot(y, self.model.divide(y)))
+            measured = divide_or_zero(1, inverse * self.model.square_norm(y)[:, None, None])
             is_lower = trial <= objective * (1 + ROUNDING)
             scale = np.minimum(np.where(measured > 0, measured, scale), scale * np.where(is_lower, np.inf, 0.25))
             weights, gradient = (
