@@ -49,10 +49,8 @@ def dealt_folds(
     order = order[~np.isin(order, holders[np.bincount(held)[held] == 1])]
     if not len(order):
         unit = "row" if groups is None else "group"
-        raise InputError(
-            f'alpha="auto" needs a {unit} to hold out, but there is only one{" of some class" * (len(sizes) > 1)}. '
-            "Give alpha a number."
-        )
+        cause = "the training rows have only one" if len(rarest) == 1 else "each is the only one with some class"
+        raise InputError(f'alpha="auto" needs a {unit} to hold out, but {cause}. Give alpha a number.')
     fold = np.full(len(rarest), -1)
     fold[order] = np.arange(len(order)) % most
     return [(counted[fold[units] != k], counted[fold[units] == k]) for k in range(min(most, len(order)))]

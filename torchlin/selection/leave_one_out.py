@@ -32,9 +32,9 @@ JITTER = 1e-11
 """Added to the Hessian's diagonal, in proportion. Softmax and duplicated columns leave it singular otherwise."""
 LEAST_REMAINDER = 1e-12
 """Of 1 − leverage, which is 0 for a row that alone decides an unpenalised weight."""
-L1_REMAINDER = 0.2
-"""Under an L1 term, a row with less than this all but decides a weight, as the only row of a level does. Without the
-row that weight would stop at zero, but Newton's step carries it far beyond."""
+DECISIVE_REMAINDER = 0.2
+"""A row with less than this all but decides a weight, as the only row of a level does, and one step cannot tell where
+that weight would go without it. Under an L1 term it would stop at zero, but Newton's step carries it far beyond."""
 
 
 class OutOfReach(Exception):
@@ -47,15 +47,19 @@ class LeaveOneOutCurve(Curve):
 
     errors: np.ndarray = field(kw_only=True)
     is_exact: bool = field(kw_only=True)
+    decisive: np.ndarray = field(kw_only=True)
+    """The share of the rows whose remainder is below `DECISIVE_REMAINDER`, where the curve is approximate."""
 
     @classmethod
-    def of(cls, problem: Problem, alphas: np.ndarray, sums: np.ndarray) -> "LeaveOneOutCurve":
+    def of(cls, problem: Problem, alphas: np.ndarray, sums: np.ndarray, decisive: float = 0.0) -> "LeaveOneOutCurve":
         """`sums` has the three rows of `_moments`, and a column for each α."""
         (mean, first, second), squares = sums, float(problem.rows.mean(problem.rows.share[:, None])[0])
         errors = np.sqrt((second - mean * (2 * first - mean * squares)).clip(0) / max(1 - squares, LEAST_REMAINDER))
         ratios = np.full(len(alphas), problem.regulariser.l1_ratio)
         is_exact = problem.loss.quadratic and not problem.regulariser.l1_ratio
-        return cls(alphas, ratios, mean[:, None], errors=errors, is_exact=is_exact)
+        return cls(
+            alphas, ratios, mean[:, None], errors=errors, is_exact=is_exact, decisive=np.full(len(alphas), decisive)
+        )
 
     @property
     def standard_error(self) -> np.ndarray:
@@ -119,7 +123,7 @@ def approximate_curves(problem: Problem, alphas: np.ndarray) -> Iterator[Curve]:
             raise OutOfReach
         with np.errstate(all="ignore"):
             *sums, decisive = (_coupled_sums if problem.loss.coupled else _separable_sums)(here, weights, active)
-            curve = LeaveOneOutCurve.of(problem, np.array([alpha]), np.array(sums)[:, None])
+            curve = LeaveOneOutCurve.of(problem, np.array([alpha]), np.array(sums)[:, None], decisive)
         if ratio and decisive:
             raise OutOfReach
         yield curve
@@ -134,9 +138,10 @@ def _is_affordable(problem: Problem, width: int) -> bool:
 def _separable_sums(problem: Problem, weights: np.ndarray, active: np.ndarray) -> np.ndarray:
     """Each output has a Hessian of its own, so Q is one number per score.
 
-    The result is the `_moments`, followed by the number of times that a remainder is below `L1_REMAINDER`.
+    The result is the `_moments`, followed by the share of the rows with a remainder below `DECISIVE_REMAINDER`.
     """
-    rows, loss, decisive = problem.rows, problem.loss, 0
+    rows, loss, share = problem.rows, problem.loss, to_numpy(problem.rows.share)
+    decisive = np.zeros(len(share), dtype=bool)
     scores = rows.scores(weights)
     _, slope, curvature = loss.derivatives(scores, rows.target)
     for j, kept in enumerate(active):
@@ -144,9 +149,9 @@ def _separable_sums(problem: Problem, weights: np.ndarray, active: np.ndarray) -
         reach = rows.share * rows.array(_square_norms(rows, root))
         remainder = (1 - reach * curvature[:, j]).clip(LEAST_REMAINDER)
         scores[:, j] += reach * slope[:, j] / remainder
-        decisive += int((remainder < L1_REMAINDER).sum())
+        decisive |= to_numpy(remainder < DECISIVE_REMAINDER)
     losses = to_numpy(loss.derivatives(scores, rows.target)[0])[:, 0]
-    return rows.comm.sums(np.append(_moments(losses, to_numpy(rows.share)), decisive))[0]
+    return rows.comm.sums(np.append(_moments(losses, share), share @ decisive))[0]
 
 
 def _coupled_sums(problem: Problem, weights: np.ndarray, active: np.ndarray) -> np.ndarray:
@@ -175,7 +180,7 @@ def _coupled_sums(problem: Problem, weights: np.ndarray, active: np.ndarray) -> 
         _, slope, p = loss.derivatives(scores := Z @ weights.T, target)
         remainder = (1 + LEAST_REMAINDER) * np.eye(classes) - p[:, :, None] * (Q - p[:, None] @ Q)
         scores += (Q @ np.linalg.solve(remainder, slope[:, :, None]))[:, :, 0]
-        decisive = (np.linalg.det(remainder) < L1_REMAINDER).sum() if problem.penalty.has_l1 else 0
+        decisive = share @ (np.linalg.det(remainder) < DECISIVE_REMAINDER)
         return np.append(_moments(loss.derivatives(scores, target)[0][:, 0], share), decisive)
 
     return summed_over_chunks(rows, np.eye(width), sums_of, weights.size + classes**2)

@@ -30,7 +30,7 @@ def ridge_fold_losses(
 
 
 def _is_central(problem: Problem, train: Rows) -> bool:
-    """Whether the products of all rows keep their digits when they are centred on these, as a held-out outlier prevents."""
+    """Whether the products of all rows keep their digits when centred on these. A held-out outlier prevents that."""
     kernel, share = problem.row_kernel, to_numpy(train.share)
     return bool(share @ kernel @ share <= 0.99 * share @ kernel.diagonal())
 

@@ -28,6 +28,8 @@ STAGES = 3
 """Folds walk down the grid in this many stages. More would stop sooner, but each starts its paths anew."""
 RISE, RISEN_STEPS = 1.05, 3
 """The loss has turned once it has been this many times its least value for this many α in a row."""
+MOST_DECISIVE = 0.1
+"""If more of the rows all but decide a weight at the best α, its approximate loss may be far too low."""
 SEARCH_TOL = 1e-4
 """The fits that only compare values of α need no smaller gap."""
 
@@ -87,10 +89,11 @@ class Search:
             return ridge_curves(problem, grid, self.per_target)
         if self.per_target:
             return [one._leave_one_out(penalty)[0] for one in self.targets()]
-        curves = walk([curve] for curve in approximate_curves(problem, grid))
-        if not np.isfinite(curves[0].standard_error).all():
+        (curve,) = walk([curve] for curve in approximate_curves(problem, grid))
+        assert isinstance(curve, LeaveOneOutCurve)
+        if not np.isfinite(curve.standard_error).all() or curve.decisive[curve.mean_loss.argmin()] > MOST_DECISIVE:
             raise OutOfReach
-        return curves
+        return [curve]
 
     def _ridge_folds(self, folds: list[Fold], usual: int) -> list[Curve] | None:
         """For wide rows, or an α per target. Otherwise the Gram matrices that `cross_validate` pools cost less."""
