@@ -176,14 +176,13 @@ def test_a_level_of_one_row_does_not_end_the_lassos_search():
     assert_allclose(Lasso(alpha="auto").fit(X, y).coef_, linear_model.LinearRegression().fit(X, y).coef_, atol=1)
 
 
-def test_rows_that_are_learnt_by_heart_do_not_pass_for_a_good_fit():
-    """Each level has each class at most once, so it can only mislead about a row that is left out."""
-    generator, level, y = np.random.default_rng(0), *np.divmod(np.arange(144), 6)
-    kept = generator.permutation(144)[:100]
-    X, y = np.eye(24)[level[kept]], y[kept]
-    model = LogisticRegression(alpha="auto", alphas=[10.0, 1e-3]).fit(X, y)
-    assert model.cv_results_["mean_loss"].min() > 0.99 * np.log(6)
-    assert model.alpha_ == 10
+def test_folds_serve_where_many_rows_are_learnt_by_heart():
+    """Each level has two rows, so either decides the level's weights once the other is left out."""
+    generator = np.random.default_rng(0)
+    X, y = np.column_stack([np.eye(20).repeat(2, axis=0), generator.normal(size=(40, 10))]), np.arange(40) % 4
+    model = LogisticRegression(alpha="auto", alphas=[1e-3], standardize=False).fit(X, y)
+    assert model.fitted_state.alpha_method == FOLDS
+    assert model.cv_results_["mean_loss"][0] > 2 * np.log(4)
 
 
 def test_copies_of_a_row_in_one_group_do_not_vouch_for_each_other():
