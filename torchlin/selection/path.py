@@ -8,6 +8,7 @@ import numpy as np
 from torchlin.objective.arrays import is_extreme
 from torchlin.objective.penalties.base import TINY_STEP
 from torchlin.problem.duality import bound_at
+from torchlin.problem.eigenbasis import is_ridge, ridge_path
 from torchlin.problem.reporting import OUT_OF_RANGE, is_finished, report_on
 from torchlin.problem.rescaling import in_outer_unit, in_target_unit
 from torchlin.selection.squares import gram_path
@@ -93,6 +94,8 @@ def _guesses(problem: Problem, alphas: np.ndarray) -> Iterator[Guess]:
         for alpha, weights in zip(alphas, gram_path(problem, alphas), strict=True):
             point = (here := problem.changed(alpha=alpha)).evaluate(weights)
             yield Guess(weights, point.objective, bound_at(here, point))
+    elif is_ridge(problem):
+        yield from (Guess(point.weights, point.objective, bound) for point, bound in ridge_path(problem, alphas))
     elif problem.separable and problem.regulariser.l1_ratio:
         for parts in zip(*(_guesses(problem.output(j), alphas) for j in range(problem.outputs)), strict=False):
             weights, objectives, bounds = zip(*parts, strict=True)
