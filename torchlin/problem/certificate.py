@@ -11,6 +11,7 @@ Any u gives a true bound. The slopes of the loss at the optimum give J* itself.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -41,6 +42,15 @@ def lower_bound(dual: DualPoint, penalty: ScaledPenalty, weights: np.ndarray) ->
     costs = penalty.dual_costs(dual.correlation, dual.rounding, weights)
     bounds = [-dual.conjugate(shrink) - cost for shrink, cost in costs if math.isfinite(cost)]
     return max((bound for bound in bounds if bound > 0), default=0.0)  # NaN proves nothing either
+
+
+class Guess(NamedTuple):
+    """What a method for whole paths gives for one α."""
+
+    weights: np.ndarray
+    objective: float
+    bound: float
+    """A proved lower bound on J. If it is too low, `weights` are only a start."""
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,8 @@ class DenseMatrix(DenseAlgebra):
     def correlate(self, u: np.ndarray) -> np.ndarray:
         if not self.in_place:
             return super().correlate(u)
-        loop = _correlate if u.shape[1] == 1 else _correlate_many
+        is_wide = 0 < len(u) <= 256 and len(self.origin) > 1000
+        loop = _correlate if u.shape[1] == 1 else _correlate_wide if is_wide else _correlate_many
         return loop(self.values, self.origin, np.ascontiguousarray(u))
 
     def squares(self, h: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -200,6 +201,28 @@ def _correlate_many(X: np.ndarray, origin: np.ndarray, u: np.ndarray) -> np.ndar
     out, block, at = np.zeros((u.shape[1], X.shape[1] + 1)), _new_block(X, u), np.arange(len(X))
     for a in range(0, len(X), len(block)):
         _add_product(u[a : a + len(block)], _fill(block, X, origin, at[a:]), out)
+    return out
+
+
+@kernel
+def _correlate_wide(X: np.ndarray, origin: np.ndarray, u: np.ndarray) -> np.ndarray:
+    """By blocks of columns, since few whole rows would fit in the cache."""
+    (n, d), outputs = X.shape, u.shape[1]
+    out, block = np.zeros((outputs, d + 1)), np.zeros((n, 256))
+    for a in range(0, d, 256):
+        count, centre = min(256, d - a), origin[a:]
+        for i in range(n):
+            row = X[i, a:]
+            for j in range(count):
+                block[i, j] = row[j] - centre[j]
+        term = np.dot(u.T, block)
+        for k in range(outputs):
+            part = out[k, a:]
+            for j in range(count):
+                part[j] = term[k, j]
+    for i in range(n):
+        for k in range(outputs):
+            out[k, d] += u[i, k]
     return out
 
 

@@ -353,7 +353,7 @@ class Rows:
         return from_matrix(np.ascontiguousarray(sums), self.matrix.origin - shift, gain, self.width)
 
     def _square_from_matrix(self, sums: np.ndarray, column: np.ndarray, ones: np.ndarray) -> np.ndarray:
-        """`_from_matrix` on both sides. Each row of `sums` is for a `column`, and has a row for the column of `ones`."""
+        """`_from_matrix` on both sides. Each row of `sums` is for a `column`, and has its row of `ones`."""
         offset = np.append(self.matrix.origin - self.coordinates.shift, 0.0)[column]
         gain = np.append(self.coordinates.gain, 1.0)[column]
         mapped = square_from_matrix(np.ascontiguousarray(sums), offset, gain, ones)

@@ -1,4 +1,4 @@
-"""Fits along a falling sequence of α, each started from the one before."""
+"""Fits along a falling sequence of α: by a method for whole paths, or else each started from the one before."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -7,6 +7,7 @@ import numpy as np
 
 from torchlin.objective.arrays import is_extreme
 from torchlin.objective.penalties.base import TINY_STEP
+from torchlin.problem.certificate import Guess
 from torchlin.problem.duality import bound_at
 from torchlin.problem.eigenbasis import is_ridge, ridge_path
 from torchlin.problem.reporting import OUT_OF_RANGE, is_finished, report_on
@@ -14,7 +15,7 @@ from torchlin.problem.rescaling import in_outer_unit, in_target_unit
 from torchlin.selection.squares import gram_path
 from torchlin.solvers import Problem, make_solver
 from torchlin.solvers.nonsmooth.path import interior_path
-from torchlin.solvers.smooth.l1_path import Guess, l1_path
+from torchlin.solvers.smooth.l1_path import l1_path
 
 LARGEST_ALPHA = 1e302
 """A grid starts within this and its inverse, which leaves room in float64 for its other end."""
@@ -59,16 +60,10 @@ def solve_path(
 ) -> Iterator[PathPoint]:
     """A certified fit for each α."""
     guesses, weights = _guesses(problem, alphas[alphas > 0]) if solver == "auto" else iter(()), None
-    batched = interior_path(problem, alphas) if solver == "auto" and is_ordinary(problem, alphas) else iter(())
     for alpha in alphas:
-        weights, report = next(batched, (weights, None))
-        if weights is not None and report is not None and report.converged and report.gap is not None:
-            yield PathPoint(weights, report.objective, report.gap, True)
-            continue
         guess = next(guesses, None)
-        if guess is not None and (gap := problem.gap(guess.objective, guess.bound)) <= problem.allowed_gap(
-            guess.objective
-        ):
+        gap = np.inf if guess is None else problem.gap(guess.objective, guess.bound)
+        if guess is not None and gap <= problem.allowed_gap(guess.objective):
             weights = guess.weights
             yield PathPoint(weights, guess.objective, gap, True)
             continue
@@ -86,11 +81,11 @@ def solve_path(
 
 def _guesses(problem: Problem, alphas: np.ndarray) -> Iterator[Guess]:
     """From a method for whole paths, for as many of the α as there is one."""
-    if not (
-        problem.loss.smooth and problem.regulariser.is_elastic_net and is_ordinary(problem, alphas) and len(alphas)
-    ):
+    if not (problem.regulariser.is_elastic_net and is_ordinary(problem, alphas) and len(alphas)):
         return
-    if problem.gram_loss is not None:
+    if not problem.loss.smooth:
+        yield from interior_path(problem, alphas)
+    elif problem.gram_loss is not None:
         for alpha, weights in zip(alphas, gram_path(problem, alphas), strict=True):
             point = (here := problem.changed(alpha=alpha)).evaluate(weights)
             yield Guess(weights, point.objective, bound_at(here, point))

@@ -9,10 +9,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from torchlin.objective.losses import PiecewiseLinear
-from torchlin.problem.certificate import Report
+from torchlin.problem.certificate import Guess
 from torchlin.problem.duality import bound_from
 from torchlin.problem.problem import SMALL, Problem
-from torchlin.problem.reporting import report_on
 from torchlin.solvers.nonsmooth.design import DenseDesign, Design
 from torchlin.solvers.nonsmooth.interior import ZEROS_SETTLED, Iterates
 
@@ -25,14 +24,11 @@ WIDE_LIMIT = 2e-8
 MOST_STEPS = 60
 
 
-def interior_path(problem: Problem, alphas: np.ndarray) -> Iterator[tuple[np.ndarray, Report]]:
-    """The weights and their report for each of the falling `alphas`, up to the first zero.
-
-    It yields nothing for a problem that it does not suit. A fit that has not converged is left to the caller.
-    """
-    rows, alphas = problem.rows, alphas[alphas > 0]
-    suits = isinstance(problem.loss, PiecewiseLinear) and problem.regulariser.is_elastic_net and not rows.sharded
-    if not (suits and len(alphas)) or len(rows) * rows.width > SMALL or rows.least_side > LARGEST_SIDE:
+def interior_path(problem: Problem, alphas: np.ndarray) -> Iterator[Guess]:
+    """For an elastic net and falling, positive α. It yields nothing for a problem that it does not suit."""
+    rows = problem.rows
+    suits = isinstance(problem.loss, PiecewiseLinear) and not rows.sharded
+    if not suits or len(rows) * rows.width > SMALL or rows.least_side > LARGEST_SIDE:
         return
     design = DenseDesign(problem.changed(alpha=1.0))
     is_wide = len(design.weighted) < rows.width and design.problem.penalty.has_l1
@@ -46,7 +42,7 @@ def interior_path(problem: Problem, alphas: np.ndarray) -> Iterator[tuple[np.nda
         kept, new = here.evaluate(before), here.evaluate(weights)
         point = kept if here.penalty.has_l1 and kept.objective <= (1 + enough) * new.objective else new
         bound = bound_from(here, weights, problem.loss.confine(design.per_row(multiplier), rows.target))
-        yield (before := point.weights), report_on(here, point, bound, solver="newton", iterations=0)
+        yield Guess(before := point.weights, point.objective, bound)
 
 
 def _fits(design: Design, alphas: np.ndarray, enough: float) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -8,12 +8,11 @@ of second order in D, and one or two gradients per α suffice. See Friedman, Has
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
 from torchlin.objective.arrays import Array, divide_or_zero, namespace, repeat_rows
-from torchlin.problem.certificate import ROUNDING, DualPoint, lower_bound
+from torchlin.problem.certificate import ROUNDING, DualPoint, Guess, lower_bound
 from torchlin.problem.duality import bound_from
 from torchlin.problem.problem import SMALL, Problem
 from torchlin.rows.compression import compressed
@@ -29,13 +28,6 @@ MOST_WEIGHTS = 2500
 """Beyond this many weights in the working set, conjugate gradients cost less than its Hessian."""
 FREE_COPY = 2**24
 """Up to this many values in X, a copy of the working set may take over a fifth of its memory."""
-
-
-class Guess(NamedTuple):
-    weights: np.ndarray
-    objective: float
-    bound: float
-    """A proved lower bound on J. If it is too low, `weights` are only a start."""
 
 
 def l1_path(problem: Problem, alphas: np.ndarray) -> Iterator[Guess]:
