@@ -28,12 +28,12 @@ def test_gaps_hold_against_cvxpy_even_when_cut_short(monkeypatch, loss, penalty,
     case = Case(*make_data(loss, **shape), loss, penalty, **settings)
     problem, scaling = scaled_problem(case)
     fits = list(path.interior_path(problem, ALPHAS))
-    for case.alpha, (weights, report) in zip(ALPHAS, fits, strict=True):
+    for case.alpha, (weights, reported, bound) in zip(ALPHAS, fits, strict=True):
         objective = case.objective(*scaling.to_user(weights))
-        assert report.objective == pytest.approx(objective, rel=1e-9)
-        assert report.gap is None or objective - case.optimum() <= report.gap + 1e-12
+        assert reported == pytest.approx(objective, rel=1e-9)
+        assert objective - case.optimum() <= problem.gap(reported, bound) + 1e-12
     # A tiny weight may be mistaken for zero. The gap shows it, and that fit is then solved alone.
-    assert sum(report.converged for _, report in fits) >= len(ALPHAS) - 1 or is_cut_short
+    assert sum(fit.objective - fit.bound <= 1e-6 * fit.objective for fit in fits) >= len(ALPHAS) - 1 or is_cut_short
 
 
 def test_weights_are_exactly_zero_where_those_of_a_single_fit_are():
