@@ -47,8 +47,14 @@ def from_matrix(sums: np.ndarray, offset: np.ndarray, gain: np.ndarray, width: i
 
 
 @kernel
-def square_from_matrix(sums: np.ndarray, offset: np.ndarray, gain: np.ndarray, ones: np.ndarray) -> np.ndarray:
-    """The same for both sides of a square matrix, in which each row has its row for the column of `ones`."""
+def square_from_matrix(
+    sums: np.ndarray, offsets: np.ndarray, gains: np.ndarray, column: np.ndarray, ones: np.ndarray
+) -> np.ndarray:
+    """The same for both sides of a square matrix, in which each row is for a `column`, and has its row of `ones`."""
+    offset, gain = np.zeros(len(sums)), np.ones(len(sums))
+    for a in range(len(sums)):
+        if column[a] < len(gains):
+            offset[a], gain[a] = offsets[column[a]], gains[column[a]]
     mapped, row = np.empty_like(sums), np.empty(len(sums))
     for a in range(len(sums)):
         own, constant = sums[a], sums[ones[a]]

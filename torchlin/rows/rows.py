@@ -256,7 +256,7 @@ class Rows:
         (total,) = self.total(
             lambda m, span: (m.softmax_hessian(probability[span], self.share[span], own),), copied=True
         )
-        output, column = np.nonzero(own)
+        output, column = np.divmod(np.flatnonzero(own), columns + 1)
         return self._square_from_matrix(total, column, np.flatnonzero(column == columns)[output])
 
     def gram_diagonal(self, factor: Array | None = None) -> np.ndarray:
@@ -354,7 +354,6 @@ class Rows:
 
     def _square_from_matrix(self, sums: np.ndarray, column: np.ndarray, ones: np.ndarray) -> np.ndarray:
         """`_from_matrix` on both sides. Each row of `sums` is for a `column`, and has its row of `ones`."""
-        offset = np.append(self.matrix.origin - self.coordinates.shift, 0.0)[column]
-        gain = np.append(self.coordinates.gain, 1.0)[column]
-        mapped = square_from_matrix(np.ascontiguousarray(sums), offset, gain, ones)
+        shift, gain = self.coordinates.shift, self.coordinates.gain
+        mapped = square_from_matrix(np.ascontiguousarray(sums), self.matrix.origin - shift, gain, column, ones)
         return mapped if self.coordinates.intercept else mapped[np.ix_(column < self.width, column < self.width)]

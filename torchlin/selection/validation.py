@@ -20,7 +20,7 @@ from torchlin.selection.folds import Fold
 from torchlin.selection.path import alpha_grid, is_ordinary, solve_path
 from torchlin.selection.squares import gram_path
 from torchlin.solvers import Problem
-from torchlin.solvers.smooth.l2_path import l2_paths, suits_l2_paths
+from torchlin.solvers.smooth.l2_path import fold_tol, l2_paths, suits_l2_paths
 
 RULES = ("best", "1se")
 MOST_POOLED_VALUES = 2**24
@@ -141,6 +141,8 @@ def _path(problem: Problem, alphas: np.ndarray, solved: Sequence[np.ndarray]) ->
         weights = gram_path(problem, alphas)
         if _stationary(problem, problem.gram_loss, weights, alphas):
             return weights, 0
+    if problem.loss.smooth and not (problem.is_small or problem.regulariser.l1_ratio):
+        problem = problem.changed(tol=fold_tol(problem.tol))
     points = list(solve_path(problem, alphas[len(solved) :]))
     return np.array([*solved, *(point.weights for point in points)]), sum(not point.converged for point in points)
 

@@ -20,10 +20,13 @@ MEMORY = 15
 """How many updates are remembered. More would save passes, and cost products."""
 MOST_UPDATES = 150
 """An α that takes more passes than this is left to a solver for single fits, and so are all smaller ones."""
-SLACK = 100
-"""The gap of a fold may be this many times the allowed one, once a step promises less than the allowed one."""
 SCALE_RANGE = 30
 """A column whose spread in a fold is off by more than this factor would need a preconditioner of its own."""
+
+
+def fold_tol(tol: float) -> float:
+    """The relative gap that suffices for a fold of a large problem, which only compares values of α."""
+    return max(tol, min(100 * tol, 1e-4))
 
 
 def suits_l2_paths(problem: Problem) -> bool:
@@ -96,7 +99,9 @@ class BatchedLbfgs:
             allowed = whole.allowed_gap(float(objective.min()))
             decrease, gap = abs(_dot(gradient, step)) / 2, _dot(gradient, gradient * inverse_l2) / 2
             is_moving = decrease > 1e-6 * allowed  # a shorter step would learn rounding
-            if ((decrease <= allowed) & (gap <= SLACK * allowed) | ~is_moving).all():
+            if (
+                (decrease <= allowed) & (gap <= np.maximum(allowed, fold_tol(whole.tol) * objective)) | ~is_moving
+            ).all():
                 return weights + step
             step *= is_moving
             trial, trial_gradient = self._evaluate(weights + step)

@@ -10,6 +10,22 @@ NEGLIGIBLE = 1e-6
 """Below this share of the allowed gap, a predicted decrease is always worth a certificate's pass."""
 SUFFICIENT_DECREASE = 0.05
 """The share of the predicted decrease that a trial must reach. More accepts fewer poor steps, for more passes."""
+UNDERSHOT = 0.1
+"""A step has fallen short if J still falls at its end, at this share of the slope at its start."""
+
+
+def lengthened(problem: Problem, start: Point, end: Point) -> Point:
+    """Double a step for as long as it falls short, as Newton's does on the tail of a log-likelihood."""
+    for _ in range(3):
+        step = end.weights - start.weights
+        predicted_decrease = problem.predicted_decrease(start, step)
+        if problem.predicted_decrease(end, step) < UNDERSHOT * predicted_decrease:
+            break
+        trial = problem.evaluate(end.weights + step)
+        if not trial.objective < end.objective:
+            break
+        end = trial
+    return end
 
 
 def line_search(problem: Problem, point: Point, step: np.ndarray, orthant: bool = False) -> tuple[Point, float]:

@@ -10,7 +10,7 @@ from torchlin.problem.separation import SEPARABLE, separates
 from torchlin.rows import Rows
 from torchlin.solvers.base import Names, Solver
 from torchlin.solvers.linalg.proximal import newton_step
-from torchlin.solvers.smooth.line_search import NEGLIGIBLE, NO_PROGRESS, line_search
+from torchlin.solvers.smooth.line_search import NEGLIGIBLE, NO_PROGRESS, lengthened, line_search
 from torchlin.solvers.smooth.subsample import Minorant, draw, misses_columns
 
 ROWS_PER_WEIGHT = 150
@@ -22,6 +22,8 @@ FAST, SLOW = 0.05, 0.25
 and above SLOW the row sample is too small."""
 NEAR = 0.02
 """Within this share of J from the optimum, the curvature changes so little that a Hessian can be kept."""
+SETTLED = 1e-5
+"""Within this share, a kept Hessian is right to about three digits."""
 MOST_DAMPING = 1e3
 
 
@@ -108,6 +110,9 @@ class Newton(Solver):
         # The sign can be wrong where an orthant step overshoots zero. The line search stops it there.
         decrease = abs(problem.predicted_decrease(point, step))
         self.point, length = line_search(problem, point, step, orthant)
+        # On a small problem a trial costs far less than a Hessian.
+        if length == 1 and problem.is_small and problem.loss.log_odds and decrease > NEAR * point.objective > 0:
+            self.point = lengthened(problem, point, self.point) if problem.penalty.is_smooth else self.point
         self.contraction = decrease / self.predicted_decrease if self.predicted_decrease > 0 else 1.0
         self.predicted_decrease = decrease
         self.products += model.products
@@ -118,7 +123,8 @@ class Newton(Solver):
         sampled = self.sample is not problem.rows
         quick = length == 1 and self.contraction < FAST and decrease < NEAR * abs(point.objective)
         constant = problem.loss.quadratic and not sampled and (model.products == 0 or not self._products_are_slow())
-        self.stale = not (constant or (quick and not problem.is_small))
+        # A small problem is solved to twice the digits, so it keeps a Hessian only for the step that adds them.
+        self.stale = not (constant or (quick and (not problem.is_small or decrease < SETTLED * abs(point.objective))))
         if sampled and fresh and (length < 1 or self.contraction > SLOW):
             self._grow_sample()
         damping_cannot_help = damping == 0 or self.damping >= MOST_DAMPING or decrease <= 1e-12 * point.objective
