@@ -1,5 +1,6 @@
 """torchlin and each peer, set up to minimise the same J."""
 
+import os
 import shutil
 import subprocess
 import tempfile
@@ -201,6 +202,7 @@ def _adelie(p: Problem, tolerances: tuple[float, ...]) -> Peer:
         state = adelie.grpnet(X, family, lmda_path=_lambdas(p), tol=tol, irls_tol=tol, **whole_path)
         return Answer.along(state.betas.toarray(), state.intercepts)
 
+    os.environ.setdefault("OMP_PROC_BIND", "FALSE")  # adelie would tie this process, and so every later peer, to a core
     try:
         import adelie
     except ImportError as error:

@@ -79,9 +79,8 @@ class ProblemBuilder:
 
     @property
     def search(self) -> Search:
-        settings, problem = self.settings, self.unpenalised.problem
-        penalties, alphas = settings.penalties, settings.alphas
-        return Search(self.standardisation, self.rows, self.spread, problem, penalties, alphas, self.per_target)
+        candidates = self.settings.penalties, self.settings.alphas, self.per_target
+        return Search(self.standardisation, self.rows, self.spread, lambda: self.unpenalised.problem, *candidates)
 
     def curves(self) -> list[Curve]:
         """The held-out loss of the candidates for each α that is to be chosen."""

@@ -8,7 +8,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, TypeVar
 
@@ -66,6 +66,21 @@ def serial_blas() -> Iterator[None]:
                 _limit.restore_original_limits()
 
 
+def _new_pool(threads: int) -> ThreadPoolExecutor:
+    """The workers that join the calling thread.
+
+    OMP_PROC_BIND, which some libraries set, ties the caller to one core, and new threads would inherit that. They then
+    take the cores of the process's other threads, so a limit on the whole process still holds.
+    """
+    if not hasattr(os, "sched_getaffinity") or len(own := os.sched_getaffinity(0)) > 1:
+        return ThreadPoolExecutor(threads - 1)
+    cores: set[int] = set()
+    for thread in os.listdir("/proc/self/task"):
+        with suppress(ProcessLookupError):  # it has just ended
+            cores |= os.sched_getaffinity(int(thread))
+    return ThreadPoolExecutor(threads - 1, initializer=os.sched_setaffinity, initargs=(0, cores - own or own))
+
+
 def mapped(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
     """`map`, in order, on as many threads as torch is set to use. Within such a call, another one is serial."""
     threads = min(torch.get_num_threads(), len(items))
@@ -81,7 +96,7 @@ def mapped(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterato
             _thread.is_mapping = False
 
     with serial_blas():
-        pool = _thread.pool = _thread.pool or ThreadPoolExecutor(torch.get_num_threads() - 1)
+        pool = _thread.pool = _thread.pool or _new_pool(torch.get_num_threads())
         # Only a few items are handed out at a time, since each finished result may be a Gram matrix.
         waiting, pending = deque(items), deque[tuple[Item, Future[Result]]]()
         try:

@@ -1,6 +1,6 @@
 """The search for α: which method judges the candidates, how far it goes, and what it then chooses."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from torchlin.objective.penalties import Penalty
 from torchlin.problem.eigenbasis import is_ridge
+from torchlin.problem.gram import suits_gram
 from torchlin.problem.rescaling import in_outer_unit
 from torchlin.problem.scaling import Standardisation
 from torchlin.rows import Rows
@@ -41,11 +42,16 @@ class Search:
     standardisation: Standardisation
     rows: Rows
     spread: np.ndarray
-    """These three are as for `cross_validate`, and `problem` is what they make of all rows."""
-    problem: Problem
+    """These three are as for `cross_validate`."""
+    whole: Callable[[], Problem]
+    """Gives what they make of all rows. That costs a pass, which folds of least squares make unnecessary."""
     penalties: list[Penalty]
     alphas: int | list[float]
     per_target: bool
+
+    @property
+    def problem(self) -> Problem:
+        return self.whole()
 
     def targets(self) -> list["Search"]:
         """The search behind each curve."""
@@ -97,8 +103,9 @@ class Search:
 
     def _ridge_folds(self, folds: list[Fold], usual: int) -> list[Curve] | None:
         """For wide rows, or an α per target. Otherwise the Gram matrices that `cross_validate` pools cost less."""
-        problem = self.problem.changed(regulariser=self.penalties[0])
-        if len(self.penalties) > 1 or not (is_ridge(problem) and (self.per_target or problem.gram_loss is None)):
+        if len(self.penalties) > 1 or (suits_gram(self.standardisation.loss, self.rows) and not self.per_target):
+            return None
+        if not is_ridge(problem := self.problem.changed(regulariser=self.penalties[0])):
             return None
         if not is_ordinary(problem, grid := self.grid(problem.regulariser, usual)):
             return None
@@ -120,7 +127,7 @@ class Search:
         standardisation = replace(self.standardisation, loss=problem.loss, outputs=1)
         rows, spread = self.rows.output(j), self.spread[j : j + 1]
         return replace(
-            self, standardisation=standardisation, rows=rows, spread=spread, problem=problem, per_target=False
+            self, standardisation=standardisation, rows=rows, spread=spread, whole=lambda: problem, per_target=False
         )
 
 
