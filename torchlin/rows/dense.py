@@ -10,13 +10,16 @@ from torchlin.objective.losses import Loss
 from torchlin.rows.matrix import DenseAlgebra, Matrix
 from torchlin.rows.spill import take_columns, take_rows
 
+LEAST_SINGLE = 1e-25
+"""In float32, products with a smaller slope would be subnormal, which is slow."""
+
 
 class DenseMatrix(DenseAlgebra):
     """A NumPy array of any type and layout. The loops below read C-ordered floats in place."""
 
     def __init__(self, values: np.ndarray, origin: np.ndarray, arithmetic: type = np.float64) -> None:
         self.arithmetic = arithmetic
-        """The type in which `evaluate` multiplies for several outputs."""
+        """The type in which `evaluate` and `sweep` multiply for several outputs."""
         values = values.view()
         values.flags.writeable = False  # so the kernels need no second version for read-only input
         super().__init__(values, origin)
@@ -74,7 +77,12 @@ class DenseMatrix(DenseAlgebra):
         return chunk.T @ chunk
 
     def sweep(self, weights: np.ndarray, respond: Callable[[Array], tuple[Array, ...]]) -> tuple[Array, ...]:
-        return (Matrix if self.in_place else DenseAlgebra).sweep(self, weights, respond)
+        if not (self.in_place and self.arithmetic is np.float32 and len(weights) > 1):
+            return (Matrix if self.in_place else DenseAlgebra).sweep(self, weights, respond)
+        chunk = np.empty((len(self.values), weights.shape[1]), np.float32)
+        _fill(chunk, self.values, self.origin, np.arange(len(chunk)))[:, -1] = 1
+        u, *others = respond((chunk @ weights.T.astype(np.float32)).astype(np.float64))
+        return (_flushed(u).T @ chunk).astype(np.float64), *others
 
     def evaluate(self, weights: np.ndarray, loss: Loss, target: Array, share: Array) -> tuple[Array, ...]:
         if not self.in_place or loss.kernel is None:
@@ -181,6 +189,16 @@ def _fill(block: np.ndarray, X: np.ndarray, origin: np.ndarray, at: np.ndarray) 
 
 
 @kernel
+def _flushed(u: np.ndarray) -> np.ndarray:
+    """In float32, with 0 for values below `LEAST_SINGLE`."""
+    out = np.empty(u.shape, np.float32)
+    for i in range(len(u)):
+        for k in range(u.shape[1]):
+            out[i, k] = 0.0 if abs(u[i, k]) < LEAST_SINGLE else u[i, k]
+    return out
+
+
+@kernel
 def _add_product(u: np.ndarray, part: np.ndarray, out: np.ndarray) -> None:
     term = np.dot(u.T, part)
     for k in range(len(out)):
@@ -235,7 +253,7 @@ def _evaluate_many(
     (width, outputs), total = Wt.shape, 0.0
     gradient, slope, block = np.zeros((outputs, width)), np.zeros((len(X), outputs)), _new_block(X, Wt)
     scores, target, curvature = np.empty(outputs), np.empty(y.shape[1]), np.empty(outputs)
-    least = 1e-25 if Wt.itemsize == 4 else 0.0  # products with less would be subnormal, which is slow
+    least = LEAST_SINGLE if Wt.itemsize == 4 else 0.0
     for a in range(0, len(at), len(block)):
         part = _fill(block, X, origin, at[a:])
         u = np.dot(part, Wt)

@@ -60,13 +60,13 @@ class SparseMatrix(Matrix):
         if copied and outputs > 1:
             return max(200_000 // outputs, 64)
         # Each chunk returns a value per column, so it should hold many more entries than there are columns.
-        entries = max(400_000, 20 * len(self.origin))
+        entries = max(200_000, 5 * len(self.origin))
         return max(
             min(entries * (self.stop - self.start) // max(self.size, 1), max(200_000 // outputs, len(self.origin))), 256
         )
 
     def tasks(self, effort: int) -> int:
-        return super().tasks(3 * effort)  # a stored value costs about three dense ones
+        return super().tasks(8 * effort)  # a stored value costs about eight dense ones
 
     def raw(self) -> np.ndarray:
         return self.values[self.start : self.stop].toarray() + self.origin

@@ -29,6 +29,8 @@ SHARED_OUTPUTS = 128
 """About this many scores per row share one matrix product. More would take memory, and gain no speed."""
 SERIAL_PASS = 4_000_000
 """Up to this many stored values, a pass over the rows keeps few cores busy."""
+LEAST_THREADED_ROWS, LEAST_THREADED_WIDTH = 256, 32
+"""With fewer rows, or a smaller Gram matrix, a fold is mostly Python, and threads would only wait for each other."""
 
 
 @dataclass(frozen=True)
@@ -132,7 +134,9 @@ def _suits_threads(problem: Problem) -> bool:
     """Whether a fold is mostly compiled code that leaves the other cores idle."""
     if problem.needs_rescaling or problem.rows.sharded or not problem.loss.smooth or problem.loss.kernel is None:
         return False
-    return problem.gram_loss is not None or (not problem.is_small and problem.rows.size <= SERIAL_PASS)
+    if problem.gram_loss is not None:
+        return problem.rows.width >= LEAST_THREADED_WIDTH
+    return not problem.is_small and len(problem.rows) >= LEAST_THREADED_ROWS and problem.rows.size <= SERIAL_PASS
 
 
 def _path(problem: Problem, alphas: np.ndarray, solved: Sequence[np.ndarray]) -> tuple[np.ndarray, int]:

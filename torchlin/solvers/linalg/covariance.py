@@ -14,6 +14,25 @@ LARGEST_COVARIANCE = 2100
 """Beyond this many columns only the diagonal is used."""
 SMALL_PRODUCT = 800_000
 """Beyond about this many multiplications BLAS copies its arguments first, which few outputs do not repay."""
+SINGLE_DECREASE = 3e-8
+"""Updates that aim at over this share of J multiply in float32. With less, its rounding would mislead the search."""
+SINGLE_L2, SINGLE_RANGE = 1e-6, 1e10
+"""float32 needs this much L2, which keeps the weights from cancelling, and columns within this factor of size 1."""
+
+
+def suits_single(problem: Problem) -> bool:
+    """Whether float32 is exact enough for all but the last updates of L-BFGS, and would save time."""
+    gain = problem.rows.coordinates.gain
+    is_ordinary = ((gain == 0) | ((gain > 1 / SINGLE_RANGE) & (gain < SINGLE_RANGE))).all()
+    is_penalised = (problem.penalty.curvature[: len(gain)] >= SINGLE_L2).all()
+    return (
+        bool(is_ordinary and is_penalised) and problem.loss.has_classes and problem.outputs > 1 and not problem.is_small
+    )
+
+
+def in_single(problem: Problem) -> Problem:
+    """The same problem, whose products with several outputs are taken in float32 where that is faster."""
+    return problem.changed(rows=problem.rows.replace(matrix=problem.rows.matrix.in_single_precision()))
 
 
 class CovarianceModel:
@@ -23,8 +42,9 @@ class CovarianceModel:
     that class's rows, so m is far from zero; without it, L-BFGS needs more than twice the passes.
     """
 
-    def __init__(self, problem: Problem, dtype: type = np.float64) -> None:
-        self.problem, rows, l2 = problem, problem.rows, problem.penalty.curvature
+    def __init__(self, problem: Problem, single: bool = False) -> None:
+        rows, l2, dtype = problem.rows, problem.penalty.curvature, np.float32 if single else np.float64
+        self.problem = in_single(problem) if single else problem
         self.reference = (problem.loss.max_curvature or 1.0) / (problem.outputs if problem.loss.coupled else 1)
         self.curvature = np.full((problem.outputs, 1), self.reference)
         self.centre = problem.zeros()

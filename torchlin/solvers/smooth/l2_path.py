@@ -2,7 +2,8 @@
 
 The folds of cross-validation differ little, so one `CovarianceModel` of all rows preconditions L-BFGS in every fold and
 at every α, and one matrix product gives all their gradients. Each α starts on the parabola through the last three
-solutions, and keeps the updates that L-BFGS has learnt. It then takes three to ten passes.
+solutions, and keeps the updates that L-BFGS has learnt. It then takes three to ten passes, in float32 where
+that is exact enough to compare values of α.
 """
 
 from collections import deque
@@ -14,7 +15,13 @@ from torchlin.objective.arrays import Array, divide_or_zero, namespace, repeat_r
 from torchlin.problem.certificate import ROUNDING
 from torchlin.problem.problem import Problem
 from torchlin.rows import Rows
-from torchlin.solvers.linalg.covariance import LARGEST_COVARIANCE, CovarianceModel
+from torchlin.solvers.linalg.covariance import (
+    LARGEST_COVARIANCE,
+    SINGLE_DECREASE,
+    CovarianceModel,
+    in_single,
+    suits_single,
+)
 
 MEMORY = 15
 """How many updates are remembered. More would save passes, and cost products."""
@@ -79,16 +86,19 @@ class BatchedLbfgs:
 
     def __init__(self, whole: Problem, folds: Sequence[Rows], factors: np.ndarray) -> None:
         share = whole.rows.share
-        self.whole, self.squares, self.model = whole, factors**2, CovarianceModel(whole)
+        self.whole, self.squares, self.model = whole, factors**2, CovarianceModel(whole, suits_single(whole))
         self.counts = namespace(share).vstack([fold.share / share.clip(1e-300) for fold in folds]).T
         """What turns each row's share of the whole into its share of each fold."""
         self.ridge_per_alpha = self.model.ridge / whole.alpha
         self.history: deque[tuple[np.ndarray, np.ndarray, np.ndarray]] = deque(maxlen=MEMORY)
         """For each update: the change s of the weights, the change y of J's gradient, and 1/(s·y), or 0 to skip it."""
         self.l2 = 0 * factors
+        self.rows = whole.rows
 
     def solve(self, alpha: float, weights: np.ndarray) -> np.ndarray | None:
         whole, l2 = self.whole, alpha * self.squares
+        is_single = whole.tol >= 10 * SINGLE_DECREASE and suits_single(whole.changed(alpha=alpha))
+        self.rows = (in_single(whole) if is_single else whole).rows
         updates = [_update(s, y + (l2 - self.l2) * s) for s, y, _ in self.history]
         self.l2, self.history, self.model.ridge = l2, deque(updates, MEMORY), alpha * self.ridge_per_alpha
         self.model.refresh(weights.mean(axis=0))
@@ -110,7 +120,7 @@ class BatchedLbfgs:
             self.history.append(_update(step, trial_gradient - gradient))
             _, y, inverse = self.history[-1]
             measured = divide_or_zero(1, inverse * self.model.square_norm(y)[:, None, None])
-            is_lower = trial <= objective * (1 + ROUNDING)
+            is_lower = trial <= objective * (1 + (SINGLE_DECREASE if is_single else ROUNDING))
             scale = np.minimum(np.where(measured > 0, measured, scale), scale * np.where(is_lower, np.inf, 0.25))
             weights, gradient = (
                 np.where(is_lower, weights + step, weights),
@@ -121,7 +131,7 @@ class BatchedLbfgs:
 
     def _evaluate(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """J and its gradient."""
-        rows, loss, (folds, outputs, width) = self.whole.rows, self.whole.loss, weights.shape
+        rows, loss, (folds, outputs, width) = self.rows, self.whole.loss, weights.shape
 
         def respond(scores: Array, span: slice) -> tuple[Array, Array]:
             value, slope, _ = loss.derivatives(scores.reshape(-1, outputs), repeat_rows(rows.target[span], folds))

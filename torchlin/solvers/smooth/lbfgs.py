@@ -9,15 +9,11 @@ from torchlin.objective.losses import Loss
 from torchlin.problem.problem import Problem
 from torchlin.problem.separation import SEPARABLE, separates
 from torchlin.solvers.base import Solver
-from torchlin.solvers.linalg.covariance import CovarianceModel
+from torchlin.solvers.linalg.covariance import SINGLE_DECREASE, CovarianceModel, in_single, suits_single
 from torchlin.solvers.smooth.line_search import NEGLIGIBLE, NO_PROGRESS, line_search
 
 MEMORY, UPDATES_PER_STEP = 20, 10
 """How many updates are remembered, which saves passes and costs products; and how many lie between two reports."""
-SINGLE_DECREASE = 3e-8
-"""Updates that aim at over this share of J multiply in float32. With less, its rounding would mislead the search."""
-SINGLE_L2, SINGLE_RANGE = 1e-6, 1e10
-"""float32 needs this much L2, which keeps the weights from cancelling, and columns within this factor of size 1."""
 
 
 class Lbfgs(Solver):
@@ -40,12 +36,12 @@ class Lbfgs(Solver):
         self.history: deque[tuple[np.ndarray, np.ndarray, float]] = deque(maxlen=MEMORY)
         """For each update: the change s of the weights, the change y of the gradient, and 1/(s·y)."""
         self.predicted_decrease = np.inf
-        self.may_round = _suits_single(problem)
+        self.may_round = suits_single(problem)
         """Whether updates may use `rounded`, the problem in float32. It ends at the first that fails."""
-        self.rounded = problem.changed(rows=problem.rows.replace(matrix=problem.rows.matrix.in_single_precision()))
+        self.rounded = in_single(problem)
         self.is_rounded = False
         """Whether `point` comes from it."""
-        self.model = CovarianceModel(problem, np.float32 if self.may_round else np.float64)
+        self.model = CovarianceModel(problem, self.may_round)
         self.updates = 0 if start is None else 3
         self.scale = 1.0
         """By how much the model's steps fell short along the latest update."""
@@ -127,13 +123,3 @@ class Lbfgs(Solver):
         if self.problem.penalty.is_zero:
             return self.predicted_decrease <= allowed / 100
         return self.problem.estimated_gap(self.point) <= allowed / 2.5
-
-
-def _suits_single(problem: Problem) -> bool:
-    """Whether float32 is exact enough for the early updates, and would save time."""
-    gain = problem.rows.coordinates.gain
-    is_ordinary = ((gain == 0) | ((gain > 1 / SINGLE_RANGE) & (gain < SINGLE_RANGE))).all()
-    is_penalised = (problem.penalty.curvature[: len(gain)] >= SINGLE_L2).all()
-    return (
-        bool(is_ordinary and is_penalised) and problem.loss.has_classes and problem.outputs > 1 and not problem.is_small
-    )
