@@ -88,7 +88,7 @@ class ClassErrors(Result):
         model, (rows, scores), weights = study.reference, held_out_scores(study), study.source.weight
         assert isinstance(model, LinearClassifier)
         assert study.strata is not None
-        truth, weight = study.strata[rows], np.ones(len(rows)) if weights is None else weights[rows].astype(float)
+        truth, weight = study.strata[rows], (study.share[rows] > 0) * (1.0 if weights is None else weights[rows])
         labels, positive = [str(label) for label in model.classes_], model.fitted_state.positive
         is_binary = len(labels) == 2
         odds = {positive: scores[:, 0] * (2 * positive - 1)} if is_binary else dict(enumerate(log_odds(scores).T))

@@ -85,11 +85,13 @@ class Study:
         self.pinned: dict[str, Any] = {}
         self.reference = self.fit(self.whole)
         """The model on all rows. Its loss judges every other fit."""
-        self.pinned = self._pins()
-        self._target = model.target_kind.encode(self.reference, source.target)
-        weight = model.target_kind.weigh(self.reference, source.target, source.weight)
+        if self.reference.fitted_state.multilabel:
+            raise InputError("An analysis takes one class per row, but this target has several labels. Give it one.")
+        self.pinned, kind = self._pins(), self.reference.target_kind
+        self._target = kind.encode(self.reference, source.target)
+        weight = kind.weigh(self.reference, source.target, source.weight)
         self.share = np.ones(len(source)) if weight is None else weight.numpy()
-        self.strata = np.unique(source.target, return_inverse=True)[1].ravel() if self.has_classes else None
+        self.strata = kind.positions(self.reference, source.target) if self.has_classes else None
         self.folds = self._make_folds(cv, count("repeats", repeats))
 
     @property
@@ -183,8 +185,9 @@ class Study:
         pins: dict[str, Any] = {"alphas": 100, "cv_split": "auto"}
         if reference.settings.penalty != "none":
             pins |= {"alpha": reference.alpha_, "l1_ratio": reference.l1_ratio_}
-        if isinstance(reference, LinearClassifier) and len(reference.classes_) == 2:
-            pins["positive_class"] = reference.positive_class_
+        if isinstance(reference, LinearClassifier):
+            pins["ignore_index"] = reference.target_kind.ignored_label(reference.classes_)
+            pins |= {"positive_class": reference.positive_class_} if len(reference.classes_) == 2 else {}
         return pins | loss_argument(reference)
 
     def _make_folds(self, cv: Any, repeats: int) -> list[tuple[np.ndarray, np.ndarray]]:

@@ -1,6 +1,7 @@
 """The contents of summary.json."""
 
 import copy
+import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -75,8 +76,8 @@ def feature_deviations(data: SplitDataModule) -> np.ndarray:
 
 def _classes(model: Model, splits: dict[str, Scored]) -> dict[str, Any]:
     """The confusion matrices and, of two classes, the threshold in use and the one that validation would choose."""
-    if not isinstance(model, LinearClassifier) or len(model.classes_) > MAX_CONFUSED_CLASSES:
-        return {}
+    if not (isinstance(model, LinearClassifier) and has_confusion(model)):
+        return {"multilabel": True, "threshold": model.threshold_} if model.fitted_state.multilabel else {}
     counts = {name: model.target_kind.confusion(model, rows) for name, rows in splits.items()}
     summary: dict[str, Any] = {"confusion": {name: matrix.tolist() for name, matrix in counts.items()}}
     if len(model.classes_) == 2:
@@ -88,6 +89,11 @@ def _classes(model: Model, splits: dict[str, Scored]) -> dict[str, Any]:
                 "f1": model.target_kind.measure(tuned, splits["val"])["f1"],
             }
     return summary
+
+
+def has_confusion(model: LinearClassifier) -> bool:
+    """Whether one matrix of a readable size shows the model's errors."""
+    return len(model.classes_) <= MAX_CONFUSED_CLASSES and not model.fitted_state.multilabel
 
 
 def decision_of(model: LinearClassifier) -> dict[str, Any]:
@@ -116,9 +122,11 @@ def why_training_ended(trainer: Trainer, last: Model, stopping: EarlyStopping | 
 
 def _constant_predictor(model: Model, rows: TrainingData) -> Model:
     """The best model that ignores the features, under the same loss."""
-    kept = ("loss", "class_weight", "positive_class")
+    kept = ("loss", "class_weight", "positive_class", "multilabel", "label_smoothing", "ignore_index")
     options = {name: value for name, value in model.arguments.items() if name in kept}
-    constant = fitting.fit(builtin_class(model)(**options | fitting.loss_argument(model)), _blind(rows))
+    with warnings.catch_warnings(action="ignore"):  # the fit on the same rows has given them
+        rows = replace(_blind(rows), target_names=model.fitted_state.target_names)
+        constant = fitting.fit(builtin_class(model)(**options | fitting.loss_argument(model)), rows)
     if isinstance(constant, LinearClassifier) and abs(weights := constant.variables.read()).max() < 1e-9:
         constant.variables.write(0 * weights)  # so that rounding does not choose between balanced classes
     return constant

@@ -106,7 +106,7 @@ def coefficient_rows(summary: dict[str, Any], deviations: np.ndarray, limit: int
 def _show_coefficients(summary: dict[str, Any], deviations: np.ndarray) -> None:
     show_table(COEFFICIENT_TITLES, coefficient_rows(summary, deviations, SHOWN_COEFFICIENTS))
     weights, classes = np.array(list(summary["coefficients"].values())), summary["classes"]
-    if classes and len(classes) == 2:
+    if classes and weights.ndim == 1:
         say(f'A positive coefficient favours "{classes[1]}" over "{classes[0]}".')
     if zeros := int((weights == 0).sum()):
         advice = " Try a lower model.alpha, or --model.alpha=auto." * (zeros == weights.size and not summary["cv"])

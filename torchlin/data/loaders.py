@@ -15,6 +15,7 @@ from torch.utils import data
 from torchlin.data.arrays import TrainingData, as_features, as_target, as_tensor, for_batches
 from torchlin.data.batch_forms import Batch, Keys, check_weights
 from torchlin.data.batches import Batches
+from torchlin.data.label_matrices import is_matrix
 from torchlin.errors import InputError
 from torchlin.lightning_internals import wrapped_sampler
 from torchlin.objective.arrays import to_numpy
@@ -72,10 +73,10 @@ def read_rows(loader: Any, keys: Keys, order: Order | None = None) -> TrainingDa
 def batches_of(rows: TrainingData, classes: np.ndarray | None, size: int, seed: int = 0) -> Batches:
     """The way back from `gather`."""
     target = rows.target
-    if classes is not None:
+    if classes is not None and not is_matrix(target):
         # Tensors cannot hold text, so such labels travel as positions. A row of weight zero may have any label.
-        positions = np.searchsorted(classes, target.ravel()).clip(0, len(classes) - 1)
-        target = classes[positions] if classes.dtype.kind in "biuf" else positions
+        target = target.ravel() if rows.weight is None else np.where(rows.weight > 0, target.ravel(), classes[0])
+        target = target if classes.dtype.kind in "biuf" else np.searchsorted(classes, target)
     features, weight = for_batches(rows.features), None if rows.weight is None else as_tensor(rows.weight)
     return Batches(features, as_tensor(target), weight, batch_size=size, shuffle=True, seed=seed, team=rows.comm)
 

@@ -11,6 +11,7 @@ from lightning.pytorch import LightningDataModule
 
 from torchlin.data.arrays import TrainingData, as_tensor, for_batches
 from torchlin.data.batches import Batches, check_batch_size, global_seed
+from torchlin.data.label_matrices import is_matrix, strata_of
 from torchlin.data.loaders import gather, in_order
 from torchlin.data.shards import communicator_of
 from torchlin.data.splits import check_fractions, quantile_strata, split_by_time, split_groups, split_rows
@@ -164,7 +165,7 @@ class SplitDataModule(LightningDataModule, ABC):
             self.rows = split_rows(quantile_strata(target.reshape(len(target), -1)[:, 0]), *fractions, self.seed)
         else:
             self.rows = split_rows(np.zeros_like(classes) if self.split == "random" else classes, *fractions, self.seed)
-        if not (is_trained := np.isin(classes, np.unique(classes[self.rows["train"]]))).all():
+        if not (is_matrix(target) or (is_trained := np.isin(classes, np.unique(classes[self.rows["train"]]))).all()):
             value = target.item(np.argmin(is_trained))
             label = self.classes[int(value)] if self.classes else value
             raise InputError(
@@ -175,9 +176,7 @@ class SplitDataModule(LightningDataModule, ABC):
     def _class_positions(self, target: np.ndarray) -> np.ndarray:
         if not self.has_classes:
             return np.zeros(len(target), dtype=np.int8)
-        if target.size != len(target):
-            raise InputError(f"Classification takes one column of labels, but the target has {target.shape[1]}.")
-        return np.unique(target.ravel(), return_inverse=True)[1]
+        return strata_of(target) if is_matrix(target) else np.unique(target.ravel(), return_inverse=True)[1]
 
     def _make_splits(self, data: TrainingData) -> None:
         for name, rows in self.rows.items():

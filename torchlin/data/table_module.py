@@ -148,6 +148,11 @@ class TableDataModule(SplitDataModule):
         """The raw rows, if they are all in this process's memory."""
 
     @property
+    def given_target_names(self) -> list[str] | None:  # type: ignore[override]
+        """A classifier takes the names of several target columns for its classes."""
+        return self.target_names if self.has_classes and len(self.target_names) > 1 else None
+
+    @property
     def source_name(self) -> str:
         return "The DataFrame" if isinstance(self.source, pd.DataFrame) else str(self.source)
 
@@ -266,7 +271,7 @@ class TableDataModule(SplitDataModule):
                 buffer.add(getattr(chunk, part))
         data = TrainingData(**{part: buffer.whole() for part, buffer in buffers.items()})
         trained = self.splits["train"].target.numpy()
-        if self.has_classes and not np.isin(data.target, self.comm.unique(trained)).all():
+        if self.has_classes and trained.ndim == 1 and not np.isin(data.target, self.comm.unique(trained)).all():
             raise InputError(f"data.{name}_source has a class that the training rows lack. Each needs a training row.")
         self._make_split(name, replace(data, target=data.target.astype(trained.dtype)))
         self.notices += [type(notice)(f"In data.{name}_source: {notice}") for notice in rows.notices]
@@ -276,6 +281,6 @@ class TableDataModule(SplitDataModule):
         is_whole = (values == values.round()).all() and abs(values).max() < 2**63
         labels = values.astype(np.int64) if is_whole else values
         self._infer_task(labels)
-        if self.has_classes and (count := len(np.unique(labels))) > max(MAX_GUESSED_CLASSES, len(labels) ** 0.5):
+        if self.has_classes and labels.ndim == 1 and (count := len(np.unique(labels))) > max(MAX_GUESSED_CLASSES, len(labels) ** 0.5):
             self.notices.append(f"Read {count:,} different numbers as classes. A quantity needs a regression loss.")
-        return labels if self.has_classes else values
+        return labels if self.has_classes and labels.ndim == 1 else values

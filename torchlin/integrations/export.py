@@ -17,6 +17,7 @@ from torch import Tensor
 from torchlin.atomic import write_atomically
 from torchlin.errors import TorchlinError
 from torchlin.models import LinearClassifier, LinearRegressor
+from torchlin.models.labels import positions_in
 
 __all__ = ["coefficient_table", "feature_names", "output_names", "write_onnx", "write_state_dict"]
 
@@ -151,6 +152,13 @@ def _add_decision(graph: _Graph, scores: str, model: LinearClassifier) -> dict[s
 
     labels, loss = _labels(model), model.loss_function
     metadata: dict[str, Any] = {"classes": labels.tolist()}
+    if model.fitted_state.multilabel:
+        above = graph("Greater", scores, float(model.fitted_state.cut))
+        graph.output("labels", graph("Cast", above, to=TensorProto.INT64), np.int64, len(labels))
+        if loss.log_odds is not None:
+            log_p = _log_sigmoid(graph, graph("Mul", scores, float(loss.log_odds)))
+            graph.output("probabilities", graph("Exp", log_p), np.float64, len(labels))
+        return metadata | {"multilabel": True, "threshold": model.threshold_}
     if is_binary := len(labels) == 2:
         above = graph("Greater", graph("Gather", scores, np.int64(0), axis=1), float(model.fitted_state.cut))
         positions = graph("Cast", above, to=TensorProto.INT64)
@@ -162,11 +170,15 @@ def _add_decision(graph: _Graph, scores: str, model: LinearClassifier) -> dict[s
         odds = graph("Mul", scores, float(loss.log_odds))
         if is_binary:
             odds = graph("Concat", graph("Neg", odds), odds, axis=1)
-        if not loss.coupled:  # ln σ(z) = min(z, 0) − ln(1 + exp(−|z|)), which cannot overflow
-            tail = graph("Log", graph("Add", graph("Exp", graph("Neg", graph("Abs", odds))), 1.0))
-            odds = graph("Sub", graph("Min", odds, 0.0), tail)
+        odds = odds if loss.coupled else _log_sigmoid(graph, odds)
         graph.output("probabilities", graph("Softmax", odds, axis=1), np.float64, len(labels))
     return metadata
+
+
+def _log_sigmoid(graph: _Graph, odds: str) -> str:
+    """ln σ(z) = min(z, 0) − ln(1 + exp(−|z|)), which cannot overflow."""
+    tail = graph("Log", graph("Add", graph("Exp", graph("Neg", graph("Abs", odds))), 1.0))
+    return graph("Sub", graph("Min", odds, 0.0), tail)
 
 
 def _labels(model: LinearClassifier) -> np.ndarray:
@@ -184,7 +196,9 @@ def _check_agreement(model: Model, session: Any) -> None:
     agrees = {"scores": np.allclose(found["scores"], scores, rtol=1e-15, atol=slack)}
     if isinstance(model, LinearClassifier):
         decided = model.target_kind.predictions(model, torch.from_numpy(found["scores"]))
-        agrees["labels"] = np.array_equal(found["labels"], _labels(model)[np.searchsorted(model.classes_, decided)])
+        if not model.fitted_state.multilabel:
+            decided = _labels(model)[positions_in(model.classes_, decided)]
+        agrees["labels"] = np.array_equal(found["labels"], decided)
         if model.has_probabilities:
             agrees["probabilities"] = np.allclose(found["probabilities"], model.predict_proba(rows), 0, slack.max())
     if wrong := [name for name, agreed in agrees.items() if not agreed]:

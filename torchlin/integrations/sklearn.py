@@ -14,6 +14,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from torchlin.data.label_matrices import is_matrix
 from torchlin.data.names import as_frame, as_frames, column_names, matched_columns
 from torchlin.errors import InputError
 from torchlin.models import LinearClassifier, LinearRegressor
@@ -143,6 +144,7 @@ class Classifier(ClassifierMixin, _Wrapper):
 
     loss: str
     threshold: float | None
+    label_smoothing = 0.0  # for estimators that were pickled without it
 
     def __init__(
         self,
@@ -154,6 +156,7 @@ class Classifier(ClassifierMixin, _Wrapper):
         class_weight: str | dict[Any, float] | None = None,
         threshold: float | None = None,
         positive_class: str | bool | int | float | None = None,
+        label_smoothing: float = 0.0,
         solver: str = "auto",
         standardize: bool = True,
         fit_intercept: bool = True,
@@ -170,18 +173,21 @@ class Classifier(ClassifierMixin, _Wrapper):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit a new model. Where α is chosen, rows of one of the `groups` are held out together."""
-        model = LinearClassifier(**self.get_params(deep=False))
+        # As in scikit-learn, a matrix is always several labels, and no label is ignored.
+        several = is_matrix(np.asarray(y))
+        model = LinearClassifier(**self.get_params(deep=False), multilabel=several, ignore_index=None)
         if isinstance(self.threshold, str):
             raise InputError(
                 f"threshold={self.threshold!r} is chosen on validation rows, which fit does not have. Give a number, "
                 "or wrap the estimator in scikit-learn's TunedThresholdClassifierCV."
             )
-        return self._fit(model, X, y, sample_weight, groups)
+        return self._fit(model, X, y, sample_weight, groups, multi_output=several)
 
     def decision_function(self, X: Any) -> np.ndarray:
         """The scores. Of two classes they are measured from the threshold, so that above 0 means `classes_[1]`."""
         scores = self._fitted.scores(self._checked(X))
-        return scores[:, 0] - self.model_.fitted_state.cut if scores.shape[1] == 1 else scores - self._free_offset()
+        scores = scores - self.model_.fitted_state.cut - self._free_offset()
+        return scores[:, 0] if scores.shape[1] == 1 else scores
 
     def _has_probabilities(self) -> bool:
         if hasattr(self, "model_"):

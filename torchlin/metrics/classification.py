@@ -6,7 +6,6 @@ import numpy as np
 
 from torchlin.metrics.ranking import LEVELS, Ranking, log_odds
 from torchlin.metrics.scored import Scored
-from torchlin.rows import Communicator
 
 # Below this share of the rows a class is rare: accuracy then says little, and a probability of 0.5 finds few of it.
 RARE_SHARE = 0.2
@@ -67,7 +66,6 @@ def confusion_counts(rows: Scored, cut: float = 0.0) -> np.ndarray:
     return totals.reshape(count, count).astype(np.int64 if rows.weight is None else np.float64, copy=False)
 
 
-def usual_positive(positions: np.ndarray, weight: np.ndarray | None, comm: Communicator) -> int:
+def usual_positive(totals: np.ndarray) -> int:
     """The second class, as in 0 and 1 or "no" and "yes", unless the first is rare, as in "fraud" and "ok"."""
-    (totals,) = comm.sums(np.bincount(positions, weight, minlength=2))
     return int(totals[1] / totals.sum() <= 1 - RARE_SHARE)

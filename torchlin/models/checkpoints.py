@@ -53,6 +53,8 @@ def restore(model: Model, checkpoint: dict[str, Any]) -> None:
             stacklevel=3,
         )
     if model._training is None:
+        if checkpoint["torchlin"]["format"] == 1:
+            legacy.ignore_no_label(model)
         layer.prepare_to_load(model, checkpoint["state_dict"], replacing=True)
     else:
         legacy.upgrade_checkpoint(checkpoint)

@@ -9,6 +9,7 @@ import scipy.sparse
 
 from torchlin.data.arrays import TrainingData, check_finite, on_host
 from torchlin.data.inputs import training_data
+from torchlin.data.label_matrices import is_matrix
 from torchlin.data.names import as_frame, as_frames, is_frame, matched_columns, matched_targets
 from torchlin.errors import InputError
 from torchlin.models import fitting
@@ -33,14 +34,14 @@ def add_piece(model: Model, X: Any, y: Any, weight: Any, classes: Any, solve: bo
         )
     piece = training_data(X, y, weight, None, has_classes) if pieces is None else pieces.read(X, y, weight, has_classes)
     check_finite(piece.features, "X")
-    if classes is not None and not (known := np.isin(piece.target, classes)).all():
+    if classes is not None and not is_matrix(piece.target) and not (known := np.isin(piece.target, classes)).all():
         raise InputError(f"y holds the label {piece.target[~known].tolist()[0]!r}, which is not among classes.")
     kind = IncrementalStatistics if _can_summarise(model, piece) else StoredRows
     pieces = pieces or kind(piece, list(X.columns) if is_frame(X := as_frame(X)) else None)
     mark, is_summary = pieces.mark(), isinstance(pieces, IncrementalStatistics)
     try:
         pieces.add(piece)
-        if solve and model.target_kind.is_ready(rows := pieces.rows(), classes):
+        if solve and model.target_kind.for_data(rows := pieces.rows()).is_ready(rows, classes):
             # With no penalty, only a start from zero gives the answer of least norm.
             fitting.fit(model, rows, warm=model.settings.penalty != "none" and not is_summary, dtype=pieces.dtype)
             pieces.report = model.fitted_state.report

@@ -62,7 +62,9 @@ def _obstacle(model: Model, problem: Problem, report: Report) -> str | None:
         return 'a penalty biases the coefficients, so intervals around them would mislead; use penalty="none"'
     if not (loss.quadratic or loss.log_odds):
         return f"the usual formulas hold for least squares and logistic regression, not for {model.settings.loss}"
-    if not loss.quadratic and problem.outputs > 1:
+    if loss.soft:
+        return "the usual formulas hold for observed labels, not for probabilities or smoothed labels"
+    if not (loss.quadratic or model.fitted_state.multilabel) and problem.outputs > 1:
         return "with three classes or more, a class's coefficients mean something only beside another's"
     if model.fitted_state.class_weights is not None:
         return "class weights make the rows count for more or less than was observed"

@@ -23,7 +23,10 @@ def find_classes(target: np.ndarray, weight: np.ndarray | None, comm: Communicat
     if len(classes) < 2:
         raise InputError(f"The training rows hold a single class, {_shown(classes)}. A classifier needs at least two.")
     if classes.dtype.kind == "f" and len(classes) > MOST_FRACTIONAL_CLASSES and (classes != classes.round()).any():
-        raise InputError(f"y holds {len(classes):,} different fractions, which are not classes. Use a regression loss.")
+        raise InputError(
+            f"y holds {len(classes):,} different fractions, which are not classes. Use a regression loss or, for "
+            "probabilities, give y a column per class."
+        )
     if len(classes) == 2:
         return classes, (labels == classes[1:]).astype(np.intp)
     return classes, np.searchsorted(classes, labels).clip(0, len(classes) - 1)
@@ -33,13 +36,19 @@ def positions_in(classes: np.ndarray, y: Any) -> np.ndarray:
     """Each label's position. Tensors cannot hold text, so where the classes are text, numbers are positions already."""
     labels = _one_column(to_numpy(y))
     known = np.arange(len(classes)) if labels.dtype.kind in "biuf" and classes.dtype.kind not in "biuf" else classes
-    positions = np.minimum(np.searchsorted(known, labels), len(known) - 1)
+    order = np.argsort(known)  # the names of a target's columns are not sorted
+    positions = order[np.minimum(np.searchsorted(known, labels, sorter=order), len(known) - 1)]
     if (unknown := known[positions] != labels).any():
         raise InputError(
             f"The label {_shown(labels[unknown][:1])} is not among the model's classes: {_shown(classes)}. "
             "Each class needs a training row."
         )
     return positions
+
+
+def is_numbered(classes: np.ndarray) -> bool:
+    """Whether they are 0 to K − 1, as torch's are."""
+    return classes.dtype.kind in "iuf" and len(classes) > 1 and np.array_equal(classes, np.arange(len(classes)))
 
 
 def position_of(label: Any, classes: np.ndarray, argument: str) -> int:
@@ -62,7 +71,7 @@ def _unique(labels: np.ndarray) -> np.ndarray:
 
 def _one_column(target: np.ndarray) -> np.ndarray:
     if target.ndim == 0 or target.size != len(target):
-        raise InputError(f"Classification takes one label per row, but y has shape {target.shape}.")
+        raise InputError(f"Classification takes one label per row, or a column per class, but y has shape {target.shape}.")
     return target.ravel()
 
 

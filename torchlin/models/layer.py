@@ -119,10 +119,10 @@ def install(model: Model, scaling: Scaling, state: FittedState, dtype: torch.dty
 
 def set_state(model: Model, state: FittedState) -> None:
     """Also make the loss and the penalty that go with the state."""
-    settings = model.settings
-    loss = model.target_kind.make_loss(settings.loss_class, state, model.linear.out_features)
+    settings, kind = model.settings, model.target_kind.for_state(state)
+    loss = kind.make_loss(settings.loss_class, state, model.linear.out_features)
     state, penalty = replaced(state, loss=settings.loss), settings.penalty_with(state.l1_ratio)
-    model.__dict__.update(fitted_state=state, loss_function=loss, penalty_function=penalty)
+    model.__dict__.update(fitted_state=state, target_kind=kind, loss_function=loss, penalty_function=penalty)
 
 
 def prepare_to_load(model: Model, stored: dict[str, Tensor], prefix: str = "", replacing: bool = False) -> None:

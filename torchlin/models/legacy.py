@@ -1,6 +1,7 @@
 """Reads what format 1 has stored: the classes that its pickles name, and the runs that its checkpoints resume."""
 
 import sys
+from dataclasses import replace
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
@@ -43,12 +44,20 @@ def upgrade_pickle(model: Model) -> None:
     for name in ("_run", "_labels", "_evaluation", "_ended"):
         attributes.pop(name, None)
     model.target_kind = builtin_class(model)(**arguments).target_kind
+    ignore_no_label(model)
     model.fitted_state = FittedState(loss_parameters=learnt.pop("delta"), **learnt)
     model.automatic_optimization = True
     if model.has_layer:
         layer.set_state(model, model.fitted_state)
     if model._pieces is not None:
         model._pieces.buffers = model._pieces.__dict__.pop("piles")
+
+
+def ignore_no_label(model: Model) -> None:
+    """In format 1, −100 is a class like any other."""
+    if getattr(model.target_kind, "ignore_index", None) == "auto":
+        model.target_kind = replace(model.target_kind, ignore_index=None)
+        model.hparams["ignore_index"] = None
 
 
 def upgrade_checkpoint(checkpoint: dict[str, Any]) -> None:

@@ -145,7 +145,7 @@ class LinearModel(LightningModule):
         scores, target = layer.output(self, x) * self.target_scale, self.target_kind.encode(self, y)
         scoring.check_batch(scores, target, weight)
         scores = scores if offset is None else scores + offset.reshape(len(scores), -1)
-        losses = (self._step.loss or self.loss_function).value(scores, target.to(scores.device))
+        losses = (self._step.loss or self.target_kind.loss_for(self, y)).value(scores, target.to(scores.device))
         total = losses.sum() if weight is None else losses.sum(dim=1) @ weight.to(losses)
         return total / max(len(losses), 1)
 
@@ -240,7 +240,7 @@ class LinearModel(LightningModule):
         Args:
             X: Features of shape (rows, columns): an array, a tensor, or a SciPy or torch sparse matrix. A DataFrame
                 may also have text, dates and missing cells.
-            y: One number or label per row, or the name of a DataFrame's column. A regressor also takes several.
+            y: One number or label per row, or the name of a DataFrame's column. It may have several columns.
             sample_weight: One weight per row. Weight 3 equals three copies of the row.
             groups: One label per row. Where α is chosen, rows of one group are held out together.
             features: The columns of a DataFrame to predict from. None takes all but identifiers.

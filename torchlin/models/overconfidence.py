@@ -50,17 +50,18 @@ def _cause(model: Model, report: Report, problem: Problem) -> str | None:
     rows, loss = problem.rows, problem.loss
     count = max(len(rows), rows.total_weight)  # weights may be counts of rows
     features = len(rows.coordinates.gain)
-    if not loss.has_classes and ROWS_PER_COLUMN * features < count:
+    may_separate = loss.has_classes and not loss.soft
+    if not may_separate and ROWS_PER_COLUMN * features < count:
         return None
     weights = model.variables.read()
     used = int(weights[:, :features].any(axis=0).sum())
     if ROWS_PER_COLUMN * used >= count:
         return f"The fit uses {counted(used, 'column')} on {counted(len(rows), 'row')}"
-    if not (loss.has_classes and used):
+    if not (may_separate and used):
         return None
     penalty = problem.penalty.value(weights)
     free = np.count_nonzero(weights) * (1 - loss.coupled / problem.outputs)  # softmax has one class too many
-    if ROWS_PER_WEIGHT * free >= count:
+    if ROWS_PER_WEIGHT * free >= count * (problem.outputs if model.fitted_state.multilabel else 1):
         return f"The fit has {counted(int(np.count_nonzero(weights)), 'weight')} for {counted(len(rows), 'row')}"
     is_optimistic = free / count > OPTIMISM * (report.objective - penalty)
     is_held_by_penalty = count <= MOST_ROWS and penalty > PENALTY_SHARE * report.objective

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from torchlin.data.arrays import TrainingData, check_finite
+from torchlin.data.label_matrices import strata_of
 from torchlin.errors import InputError
 from torchlin.lazy import lazy
 from torchlin.models.settings import Settings
@@ -28,7 +29,7 @@ class ProblemBuilder:
     """Finds what the user has left to the data: the scales, the loss's parameters and α. It changes no model."""
 
     def __init__(self, settings: Settings, target_kind: TargetKind, data: TrainingData) -> None:
-        state, loss, outputs, target, weight, self.strata = target_kind.read(data, settings.loss_class)
+        state, loss, outputs, target, weight, self.strata = target_kind.for_data(data).read(data, settings.loss_class)
         if settings.in_features not in (None, width := data.features.shape[1]):
             raise InputError(f"in_features is {settings.in_features}, but the rows have {width} features.")
         self.settings, self.data = settings, data
@@ -68,6 +69,7 @@ class ProblemBuilder:
         """The training and validation rows of each fold, as positions among the rows of all processes."""
         settings, labels = self.settings, (self.strata, self.data.groups, self.data.weight)
         strata, groups, weight = (None if values is None else self.data.comm.joined(values) for values in labels)
+        strata = strata_of(strata) if strata is not None and strata.ndim == 2 else strata
         split = "time" if self._deals_folds and self.data.in_time_order else settings.cv_split
         if self._deals_folds and split == "auto":
             return dealt_folds(settings.cv, len(self.rows), strata, groups, weight)
@@ -75,7 +77,7 @@ class ProblemBuilder:
 
     def check_path_memory(self, alphas: int | list[float]) -> None:
         count = alphas if isinstance(alphas, int) else len(alphas)
-        check_memory(self.data, self.standardisation.outputs, self.strata is not None, alphas=count)
+        check_memory(self.data, self.standardisation.outputs, self.state.classes is not None, alphas=count)
 
     @property
     def search(self) -> Search:

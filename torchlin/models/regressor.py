@@ -78,6 +78,7 @@ class Quantities(TargetKind):
     out_features: int | None
     alpha_per_target: bool = False
     has_classes = False
+    headline = "r2"
 
     def __post_init__(self) -> None:
         for value in self.delta if isinstance(self.delta, list) else [] if self.delta is None else [self.delta]:

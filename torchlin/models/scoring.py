@@ -7,6 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from torchlin.data.arrays import TrainingData, as_features, as_tensor, check_finite
+from torchlin.data.label_matrices import is_matrix
 from torchlin.data.names import (
     as_frame,
     as_frames,
@@ -57,7 +58,7 @@ def rows_with_target(model: Model, X: Any, y: Any, sample_weight: Any) -> Traini
         X, y, sample_weight = with_target(X, y, sample_weight, state.classes, state.preparation)
     data = TrainingData.of(_matched(model, X), y, sample_weight)
     has_text_classes = state.classes is not None and state.classes.dtype.kind not in "biuf"
-    if has_text_classes and data.target.dtype.kind in "biuf" and not isinstance(y, Tensor):
+    if has_text_classes and data.target.dtype.kind in "biuf" and not (isinstance(y, Tensor) or is_matrix(data.target)):
         raise InputError(f"y holds numbers, but the classes are labels such as {str(state.classes[0])!r}. Pass those.")
     if state.classes is None and data.target.dtype.kind in "biuf" and data.target[0].size == model.linear.out_features:
         model.loss_function.check_target(data.target.reshape(len(data.target), -1))

@@ -46,6 +46,11 @@ class FittedState:
     """Those of several targets, where y had them."""
     alpha_method: str | None = None
     """What `cv_results` come from, such as "leave-one-out"."""
+    multilabel: bool = False
+    soft: bool = False
+    """Whether the loss takes probabilities, and not labels."""
+    has_ignored: bool = False
+    """Whether `ignore_index` has left out some training rows, which `mean_weight` then counts as 0."""
 
     def to_tensor(self) -> Tensor:
         stored = vars(self) | {"version": FORMAT_VERSION, "report": self.report and asdict(self.report)}

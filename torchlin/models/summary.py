@@ -71,7 +71,7 @@ def _meaning(model: Model) -> str:
     """The sentence that says which class a classifier's coefficients are for."""
     if (classes := model.fitted_state.classes) is None:
         return ""
-    if len(classes) > 2:
+    if model.linear.out_features > 1:
         return " Each class has its own coefficients: a positive one favours the class that the index names."
     first, second = (repr(str(label)) if classes.dtype.kind not in "biuf" else str(label) for label in classes)
     return f" The coefficients are for the class {second}: a positive one favours it over {first}."

@@ -44,14 +44,24 @@ class Encoded(NamedTuple):
     target: np.ndarray
     weight: np.ndarray | None
     strata: np.ndarray | None = None
-    """The class of each row, which folds keep in proportion."""
+    """The class of each row, or a column per class. Folds keep the classes in proportion."""
 
 
 class TargetKind(ABC):
     """Targets come as the user gave them. Scores are float64, and only those of `predictions` have `target_shift`."""
 
     has_classes: ClassVar[bool]
+    headline: ClassVar[str]
+    """The metric by which models are usually compared. Higher is better."""
     alpha_per_target: bool = False
+
+    def for_data(self, data: TrainingData) -> "TargetKind":
+        """The kind with the same arguments that reads these training rows."""
+        return self
+
+    def for_state(self, state: FittedState) -> "TargetKind":
+        """The kind with the same arguments that has learnt this state."""
+        return self
 
     @abstractmethod
     def read(self, data: TrainingData, loss: type[Loss]) -> Encoded: ...
@@ -66,6 +76,10 @@ class TargetKind(ABC):
     @abstractmethod
     def encode(self, model: Model, y: Any) -> Tensor:
         """A batch's target as the loss takes it."""
+
+    def loss_for(self, model: Model, y: Any) -> Loss:
+        """The loss that takes `encode(model, y)`. A model that was trained on labels may be given probabilities."""
+        return model.loss_function
 
     def weigh(self, model: Model, y: Any, weight: Any) -> Tensor | None:
         """The weight of each row's loss, in float64, or None if all are equal."""
@@ -89,7 +103,8 @@ class TargetKind(ABC):
         return {"loss": float(total / max(count, 1e-300))} | self.metrics(model, rows)
 
     def losses(self, model: Model, rows: Scored) -> Tensor:
-        return model.loss_function.value(as_tensor(rows.scores), self.encode(model, rows.target).cpu()).sum(dim=1)
+        loss, target = self.loss_for(model, rows.target), self.encode(model, rows.target)
+        return loss.value(as_tensor(rows.scores), target.cpu()).sum(dim=1)
 
     def is_ready(self, rows: TrainingData, classes: Any) -> bool:
         """Whether `partial_fit` has enough rows for a fit. `classes` is its argument."""

@@ -39,6 +39,11 @@ def like(values: Any, reference: Array) -> Array:
     return np.asarray(to_numpy(values), dtype=reference.dtype)
 
 
+def p_log_p(p: Array) -> Array:
+    """p·ln p, which is 0 at 0."""
+    return p * namespace(p).log(p.clip(1e-300))
+
+
 def divide_or_zero(numerator: Any, denominator: np.ndarray) -> np.ndarray:
     """The quotient, in the shape of `denominator`, and 0 wherever that is not positive."""
     return np.divide(numerator, denominator, out=np.zeros_like(denominator), where=denominator > 0)

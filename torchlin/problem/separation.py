@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from torchlin.objective.arrays import Array, namespace, to_numpy
+from torchlin.objective.arrays import to_numpy
 from torchlin.problem.hessian import hessian, is_explicit
 from torchlin.problem.problem import EPS, Point, Problem
 
@@ -24,7 +24,7 @@ def separates(problem: Problem, point: Point) -> bool:
     if not at_risk(problem) or (problem.outputs == 1 and point.objective > 0.2):
         return False
     rows = problem.rows
-    wrong = _margins(problem, rows.scores(point.weights)) <= 0
+    wrong = problem.loss.margins(rows.scores(point.weights), rows.target) <= 0
     return bool((rows.mean(rows.array(wrong)) == 0).any())
 
 
@@ -38,7 +38,8 @@ def separates_partly(problem: Problem, weights: np.ndarray) -> bool:
     _, slope, curvature = problem.loss.derivatives(rows.scores(weights), rows.target)
     change = -log_odds * rows.scores(hessian(problem, rows, curvature, EPS).solve(rows.correlate(slope)))
     counted = rows.share > 0
-    widened, narrowed = (rows.comm.most(to_numpy(part[counted])) for part in (abs(change), -_margins(problem, change)))
+    margins = problem.loss.margins(change, rows.target)
+    widened, narrowed = (rows.comm.most(to_numpy(part[counted])) for part in (abs(change), -margins))
     return widened > WIDENS and narrowed < NARROWS
 
 
@@ -62,13 +63,3 @@ def outlier_column(problem: Problem, point: Point) -> int | None:
     varies = (variance > 0) | ((mean != 0) & (abs(mean) < 1e-150))  # the variance of such values underflows
     lost = np.flatnonzero(free & varies & (variance * gain**2 < 1e-18))
     return int(lost[0]) if len(lost) else None
-
-
-def _margins(problem: Problem, scores: Array) -> Array:
-    """By how much the score of each row's own class exceeds the best other score."""
-    target, xp = problem.rows.target, namespace(scores)
-    if not problem.loss.coupled:
-        return scores * target
-    own = problem.loss.mass(scores, target) > 0
-    rival = xp.amax(xp.where(own, -np.inf, scores), axis=1, keepdims=True)
-    return scores[own][:, None] - rival

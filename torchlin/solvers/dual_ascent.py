@@ -35,7 +35,7 @@ def suits_dual(problem: Problem) -> bool:
     if loss.quadratic or not penalty.curvature.any():
         return False
     if loss.smooth and penalty.is_smooth and isinstance(rows.matrix, SparseMatrix):
-        has_step = loss.quadratic_conjugate or (loss.log_odds is not None and loss.kernel is not None)
+        has_step = loss.quadratic_conjugate or (loss.log_odds is not None and loss.kernel is not None and not loss.soft)
         weights = rows.width * (problem.outputs if loss.coupled else 1)
         is_wide = FEW_SPARSE_ROWS < len(rows) < weights and not is_explicit(problem)
         return has_step and is_wide and not rows.sharded  # in Newton's method the processes need not take turns

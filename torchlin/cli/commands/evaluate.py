@@ -19,7 +19,7 @@ def run(arguments: Sequence[str]) -> int:
     import numpy as np
 
     from torchlin.cli.metrics_text import show_classes, show_metrics
-    from torchlin.cli.summary import MAX_CONFUSED_CLASSES, decision_of
+    from torchlin.cli.summary import decision_of, has_confusion
     from torchlin.metrics import Scored
     from torchlin.models import LinearClassifier, scoring
     from torchlin.rows.spill import stack
@@ -27,6 +27,7 @@ def run(arguments: Sequence[str]) -> int:
     model, _ = open_model(options)
     rows, classes = open_rows(model, options), model.fitted_state.classes
     labels = classes.astype(str).tolist() if classes is not None and classes.dtype.kind not in "iuf" else None
+    labels = None if model.fitted_state.target_names else labels  # each class is then a column of numbers
     parts, count = [], 0
     with progress("Evaluating") as report:
         for chunk in rows.labelled(labels):
@@ -36,7 +37,7 @@ def run(arguments: Sequence[str]) -> int:
     scores, target, weight = map(stack, zip(*parts, strict=True))
     scored = Scored(scores, classes[target] if classes is not None and labels else target, weight)
     result: dict[str, Any] = {"rows": count, "metrics": model.target_kind.measure(model, scored)}
-    if isinstance(model, LinearClassifier) and len(model.classes_) <= MAX_CONFUSED_CLASSES:
+    if isinstance(model, LinearClassifier) and has_confusion(model):
         result |= {"classes": model.classes_.tolist(), "confusion": model.target_kind.confusion(model, scored).tolist()}
         result |= decision_of(model)
 

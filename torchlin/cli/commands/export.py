@@ -50,7 +50,8 @@ def _onnx(model: "Model", output: str) -> list[str]:
         f'Output "scores": float64, of shape (batch, {model.linear.out_features}). {_scores(model)}',
     ]
     if model.target_kind.has_classes:
-        lines.append('Output "labels": the predicted class of each row.')
+        meaning = "1 for each label that a row has" if model.fitted_state.multilabel else "the predicted class of each row"
+        lines.append(f'Output "labels": {meaning}.')
         if model.has_probabilities:
             lines.append(f'Output "probabilities": a column for each of {listing(list(map(str, model.classes_)))}.')
     return lines
@@ -93,6 +94,8 @@ def _scores(model: "Model") -> str:
     if not model.target_kind.has_classes:
         has_link = type(model.loss_function).inverse_link is not Loss.inverse_link
         return f"The scores{', after the inverse link of the loss,' * has_link} are the predictions of {names}."
+    if model.fitted_state.multilabel:
+        return f"The scores are those of the labels {names}. A row has each that is above {model.fitted_state.cut!r}."
     if model.linear.out_features > 1:
         return f"The scores are those of the classes {names}, and the highest wins."
     return f'A score above {model.fitted_state.cut + 0.0!r} means {names}, and any other "{model.classes_[0]}".'

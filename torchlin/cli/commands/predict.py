@@ -41,11 +41,12 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def _columns(model: "LinearRegressor | LinearClassifier", features: Any) -> dict[str, Any]:
+    from torchlin.integrations.export import output_names
+
     predictions = model.predict(features).reshape(features.shape[0], -1).T
-    if len(predictions) > 1:
-        assert model.preparation is not None
-        return {f"prediction_{name}": v for name, v in zip(model.preparation.target_names, predictions, strict=True)}
     columns = {"prediction": predictions[0]}
+    if len(predictions) > 1:
+        columns = {f"prediction_{name}": v for name, v in zip(output_names(model), predictions, strict=True)}
     if getattr(model, "has_probabilities", False):
         probabilities = model.predict_proba(features).T
         columns |= {f"probability_{label}": v for label, v in zip(model.classes_, probabilities, strict=True)}

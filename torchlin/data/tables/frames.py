@@ -79,9 +79,10 @@ def with_target(
     frame: pd.DataFrame, y: Any, sample_weight: Any, classes: np.ndarray | None, preparation: dict[str, Any] | None
 ) -> tuple[pd.DataFrame, Any, Any]:
     """The rows that have a target, that target with labels spelt as in `classes`, and their weights."""
+    classes = None if len(names_in(frame, y)) > 1 else classes  # each is then a column of numbers
     is_labels = preparation is not None and classes is not None and classes.dtype.kind == "U"
     given = frame
-    if is_labels and (_is_text_column(frame, y) or getattr(y, "dtype", None) == np.bool_):
+    if is_labels and (_is_text_column(frame, y) or (np.ndim(y) == 1 and getattr(y, "dtype", None) == np.bool_)):
         frame, y = _joined(frame, y)
     if names := names_in(frame, y):
         table = Table.of(frame)

@@ -65,7 +65,8 @@ def _doubtful_labels(table: Table, name: str, labels: list[str]) -> list[str]:
 def read_target(table: Table, names: Sequence[str], classes: Sequence[str] | None) -> tuple[np.ndarray, np.ndarray]:
     """The target, as float64 or as positions in `classes`, and a mask of the rows that have one."""
     if classes is None:
-        values = np.column_stack([read_numbers(table, name) for name in names])
+        read = read_numbers if len(names) == 1 else _read_numbers_or_answers
+        values = np.column_stack([read(table, name) for name in names])
         return values[:, 0] if len(names) == 1 else values, ~np.isnan(values).any(axis=1)
     positions = positions_among(table, names[0], classes)
     is_unknown = positions == len(classes)
@@ -74,6 +75,11 @@ def read_target(table: Table, names: Sequence[str], classes: Sequence[str] | Non
     if (is_unknown := positions == len(classes)).any():
         table.refuse(names[0], is_unknown, f"which is not among the classes of the training rows: {listing(classes)}.")
     return positions, positions >= 0
+
+
+def _read_numbers_or_answers(table: Table, name: str) -> np.ndarray:
+    """One of several targets. Those that are labels often say yes and no, which become 1 and 0."""
+    return read_booleans(table, name)[0] if holds_booleans(table, name) else read_numbers(table, name)
 
 
 def dropped_notices(count: int) -> list[str]:

@@ -44,6 +44,8 @@ class Loss:
     """Whether a row's Hessian is diag(c) − ccᵀ for its `curvature` c, as in softmax. Otherwise it is diag(c)."""
     log_odds: ClassVar[float | None] = None
     """For a negative log-likelihood of classes: the log-odds per unit of score."""
+    soft: ClassVar[bool] = False
+    """Whether the target holds probabilities of classes, and not labels."""
     kernel: ClassVar[Callable[..., float] | None] = None
     """The loss of one row, written for Numba. `sgd`, `sag` and `saga` need it; the other solvers gain speed."""
     argument: ClassVar[str | None] = None
@@ -171,11 +173,27 @@ class Loss:
 
     def curvature_times(self, curvature: Array, change: Array) -> Array:
         """How each row's slope moves when its scores move by `change`."""
-        return curvature * change
+        moved = curvature * change
+        if not self.coupled:
+            return moved
+        return moved - curvature * (moved @ like(np.ones((moved.shape[1], 1)), moved))  # faster than a sum by rows
+
+    def margins(self, scores: Array, target: Array) -> Array:
+        """For a log-likelihood: negative where scores that grow in this direction would make the loss grow too.
+
+        For labels it is by how much the score of each row's own class exceeds the best other score.
+        """
+        return scores * target
 
     def for_classes(self, count: int) -> "Loss":
         """The loss to use with this many classes. The default is one-vs-rest."""
         return self
+
+    def for_probabilities(self, coupled: bool) -> "Loss":
+        """The loss to use with a target of probabilities, which sum to 1 over the outputs if they are `coupled`."""
+        raise InputError(
+            f'Class probabilities and label_smoothing need loss="logistic", not {self.name!r}. Use that, or give labels.'
+        )
 
     def for_output(self, j: int) -> "Loss":
         """The loss of one output by itself."""

@@ -6,14 +6,11 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
-from torchlin.objective.arrays import Array, like, namespace
+from torchlin.objective.arrays import Array, like, namespace, p_log_p
 from torchlin.objective.compiled import kernel as compiled
 from torchlin.objective.elementary import exp_negative, log1p_unit
 from torchlin.objective.losses.base import Loss
-
-
-def _p_log_p(p: Array) -> Array:
-    return p * namespace(p).log(p.clip(1e-300))
+from torchlin.objective.losses.soft import SoftLogistic, SoftSoftmax
 
 
 class Logistic(Loss):
@@ -42,10 +39,15 @@ class Logistic(Loss):
 
     def conjugate(self, dual: Array, target: Array) -> Array:
         wrong = abs(dual) / self.log_odds  # the probability of the other class
-        return _p_log_p(wrong) + (1 - wrong) * namespace(dual).log1p(-wrong.clip(None, 1 - 1e-16))
+        return p_log_p(wrong) + (1 - wrong) * namespace(dual).log1p(-wrong.clip(None, 1 - 1e-16))
 
     def for_classes(self, count: int) -> Loss:
         return Softmax() if count > 2 else self
+
+    def for_probabilities(self, coupled: bool) -> Loss:
+        if type(self) is not Logistic:  # a subclass has another formula
+            return super().for_probabilities(coupled)
+        return SoftSoftmax() if coupled else SoftLogistic()
 
     @staticmethod
     def kernel(f: Any, y: Any, log_odds: Any, outputs: int, slope: Any, curvature: Any) -> float:
@@ -107,7 +109,7 @@ class Softmax(Loss):
         """Σ p ln p for p = u + 1_y, which must be a probability distribution up to rounding."""
         probability = dual + 0.0
         probability[self._own_class(target)] += 1
-        return namespace(dual).where(probability < -1e-15, np.inf, _p_log_p(probability.clip(0)))
+        return namespace(dual).where(probability < -1e-15, np.inf, p_log_p(probability.clip(0)))
 
     def mass(self, dual: Array, target: Array) -> Array:
         indicator = namespace(dual).zeros_like(dual)
@@ -124,9 +126,9 @@ class Softmax(Loss):
         balanced[self._own_class(target)] -= blend
         return balanced
 
-    def curvature_times(self, curvature: Array, change: Array) -> Array:
-        moved = curvature * change
-        return moved - curvature * (moved @ like(np.ones((moved.shape[1], 1)), moved))  # faster than a sum by rows
+    def margins(self, scores: Array, target: Array) -> Array:
+        xp, own = namespace(scores), self.mass(scores, target) > 0
+        return scores[own][:, None] - xp.amax(xp.where(own, -np.inf, scores), axis=1, keepdims=True)
 
     def encode(self, positions: Array, count: int) -> Array:
         return positions
