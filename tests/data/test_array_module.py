@@ -130,7 +130,7 @@ def spoiled(values, place, value):
         ((X, ROW, spoiled(ROW, 5, -1)), {}, "negative at row 5"),
         ((ROW, ROW), {}, "reshape"),
         (([[1, 2], [3]], [1, 2]), {}, "rectangular"),
-        ((X, X), {"task": "classification"}, "one column of labels"),
+        ((X, X), {"task": "classification"}, "With a column per class"),
         ((X, ROW), {"task": "classification"}, "100 rows in 100 classes"),
         ((X, ["a", "b"] * 50), {"task": "regression"}, "Regression needs numbers"),
         ((X[:2], ROW[:2]), {}, "too few"),

@@ -79,10 +79,9 @@ def test_the_objective_is_torchs_and_the_gap_is_never_too_small(form, smoothing,
     assert model.report_.objective == pytest.approx(loss + alpha / 2 * np.sum(model.coef_**2), rel=1e-12)
     assert model.objective(torch.tensor(X), torch.tensor(y)).item() == pytest.approx(model.report_.objective, rel=1e-12)
     assert model.report_.objective == pytest.approx(optimum, rel=1e-6)
-    for steps in (1, 2, 4):
-        with pytest.warns(torchlin.ConvergenceWarning):
-            early = LinearClassifier(**options, solver="lbfgs", max_iter=steps, tol=0).fit(X, y).report_
-        assert early.gap is None or early.objective - early.gap <= optimum + 1e-12
+    early = [LinearClassifier(**options, solver="gd", max_iter=steps).fit(X, y).report_ for steps in (1, 5, 40)]
+    bounds = [report.objective - report.gap for report in early if report.gap is not None]
+    assert 0.9 * optimum < max(bounds) <= optimum + 1e-12
 
 
 @pytest.mark.parametrize("classes", [2, 3])
@@ -91,7 +90,8 @@ def test_the_objective_is_torchs_and_the_gap_is_never_too_small(form, smoothing,
     "options",
     [
         {"penalty": "l1"},
-        {"penalty": "elasticnet", "solver": "lbfgs"},
+        {"penalty": "elasticnet", "solver": "cd"},
+        {"solver": "lbfgs"},
         {"solver": "saga", "max_iter": 300},
         {"solver": "autograd", "max_iter": 60},
     ],
@@ -133,7 +133,9 @@ def test_several_labels_have_the_weights_and_the_metrics_of_one_scikit_learn_fit
         assert found | {"loss": 0} == pytest.approx(
             {
                 "loss": 0,
-                "mean_average_precision": metrics.average_precision_score(Y, model.scores(far * X), sample_weight=weight),
+                "mean_average_precision": metrics.average_precision_score(
+                    Y, model.scores(far * X), sample_weight=weight
+                ),
                 "micro_f1": metrics.f1_score(Y, predicted, average="micro", sample_weight=weight),
                 "macro_f1": metrics.f1_score(Y, predicted, average="macro", sample_weight=weight),
                 "subset_accuracy": metrics.accuracy_score(Y, predicted, sample_weight=weight),
@@ -143,12 +145,23 @@ def test_several_labels_have_the_weights_and_the_metrics_of_one_scikit_learn_fit
         assert_array_equal(model.confusion_matrix(far * X, Y, weight), expected)
 
 
+@pytest.mark.parametrize("robust", [False, True])
+def test_each_of_several_labels_has_the_standard_errors_of_its_own_fit(robust):
+    X, Y = rows("several")
+    table = LinearClassifier(penalty="none", tol=1e-12).fit(X, Y).summary(robust=robust).table
+    for k, column in enumerate(Y.T):
+        alone = LinearClassifier(penalty="none", tol=1e-12).fit(X, column).summary(robust=robust).table
+        assert_allclose(table.loc[k].std_error, alone.std_error, rtol=1e-5)
+
+
 def test_the_shared_threshold_has_the_best_micro_f1():
     X, Y = rows("several")
     model = LinearClassifier(loss="hinge").fit(X, Y).tune_threshold(X, Y)
     precision, recall, _ = metrics.precision_recall_curve(Y.ravel(), model.scores(X).ravel())
     assert model.evaluate(X, Y)["micro_f1"] == pytest.approx((2 * precision * recall / (precision + recall)).max())
-    assert_array_equal(LinearClassifier(threshold=0.2).fit(X, Y).predict(X), LinearClassifier().fit(X, Y).predict_proba(X) > 0.2)
+    assert_array_equal(
+        LinearClassifier(threshold=0.2).fit(X, Y).predict(X), LinearClassifier().fit(X, Y).predict_proba(X) > 0.2
+    )
 
 
 @pytest.mark.parametrize("options", [{}, {"penalty": "l1"}, {"alpha": "auto"}, {"alpha": "cv", "alphas": 5}], ids=str)
@@ -190,7 +203,10 @@ def test_labels_and_probabilities_can_judge_each_others_model(classes):
 @pytest.mark.parametrize("form", ["labels", "probabilities"])
 def test_class_weights_multiply_torchs_terms(form):
     X, y = rows(form)
-    weight, model = torch.tensor([1.0, 5.0, 0.5]).double(), LinearClassifier(class_weight={1: 5, 2: 0.5}, label_smoothing=0.1)
+    weight, model = (
+        torch.tensor([1.0, 5.0, 0.5]).double(),
+        LinearClassifier(class_weight={1: 5, 2: 0.5}, label_smoothing=0.1),
+    )
     scores = torch.tensor(model.fit(X, y).scores(X))
     total = functional.cross_entropy(scores, torch.tensor(y), weight, reduction="sum", label_smoothing=0.1)
     even = functional.cross_entropy(0 * scores, torch.tensor(y), weight, reduction="sum", label_smoothing=0.1)
@@ -237,14 +253,19 @@ def test_format_1_keeps_minus_100_as_a_class(request):
 @pytest.mark.parametrize(("form", "smoothing"), [FORMS[k] for k in (1, 3, 5)])
 def test_a_head_gives_torchs_loss(form, smoothing):
     X, y = rows(form)
-    head, x = LinearClassifier(in_features=5, num_classes=3, penalty="none", multilabel=form == "several"), torch.tensor(X)
+    head, x = (
+        LinearClassifier(in_features=5, num_classes=3, penalty="none", multilabel=form == "several"),
+        torch.tensor(X),
+    )
     torch.nn.init.normal_(head.double().linear.weight)
     assert head.objective(x, torch.tensor(y)).item() == pytest.approx(torch_loss(head(x), y, form).item(), rel=1e-12)
 
 
 @pytest.mark.parametrize("solver", ["auto", "autograd"])
 @pytest.mark.parametrize(("form", "smoothing"), [FORMS[k] for k in (2, 3, 5)])
-def test_a_trainer_reaches_the_same_optimum_and_its_checkpoint_keeps_the_form(trainer, tmp_path, form, smoothing, solver):
+def test_a_trainer_reaches_the_same_optimum_and_its_checkpoint_keeps_the_form(
+    trainer, tmp_path, form, smoothing, solver
+):
     X, y = rows(form)
     y = np.sort(y) if form == "ignored" else y  # so that some batches have no row that counts, and some no other
     options = {"alpha": 0.02, "label_smoothing": smoothing, "ignore_index": -100}
@@ -306,7 +327,7 @@ def test_a_split_keeps_the_rarest_label_in_training():
 def test_an_analysis_takes_one_class_per_row(form):
     X, y = rows(form)
     model = LinearClassifier(alpha=0.01, ignore_index=-100)
-    assert 0 < np.mean(cross_validate(model, X, y).val_loss) - model.fit(X, y).evaluate(X, y)["loss"] < 0.2
+    assert 0 < cross_validate(model, X, y).val["loss"].mean() - model.fit(X, y).evaluate(X, y)["loss"] < 0.2
     with pytest.raises(InputError, match="several labels"):
         cross_validate(model, *rows("several"))
 

@@ -15,6 +15,7 @@ from torchlin.arguments import count
 from torchlin.data.arrays import TrainingData
 from torchlin.errors import InputError
 from torchlin.models import LinearClassifier, LinearRegressor, regularization_path
+from torchlin.models.classes import Classes
 from torchlin.models.fitting import EXACT, changed_arguments, loss_argument, unfitted_copy
 from torchlin.models.overconfidence import without_notice
 from torchlin.selection.folds import fold_rows
@@ -91,7 +92,7 @@ class Study:
         self._target = kind.encode(self.reference, source.target)
         weight = kind.weigh(self.reference, source.target, source.weight)
         self.share = np.ones(len(source)) if weight is None else weight.numpy()
-        self.strata = kind.positions(self.reference, source.target) if self.has_classes else None
+        self.strata = kind.positions(self.reference, source.target) if isinstance(kind, Classes) else None
         self.folds = self._make_folds(cv, count("repeats", repeats))
 
     @property

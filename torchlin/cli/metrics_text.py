@@ -9,7 +9,17 @@ from torchlin.cli.output import say, show_notices, show_table
 from torchlin.metrics import RARE_SHARE
 from torchlin.wording import Caution, number
 
-SHOWN_METRICS: tuple[str, ...] = ("loss", "rmse", "mae", "r2", "accuracy", "balanced_accuracy", "f1", "auroc", "average_precision")
+SHOWN_METRICS: tuple[str, ...] = (
+    "loss",
+    "rmse",
+    "mae",
+    "r2",
+    "accuracy",
+    "balanced_accuracy",
+    "f1",
+    "auroc",
+    "average_precision",
+)
 SHOWN_METRICS += ("mean_average_precision", "micro_f1", "macro_f1", "subset_accuracy")
 TITLES = {"balanced_accuracy": "balanced\naccuracy", "average_precision": "average\nprecision"}
 TITLES |= {"mean_average_precision": "mean average\nprecision", "subset_accuracy": "subset\naccuracy"}

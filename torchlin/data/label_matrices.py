@@ -48,6 +48,7 @@ def as_probabilities(matrix: np.ndarray) -> np.ndarray:
 
 def strata_of(matrix: np.ndarray) -> np.ndarray:
     """A class per row that splits can keep in proportion: the rarest of its largest entries, numbered from 0."""
+    as_shares(np.where((matrix == matrix[:, :1]).all(axis=1, keepdims=True), 0, matrix))  # the others may be ignored
     is_top = (matrix == matrix.max(axis=1, keepdims=True)) & (matrix > 0)
     counts = np.where(is_top, is_top.sum(axis=0), len(matrix) + 1)
     return np.unique(np.where(is_top.any(axis=1), counts.argmin(axis=1), -1), return_inverse=True)[1]

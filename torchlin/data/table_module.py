@@ -281,6 +281,10 @@ class TableDataModule(SplitDataModule):
         is_whole = (values == values.round()).all() and abs(values).max() < 2**63
         labels = values.astype(np.int64) if is_whole else values
         self._infer_task(labels)
-        if self.has_classes and labels.ndim == 1 and (count := len(np.unique(labels))) > max(MAX_GUESSED_CLASSES, len(labels) ** 0.5):
+        if (
+            self.has_classes
+            and labels.ndim == 1
+            and (count := len(np.unique(labels))) > max(MAX_GUESSED_CLASSES, len(labels) ** 0.5)
+        ):
             self.notices.append(f"Read {count:,} different numbers as classes. A quantity needs a regression loss.")
         return labels if self.has_classes and labels.ndim == 1 else values

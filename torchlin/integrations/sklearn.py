@@ -59,7 +59,7 @@ class _Wrapper(BaseEstimator):
         self.__dict__.pop("model_", None)  # if this fit fails, the old weights must not answer to the new columns
         X, y = as_frames(X, y, sample_weight, groups)
         names, (X, y) = column_names(X), validate_data(self, X, y, **_MATRIX, **checks)
-        if model.target_kind.has_classes:
+        if model.target_kind.has_classes and y.ndim == 1:
             check_classification_targets(y)
         if sample_weight is not None and np.asarray(sample_weight).ndim == 0:
             sample_weight = np.full(len(y), sample_weight)
@@ -144,7 +144,7 @@ class Classifier(ClassifierMixin, _Wrapper):
 
     loss: str
     threshold: float | None
-    label_smoothing = 0.0  # for estimators that were pickled without it
+    multilabel, label_smoothing, ignore_index = None, 0.0, None  # for estimators that were pickled without them
 
     def __init__(
         self,
@@ -156,7 +156,9 @@ class Classifier(ClassifierMixin, _Wrapper):
         class_weight: str | dict[Any, float] | None = None,
         threshold: float | None = None,
         positive_class: str | bool | int | float | None = None,
+        multilabel: bool | None = None,
         label_smoothing: float = 0.0,
+        ignore_index: int | str | None = "auto",
         solver: str = "auto",
         standardize: bool = True,
         fit_intercept: bool = True,
@@ -173,15 +175,13 @@ class Classifier(ClassifierMixin, _Wrapper):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit a new model. Where α is chosen, rows of one of the `groups` are held out together."""
-        # As in scikit-learn, a matrix is always several labels, and no label is ignored.
-        several = is_matrix(np.asarray(y))
-        model = LinearClassifier(**self.get_params(deep=False), multilabel=several, ignore_index=None)
+        model = LinearClassifier(**self.get_params(deep=False))
         if isinstance(self.threshold, str):
             raise InputError(
                 f"threshold={self.threshold!r} is chosen on validation rows, which fit does not have. Give a number, "
                 "or wrap the estimator in scikit-learn's TunedThresholdClassifierCV."
             )
-        return self._fit(model, X, y, sample_weight, groups, multi_output=several)
+        return self._fit(model, X, y, sample_weight, groups, multi_output=is_matrix(np.asarray(y)))
 
     def decision_function(self, X: Any) -> np.ndarray:
         """The scores. Of two classes they are measured from the threshold, so that above 0 means `classes_[1]`."""

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from abc import abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -25,6 +26,8 @@ from torchlin.training.base import Model
 from torchlin.wording import listing
 
 TORCH_IGNORE_INDEX = -100
+Given = tuple[np.ndarray, np.ndarray]
+"""A checked target, as positions or as a float64 matrix, and which rows are ignored. Those hold a valid filler."""
 
 
 @dataclass
@@ -125,23 +128,22 @@ class ClassifierTarget(TargetKind):
         if isinstance(self.threshold, str):
             self.tune(model, rows, self.threshold)
 
-    def _given(self, state: FittedState, y: Any) -> tuple[np.ndarray, np.ndarray]:
-        """`y`, checked, as positions or as a float64 matrix, and which rows are ignored. Those hold a valid filler."""
-        raise NotImplementedError
+    @abstractmethod
+    def _given(self, state: FittedState, y: Any) -> Given: ...
 
+    @abstractmethod
     def _target(self, given: np.ndarray, state: FittedState, soft: bool, loss: Loss) -> np.ndarray:
         """What the loss takes."""
-        raise NotImplementedError
 
+    @abstractmethod
     def _truth(self, given: np.ndarray) -> np.ndarray:
-        raise NotImplementedError
+        """What a prediction should match."""
 
     def _factors(self, given: np.ndarray, is_ignored: np.ndarray, state: FittedState) -> np.ndarray:
         """What multiplies each row's weight."""
         return 1.0 - is_ignored
 
-    def _encoded(self, data: TrainingData, loss: type[Loss], state: FittedState, outputs: int, given: Any) -> Encoded:
-        """`given` is as `_given` returns it."""
+    def _encoded(self, data: TrainingData, loss: type[Loss], state: FittedState, outputs: int, given: Given) -> Encoded:
         built, weight = self.make_loss(loss, state, outputs), data.weight
         if outputs > 1 and (state.soft or not built.coupled):  # these have a target and a score per row and class
             check_memory(data, outputs, True, per_row=2 * outputs)
@@ -238,7 +240,7 @@ class Classes(ClassifierTarget):
         seen = np.unique(rows.target if rows.weight is None else rows.target[rows.weight > 0])
         return bool((~self._is_ignored(seen, None)).sum() >= needed)
 
-    def _read_labels(self, data: TrainingData) -> tuple[FittedState, tuple[np.ndarray, np.ndarray]]:
+    def _read_labels(self, data: TrainingData) -> tuple[FittedState, Given]:
         classes, positions = find_classes(data.target, data.weight, data.comm)
         is_ignored, is_mark = np.zeros(len(positions), dtype=bool), self._is_ignored(classes, None)
         if has_ignored := bool(is_mark.any() and self.ignored_label(classes[~is_mark]) is not None):
@@ -257,7 +259,10 @@ class Classes(ClassifierTarget):
                 f"num_classes is {self.num_classes}, but the training rows have {len(classes)} classes. "
                 "Each class needs a row."
             )
-        return FittedState(classes=classes, soft=self.label_smoothing > 0, has_ignored=has_ignored), (positions, is_ignored)
+        return FittedState(classes=classes, soft=self.label_smoothing > 0, has_ignored=has_ignored), (
+            positions,
+            is_ignored,
+        )
 
     def _completed(self, state: FittedState, loss: type[Loss], totals: np.ndarray) -> tuple[FittedState, int]:
         """The state with the given class weights and threshold, and the number of outputs."""
@@ -271,9 +276,11 @@ class Classes(ClassifierTarget):
                 raise InputError(f"threshold and positive_class are for two classes, but there are {len(classes)}.")
             return replaced(state, class_weights=factors), len(classes)
         position = metrics.usual_positive(totals) if label is None else position_of(label, classes, "positive_class")
-        return replaced(state, class_weights=factors, positive=position, cut=self._cut(loss) * (2 * position - 1) + 0.0), 1
+        return replaced(
+            state, class_weights=factors, positive=position, cut=self._cut(loss) * (2 * position - 1) + 0.0
+        ), 1
 
-    def _given(self, state: FittedState, y: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _given(self, state: FittedState, y: Any) -> Given:
         y, classes = to_numpy(y), state.classes
         assert classes is not None
         is_ignored = self._is_ignored(y, classes)
@@ -353,7 +360,7 @@ class Labels(ClassifierTarget):
     def confusion(self, model: Model, rows: Scored) -> np.ndarray:
         return metrics.label_confusions(self.decided(model, rows), model.fitted_state.cut)
 
-    def _given(self, state: FittedState, y: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _given(self, state: FittedState, y: Any) -> Given:
         assert state.classes is not None
         _check_width(y := to_numpy(y), state.classes)
         is_ignored = self._is_ignored(y, None)

@@ -41,11 +41,14 @@ def standard_errors(model: Model, problem: Problem, report: Report) -> dict[str,
         unknown |= np.linalg.norm(rows.gram() @ basis.T @ in_basis - to_user, axis=0) > 1e-5 * abs(to_user).max(axis=0)
 
     _, slope, curvature = loss.derivatives(rows.scores(model.variables.read() / unit), rows.target)
-    influence = np.linalg.solve(rows.gram(curvature[:, 0], basis), in_basis)
     count = freedom if loss.quadratic else rows.total_weight
-    dispersion = rows.mean(slope**2) / 2 if loss.quadratic else np.ones(1)
-    classical = dispersion[:, None] * (in_basis * influence).sum(axis=0)
-    robust = [(rows.gram(slope[:, j] ** 2, basis) @ influence * influence).sum(axis=0) for j in range(problem.outputs)]
+    dispersion = rows.mean(slope**2) / 2 if loss.quadratic else np.ones(problem.outputs)
+    classical, robust = [], []
+    for j in range(problem.outputs):
+        if j == 0 or not loss.quadratic:  # least squares has one Hessian for all outputs
+            influence = np.linalg.solve(rows.gram(curvature[:, j], basis), in_basis)
+        classical.append(dispersion[j] * (in_basis * influence).sum(axis=0))
+        robust.append((rows.gram(slope[:, j] ** 2, basis) @ influence * influence).sum(axis=0))
     errors = np.where(unknown, np.nan, np.sqrt(np.array([classical, robust]).clip(0) / count) * (sizes * unit))
     return {
         "classical": errors[0].tolist(),

@@ -71,7 +71,9 @@ def _unique(labels: np.ndarray) -> np.ndarray:
 
 def _one_column(target: np.ndarray) -> np.ndarray:
     if target.ndim == 0 or target.size != len(target):
-        raise InputError(f"Classification takes one label per row, or a column per class, but y has shape {target.shape}.")
+        raise InputError(
+            f"Classification takes one label per row, or a column per class, but y has shape {target.shape}."
+        )
     return target.ravel()
 
 

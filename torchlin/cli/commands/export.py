@@ -50,7 +50,9 @@ def _onnx(model: "Model", output: str) -> list[str]:
         f'Output "scores": float64, of shape (batch, {model.linear.out_features}). {_scores(model)}',
     ]
     if model.target_kind.has_classes:
-        meaning = "1 for each label that a row has" if model.fitted_state.multilabel else "the predicted class of each row"
+        meaning = (
+            "1 for each label that a row has" if model.fitted_state.multilabel else "the predicted class of each row"
+        )
         lines.append(f'Output "labels": {meaning}.')
         if model.has_probabilities:
             lines.append(f'Output "probabilities": a column for each of {listing(list(map(str, model.classes_)))}.')

@@ -191,9 +191,7 @@ class Loss:
 
     def for_probabilities(self, coupled: bool) -> "Loss":
         """The loss to use with a target of probabilities, which sum to 1 over the outputs if they are `coupled`."""
-        raise InputError(
-            f'Class probabilities and label_smoothing need loss="logistic", not {self.name!r}. Use that, or give labels.'
-        )
+        raise InputError(f'Class probabilities and label_smoothing need loss="logistic", not {self.name!r}.')
 
     def for_output(self, j: int) -> "Loss":
         """The loss of one output by itself."""
