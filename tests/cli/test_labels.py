@@ -21,7 +21,7 @@ def films(tmp_path):
 def test_several_labels_go_from_a_file_to_predictions(torchlin, films):
     columns = "--data.target=[drama,comedy] --data.features=[jokes,tears]"
     run = torchlin(f"train --config logistic.yaml --data.source=films.csv {columns} --model.alpha=auto")
-    assert "micro_f1" in run.out
+    assert "mean average" in run.out
     assert "tears (for drama)" in run.out
     assert run.summary["metrics"]["val"]["mean_average_precision"] > 0.85
     assert run.summary["constant_metrics"]["val"]["mean_average_precision"] < 0.5

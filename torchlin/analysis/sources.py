@@ -58,6 +58,8 @@ class Source:
         if module.has_classes is None:
             module.has_classes = has_classes
         module.setup()
+        if module.splits["train"].offset is not None:
+            raise InputError("An analysis takes no offsets. Model the rate instead, with the exposure as the weight.")
         if (examples := getattr(module, "examples", None)) is not None:
             data = TrainingData(np.empty((len(examples.target), 0)), examples.labels, examples.weight, examples.groups)
             source = cls(data, examples, getattr(module, "degree", 1), module.split == "time")

@@ -89,6 +89,7 @@ class Study:
         if self.reference.fitted_state.multilabel:
             raise InputError("An analysis takes one class per row, but this target has several labels. Give it one.")
         self.pinned, kind = self._pins(), self.reference.target_kind
+        self._loss = kind.loss_for(self.reference, source.target)
         self._target = kind.encode(self.reference, source.target)
         weight = kind.weigh(self.reference, source.target, source.weight)
         self.share = np.ones(len(source)) if weight is None else weight.numpy()
@@ -171,7 +172,7 @@ class Study:
 
     def losses(self, scores: np.ndarray, rows: np.ndarray) -> np.ndarray:
         centred = torch.from_numpy(scores) - self.reference.target_shift
-        return self.reference.loss_function.value(centred, self._target[rows]).sum(dim=1).numpy()
+        return self._loss.value(centred, self._target[rows]).sum(dim=1).numpy()
 
     def mean(self, values: np.ndarray, rows: np.ndarray) -> np.ndarray:
         return values @ self.share[rows] / self.share[rows].sum()

@@ -9,31 +9,23 @@ from torchlin.cli.output import say, show_notices, show_table
 from torchlin.metrics import RARE_SHARE
 from torchlin.wording import Caution, number
 
-SHOWN_METRICS: tuple[str, ...] = (
-    "loss",
-    "rmse",
-    "mae",
-    "r2",
-    "accuracy",
-    "balanced_accuracy",
-    "f1",
-    "auroc",
-    "average_precision",
-)
-SHOWN_METRICS += ("mean_average_precision", "micro_f1", "macro_f1", "subset_accuracy")
-TITLES = {"balanced_accuracy": "balanced\naccuracy", "average_precision": "average\nprecision"}
-TITLES |= {"mean_average_precision": "mean average\nprecision", "subset_accuracy": "subset\naccuracy"}
+SHOWN_METRICS = (
+    "loss", "deviance", "deviance_explained", "rmse", "mae", "r2", "accuracy", "balanced_accuracy", "f1", "auroc",
+    "average_precision", "mean_average_precision", "micro_f1", "macro_f1", "subset_accuracy",
+)  # fmt: skip
 SHOWN_CLASSES = 10
 
 
 def show_metrics(rows: Sequence[tuple[str, dict[str, float]]], title: str = "split") -> None:
     names = [name for name in SHOWN_METRICS if any(name in metrics for _, metrics in rows)]
     cells = [[label, *(_cell(name, metrics.get(name)) for name in names)] for label, metrics in rows]
-    show_table([title, *(TITLES.get(name, name) for name in names)], cells)
+    show_table([title, *("\n".join(name.rsplit("_", 1)).replace("_", " ") for name in names)], cells)
 
 
 def _cell(name: str, value: float | None) -> str:
-    return "-" if value is None else number(round(value, 12) + 0.0 if name == "r2" else value)  # not -2e-16 for a mean
+    return (
+        "-" if value is None else number(round(value, 12) + 0.0 if name in ("r2", "deviance_explained") else value)
+    )  # not -2e-16 for a mean
 
 
 def show_classes(summary: dict[str, Any], counts: np.ndarray, rows: str) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse
 from torch import Tensor
 
-from torchlin.data.arrays import TrainingData, as_features, as_target, as_tensor, as_weight, check_finite
+from torchlin.data.arrays import TrainingData, as_features, as_offset, as_target, as_tensor, as_weight, check_finite
 from torchlin.data.names import as_frames, column_names, target_names
 from torchlin.data.split_module import SplitDataModule
 from torchlin.rows.disk import is_mapped
@@ -26,6 +26,7 @@ class ArrayDataModule(SplitDataModule):
         batch_size: Rows per training batch.
         seed: Decides the splits and the shuffles. None takes the seed of `seed_everything`, or else 0.
         task: "regression" or "classification". None asks the Trainer's model, or else guesses from `y`.
+        offset: A number per row that is added to its scores. It is the fourth entry of a batch.
     """
 
     def __init__(
@@ -39,11 +40,12 @@ class ArrayDataModule(SplitDataModule):
         batch_size: int = 32,
         seed: int | None = None,
         task: str | None = None,
+        offset: Any = None,
     ) -> None:
         super().__init__(
             val_fraction=val_fraction, test_fraction=test_fraction, batch_size=batch_size, seed=seed, task=task
         )
-        X, y = as_frames(X, y, sample_weight)
+        X, y = as_frames(X, y, sample_weight, offset=offset)
         features = as_features(X)
         check_finite(features, "X")
         if not (scipy.sparse.issparse(features) or is_mapped(features)):
@@ -56,6 +58,7 @@ class ArrayDataModule(SplitDataModule):
             self._labels, target = np.unique(np.ravel(target).astype(str), return_inverse=True)
         self._target = target
         self._weight = as_weight(sample_weight, rows)
+        self._offset = None if offset is None else as_offset(offset, rows)
         self._names, self.given_target_names = column_names(X), target_names(X, y)
 
     @property
@@ -64,6 +67,6 @@ class ArrayDataModule(SplitDataModule):
 
     def _load(self) -> None:
         self.classes = None if self._labels is None else self._labels.tolist()
-        data = TrainingData(self._features, np.asarray(self._target), self._weight)
+        data = TrainingData(self._features, np.asarray(self._target), self._weight, offset=self._offset)
         self._assign_rows(data.target)
         self._make_splits(data)

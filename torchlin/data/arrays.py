@@ -10,7 +10,7 @@ from torch import Tensor
 
 from torchlin.data.names import column_names, target_names
 from torchlin.errors import InputError
-from torchlin.objective.arrays import to_numpy
+from torchlin.objective.arrays import namespace, to_numpy
 from torchlin.rows import LOCAL, Communicator
 from torchlin.rows.disk import is_mapped
 from torchlin.rows.spill import take_rows
@@ -18,6 +18,7 @@ from torchlin.rows.spill import take_rows
 NO_WEIGHT = "sample_weight is 0 in every row. At least one weight must be positive."
 # Values checked for NaN at a time: larger blocks need fewer calls, and more memory for their mask.
 CHECKED_VALUES = 2**20
+PER_ROW = ("target", "weight", "groups", "offset")
 
 
 @dataclass(frozen=True)
@@ -37,28 +38,29 @@ class TrainingData:
     target_names: list[str] | None = None
     in_time_order: bool = False
     """Whether a DataModule has split the rows by time, so that later rows must not help to predict earlier ones."""
+    offset: np.ndarray | None = None
+    """What is added to each row's scores: one number, or one per output."""
 
     @classmethod
-    def of(cls, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> "TrainingData":
-        return cls.part(X, y, sample_weight, groups).with_some_weight()
+    def of(cls, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, offset: Any = None) -> "TrainingData":
+        return cls.part(X, y, sample_weight, groups, offset).with_some_weight()
 
     @classmethod
-    def part(cls, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> "TrainingData":
+    def part(cls, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, offset: Any = None) -> "TrainingData":
         """A shard or a chunk of the training rows, so its weights may all be 0."""
         features = as_features(X)
         rows = features.shape[0]
         weight = as_weight(sample_weight, rows, may_be_zero=True)
         if weight is not None and not weight.all():
             check_finite(features, "X")  # a pass over the rows skips those of weight 0, and would miss their NaN
-        groups = as_groups(groups, rows)
-        return cls(features, as_target(y, rows), weight, groups, column_names(X), target_names=target_names(X, y))
+        target, groups = as_target(y, rows), as_groups(groups, rows)
+        offset = None if offset is None else as_offset(offset, rows)
+        return cls(features, target, weight, groups, column_names(X), target_names=target_names(X, y), offset=offset)
 
     def take(self, rows: np.ndarray | slice) -> "TrainingData":
         """The rows at these positions. A slice of dense rows shares their memory or their file."""
-        weight, groups = (None if values is None else values[rows] for values in (self.weight, self.groups))
-        return replace(
-            self, features=_take(self.features, rows), target=self.target[rows], weight=weight, groups=groups
-        )
+        parts = {name: values[rows] for name in PER_ROW if (values := getattr(self, name)) is not None}
+        return replace(self, features=_take(self.features, rows), **parts)
 
     def with_some_weight(self) -> "TrainingData":
         if self.weight is not None and not self.comm.sum(self.weight.any()):
@@ -110,6 +112,26 @@ def as_target(y: Any, rows: int, name: str = "y") -> np.ndarray:
 
 def as_groups(groups: Any, rows: int) -> np.ndarray | None:
     return None if groups is None else as_target(groups, rows, "groups").ravel()
+
+
+def as_offset(offset: Any, rows: int) -> np.ndarray:
+    values = _as_numbers(offset, "offset").astype(np.float64, copy=False)
+    values = np.full(rows, values) if values.ndim == 0 else values
+    if values.ndim > 2 or len(values) != rows:
+        raise InputError(f"X has {rows:,} rows, but offset has shape {values.shape}. Give one for each row.")
+    try:
+        check_finite(values, "offset")
+    except InputError as error:
+        raise InputError(f"{error} An exposure of 0 has no logarithm, and tells the model nothing.") from None
+    return values
+
+
+def offset_columns(offset: Any, outputs: int, coupled: bool) -> Any:
+    """An array or a tensor with a column per output. One number per row serves all, unless it would cancel."""
+    columns = offset if offset.ndim == 2 else offset[:, None]
+    if columns.shape[1] != outputs and (coupled or columns.shape[1] != 1):
+        raise InputError(f"offset has shape {tuple(offset.shape)}, but needs a column for each of {outputs:,} outputs.")
+    return namespace(columns).broadcast_to(columns, (len(columns), outputs))
 
 
 def as_weight(sample_weight: Any, rows: int, may_be_zero: bool = False) -> np.ndarray | None:

@@ -10,7 +10,7 @@ from torch import Tensor
 from torchlin.data.arrays import as_tensor
 from torchlin.errors import InputError
 
-Keys = Sequence[str | int] | None
+Keys = Sequence[Any] | None
 INPUT_KEYS = ("x", "input", "inputs", "features", "image", "images", "img", "pixel_values", "data", "embeddings")
 TARGET_KEYS = ("y", "label", "labels", "target", "targets")
 WEIGHT_KEYS = ("weight", "weights", "sample_weight")
@@ -28,13 +28,23 @@ class Batch(NamedTuple):
     @classmethod
     def of(cls, batch: Any, keys: Keys = None) -> "Batch":
         inputs, target, weight = parts_of(batch, keys)
-        return cls(_features(inputs), target, weight)
+        offset = _entry(batch, keys[3] if keys else 3) if has_offset(batch, keys) else None
+        return cls(_features(inputs), target, weight, offset)
 
 
-def check_keys(keys: Any) -> list[str | int] | None:
-    is_valid = isinstance(keys, list | tuple) and len(keys) in (2, 3) and all(isinstance(k, str | int) for k in keys)
+def has_offset(batch: Any, keys: Keys) -> bool:
+    """An offset is a fourth entry, or the fourth of the keys. It is never found by its name."""
+    return len(keys) == 4 if keys is not None else isinstance(batch, list | tuple) and len(batch) == 4
+
+
+def check_keys(keys: Any) -> list[str | int | None] | None:
+    is_valid = isinstance(keys, list | tuple) and 2 <= len(keys) <= 4
+    is_valid = is_valid and all(isinstance(key, str | int) or (k, key) == (2, None) for k, key in enumerate(keys))
     if keys is not None and not is_valid:
-        raise InputError(f"batch_keys is {keys!r}. It takes two entries, or a third for the weights. {_ADVICE}")
+        raise InputError(
+            f"batch_keys is {keys!r}. It takes two entries, a third for the weights or None, and a fourth for the "
+            f"offsets. {_ADVICE}"
+        )
     return None if keys is None else list(keys)
 
 
@@ -50,15 +60,17 @@ def parts_of(batch: Any, keys: Keys = None) -> tuple[Any, Any, Any]:
         keys = ["*", target, *([] if weight is None else [weight])]
     if keys is not None:
         rest = {key: value for key, value in batch.items() if key not in keys} if isinstance(batch, Mapping) else None
-        parts = [rest if key == "*" and rest else _entry(batch, key) for key in keys]
+        parts = [rest if key == "*" and rest else None if key is None else _entry(batch, key) for key in keys[:3]]
         return parts[0], parts[1], parts[2] if len(parts) == 3 else None
-    if not isinstance(batch, Sequence) or isinstance(batch, str) or len(batch) not in (2, 3):
-        raise InputError(f"A batch must be (x, y), (x, y, weight) or a dict, but it is {_described(batch)}. {_ADVICE}")
-    if len(batch) == 3 and not (
-        isinstance(batch[2], Tensor | np.ndarray) or all(isinstance(w, int | float) for w in batch[2])
-    ):
+    if not isinstance(batch, Sequence) or isinstance(batch, str) or len(batch) not in (2, 3, 4):
+        raise InputError(
+            f"A batch must be (x, y), (x, y, weight), (x, y, weight, offset) or a dict, but it is {_described(batch)}. "
+            f"{_ADVICE}"
+        )
+    weight = batch[2] if len(batch) > 2 else None
+    if not (isinstance(weight, Tensor | np.ndarray | None) or all(isinstance(w, int | float) for w in weight)):
         raise InputError(f"The third entry of a batch is taken for weights, but it holds no numbers. {_ADVICE}")
-    return batch[0], batch[1], batch[2] if len(batch) == 3 else None
+    return batch[0], batch[1], weight
 
 
 def inputs_of(batch: Any, keys: Keys = None) -> Any:

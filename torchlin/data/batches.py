@@ -24,7 +24,7 @@ BATCH_SIZE = 256
 
 
 class Batches:
-    """An iterable of `(x, y)` or `(x, y, weight)` that a Trainer accepts in place of a DataLoader.
+    """An iterable of `(x, y)`, `(x, y, weight)` or `(x, y, weight, offset)`, which a Trainer takes like a DataLoader.
 
     Every row appears once per epoch. With `shuffle`, the order is a function of the seed and the epoch alone, so a
     resumed run repeats exactly. `features` is a dense tensor, a memory-mapped array, which is shuffled by blocks, or
@@ -38,6 +38,7 @@ class Batches:
     comm: Communicator = LOCAL
     in_time_order = False
     """Whether the rows were split by time. The choice of α reads it."""
+    offset: Tensor | None = None
 
     def __init__(
         self,
@@ -50,12 +51,14 @@ class Batches:
         seed: int,
         groups: np.ndarray | None = None,
         team: Communicator = LOCAL,
+        offset: Tensor | None = None,
     ) -> None:
         check_batch_size(batch_size)
         self.features = features
         self.target = target
         self.weight = weight
         self.groups = groups
+        self.offset = offset
         self.batch_size = int(batch_size)
         self.shuffle = shuffle
         self.comm = team
@@ -74,6 +77,8 @@ class Batches:
             return
         count, steps = len(self.target), len(self)
         per_row = [self.target] if self.weight is None else [self.target, self.weight]
+        if self.offset is not None:
+            per_row = [self.target, torch.ones(count).double() if self.weight is None else self.weight, self.offset]
         order = self.sampler.draw(count, self.features) if self.shuffle else None
         starts = np.arange(steps + 1)
         starts = np.minimum(starts * self.batch_size, count) if self.comm.size == 1 else starts * count // steps

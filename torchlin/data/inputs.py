@@ -8,19 +8,21 @@ from torchlin.data.names import as_frames, is_frame, target_names
 from torchlin.errors import InputError
 
 
-def training_data(X: Any, y: Any, sample_weight: Any, groups: Any, has_classes: bool, **options: Any) -> TrainingData:
+def training_data(
+    X: Any, y: Any, sample_weight: Any, groups: Any, has_classes: bool, offset: Any = None, **options: Any
+) -> TrainingData:
     """`TrainingData.of`, but a DataFrame may also have text, dates and missing cells, and `y` may name its column.
 
     `options` are the keywords of `fit` for a DataFrame's columns, with None for those that were not given.
     """
     options = {name: value for name, value in options.items() if value is not None}
-    X, y = as_frames(X, y, sample_weight, groups)
+    X, y = as_frames(X, y, sample_weight, groups, offset)
     if is_frame(X):
         from torchlin.data.tables import frames
 
         if options or frames.needs_preparing(X, y):
-            data = frames.training_data(X, y, sample_weight, groups, has_classes, **options)
+            data = frames.training_data(X, y, sample_weight, groups, has_classes, offset, **options)
             return replace(data, target_names=target_names(X, y))
     if options:
         raise InputError(f"{next(iter(options))}= applies to a DataFrame's columns. Pass X as one, or leave it out.")
-    return TrainingData.of(X, y, sample_weight, groups)
+    return TrainingData.of(X, y, sample_weight, groups, offset)

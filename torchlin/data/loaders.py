@@ -12,7 +12,7 @@ from lightning_utilities.core.apply_func import apply_to_collection
 from torch import Tensor
 from torch.utils import data
 
-from torchlin.data.arrays import TrainingData, as_features, as_target, as_tensor, for_batches
+from torchlin.data.arrays import PER_ROW, TrainingData, as_features, as_offset, as_target, as_tensor, for_batches
 from torchlin.data.batch_forms import Batch, Keys, check_weights
 from torchlin.data.batches import Batches
 from torchlin.data.label_matrices import is_matrix
@@ -30,8 +30,8 @@ def gather(loader: Any, keys: Keys = None) -> TrainingData:
     rows = read_rows(loader, keys)
     if is_sharded(loader):  # its DataModule has checked all shards
         if rows is None:
-            parts = loader.features, loader.target, loader.weight, loader.groups
-            rows = TrainingData(*(to_numpy(part) if isinstance(part, Tensor) else part for part in parts))  # type: ignore[arg-type]
+            parts = {name: getattr(loader, name) for name in ("features", *PER_ROW)}
+            rows = TrainingData(**{name: to_numpy(v) if isinstance(v, Tensor) else v for name, v in parts.items()})  # type: ignore[arg-type]
         return replace(rows, comm=loader.comm)
     if rows is None:
         raise InputError("The training loader has no rows.")
@@ -45,12 +45,12 @@ def is_sharded(loader: Any) -> bool:
 def read_rows(loader: Any, keys: Keys, order: Order | None = None) -> TrainingData | None:
     """All rows, or those of a DataLoader that are in `order`. None if there are none."""
     if isinstance(loader, Batches):
-        parts = loader.features, loader.target, loader.weight, loader.groups
+        parts = loader.features, loader.target, loader.weight, loader.groups, loader.offset
         return TrainingData.part(*parts) if len(loader.target) else None
     whole = _whole(loader, order)
     batches, chances = whole or in_order(loader, order)
-    buffer, held, targets, weights, widths = SpillBuffer(), [], [], [], set()
-    for x, y, weight, _ in (Batch.of(batch, keys) for batch in batches):
+    buffer, held, targets, weights, offsets, widths = SpillBuffer(), [], [], [], [], set()
+    for x, y, weight, offset in (Batch.of(batch, keys) for batch in batches):
         if not len(x):
             continue
         features = as_features(x)
@@ -64,10 +64,12 @@ def read_rows(loader: Any, keys: Keys, order: Order | None = None) -> TrainingDa
         # Copies, since each tensor from a worker holds a file descriptor.
         targets.append(as_target(y, len(x)).copy())
         weights.append(None if weight is None else torch.as_tensor(weight).clone())
+        offsets += [] if offset is None else [as_offset(offset, len(x)).copy()]
     if not targets:
         return None
     features = _join(held) if held else buffer.whole()
-    return TrainingData.part(features, _join(targets), joined_weights(weights, chances, keys))
+    offset = _join(offsets) if offsets else None
+    return TrainingData.part(features, _join(targets), joined_weights(weights, chances, keys), offset=offset)
 
 
 def batches_of(rows: TrainingData, classes: np.ndarray | None, size: int, seed: int = 0) -> Batches:
@@ -77,8 +79,9 @@ def batches_of(rows: TrainingData, classes: np.ndarray | None, size: int, seed: 
         # Tensors cannot hold text, so such labels travel as positions. A row of weight zero may have any label.
         target = target.ravel() if rows.weight is None else np.where(rows.weight > 0, target.ravel(), classes[0])
         target = target if classes.dtype.kind in "biuf" else np.searchsorted(classes, target)
-    features, weight = for_batches(rows.features), None if rows.weight is None else as_tensor(rows.weight)
-    return Batches(features, as_tensor(target), weight, batch_size=size, shuffle=True, seed=seed, team=rows.comm)
+    weight, offset = (None if values is None else as_tensor(values) for values in (rows.weight, rows.offset))
+    parts = for_batches(rows.features), as_tensor(target), weight
+    return Batches(*parts, batch_size=size, shuffle=True, seed=seed, team=rows.comm, offset=offset)
 
 
 def joined_weights(parts: list[Any], chances: Tensor | None, keys: Keys) -> Tensor | None:
@@ -117,9 +120,8 @@ def in_order(loader: Any, order: Order | None = None, size: int | None = None) -
     if isinstance(loader, data.TensorDataset | data.Subset):
         raise InputError(f"A {type(loader).__name__} gives single rows. Wrap it in a DataLoader.")
     if isinstance(loader, Batches):
-        return Batches(
-            loader.features, loader.target, loader.weight, batch_size=loader.batch_size, shuffle=False, seed=0
-        ), None
+        parts = loader.features, loader.target, loader.weight
+        return Batches(*parts, batch_size=loader.batch_size, shuffle=False, seed=0, offset=loader.offset), None
     if not isinstance(loader, data.DataLoader):
         return loader, None
     kept = {name: getattr(loader, name) for name in ("num_workers", "collate_fn", "worker_init_fn")}
@@ -140,8 +142,11 @@ def repeatable(loader: Any, size: int | None = None, count: int | None = None) -
     """
     if isinstance(loader, Batches):
         parts = [None if part is None else part[:count] for part in (loader.features, loader.target, loader.weight)]
-        own = size or -(-loader.batch_size // loader.comm.size)
-        return lambda: Batches(*parts, batch_size=own, shuffle=size is None, seed=0)  # type: ignore[arg-type]
+        own, offset = (
+            size or -(-loader.batch_size // loader.comm.size),
+            None if loader.offset is None else loader.offset[:count],
+        )
+        return lambda: Batches(*parts, batch_size=own, shuffle=size is None, seed=0, offset=offset)  # type: ignore[arg-type]
     order, generator = None, np.random.default_rng(0)
     if (batching := batching_of(loader)) is not None:
         positions, chances = order_of(batching.sampler)

@@ -20,10 +20,12 @@ def as_frame(X: Any) -> Any:
     return X.to_pandas() if hasattr(type(X), "to_pandas") and hasattr(X, "columns") else X
 
 
-def as_frames(X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> tuple[Any, Any]:
+def as_frames(X: Any, y: Any, sample_weight: Any = None, groups: Any = None, offset: Any = None) -> tuple[Any, Any]:
     """X and y by `as_frame`. It warns if two of the arguments have the same row labels in different orders."""
-    if (pd := sys.modules.get("pandas")) is not None and not (type(X) is type(y) is np.ndarray and groups is None):
-        given = {"X": X, "y": y, "sample_weight": sample_weight, "groups": groups}
+    if (pd := sys.modules.get("pandas")) is not None and not (
+        type(X) is type(y) is np.ndarray and groups is offset is None
+    ):
+        given = {"X": X, "y": y, "sample_weight": sample_weight, "groups": groups, "offset": offset}
         indexes = [(name, part.index) for name, part in given.items() if isinstance(part, (pd.Series, pd.DataFrame))]
         for position, (name, index) in enumerate(indexes):
             if first := next((other for other, labels in indexes[:position] if _is_reordered(labels, index)), None):

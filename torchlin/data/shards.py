@@ -146,8 +146,9 @@ def _with_common_form(own: TrainingData | None, comm: Communicator) -> TrainingD
 
 def _form(rows: TrainingData) -> str:
     kind = f"{'sparse ' * scipy.sparse.issparse(rows.features)}{rows.features.dtype}"
+    offsets = " with offsets" * (rows.offset is not None)
     target = f"{'numbers' if rows.target.dtype.kind in 'biuf' else 'labels'} of shape {rows.target.shape[1:]}"
-    return f"{rows.features.shape[1]:,} {kind} features, {target} and {'no ' * (rows.weight is None)}weights"
+    return f"{rows.features.shape[1]:,} {kind} features, {target} and {'no ' * (rows.weight is None)}weights{offsets}"
 
 
 def _is_distributed(sampler: Any) -> bool:

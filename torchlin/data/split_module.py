@@ -201,6 +201,7 @@ class SplitDataModule(LightningDataModule, ABC):
             seed=self.seed,
             groups=shard.groups,
             team=self.comm,
+            offset=None if shard.offset is None else as_tensor(shard.offset),
         )
         self.splits[name].in_time_order = self.split == "time"
 

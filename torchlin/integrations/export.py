@@ -190,7 +190,7 @@ def _labels(model: LinearClassifier) -> np.ndarray:
 def _check_agreement(model: Model, session: Any) -> None:
     rows = _typical_rows(model)
     found = dict(zip((each.name for each in session.get_outputs()), session.run(None, {"features": rows}), strict=True))
-    scores = model.scores(rows)
+    scores = model.scores(rows, offset=np.zeros((len(rows), model.linear.out_features)))
     # The order of a sum moves its last digits, and so may the label of a row on the boundary.
     slack = ONNX_TOLERANCE * (model.scaling.target_scale + abs(scores - model.scaling.target_shift).max(axis=0))
     agrees = {"scores": np.allclose(found["scores"], scores, rtol=1e-15, atol=slack)}
@@ -211,7 +211,7 @@ def _check_agreement(model: Model, session: Any) -> None:
 def _warn_if_float32_is_coarse(model: Model, weight: Tensor, bias: Tensor) -> None:
     rows = _typical_rows(model)
     rounded = (torch.tensor(rows).float() @ weight.float().T + bias.float()).numpy()
-    errors = abs(rounded - model.scores(rows)).max(axis=0)
+    errors = abs(rounded - model.scores(rows, offset=np.zeros((len(rows), model.linear.out_features)))).max(axis=0)
     if (errors <= FLOAT32_TOLERANCE * model.scaling.target_scale).all():
         return
     terms = abs(weight.numpy() * model.scaling.shift).max(axis=0)

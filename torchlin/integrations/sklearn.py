@@ -98,7 +98,7 @@ class Regressor(RegressorMixin, _Wrapper):
         model_: The fitted `LinearRegressor`. `coef_`, `intercept_`, `alpha_` and `report_` are its own.
     """
 
-    alpha_per_target = False  # for estimators that were pickled without it
+    alpha_per_target, power = False, 1.5  # for estimators that were pickled without them
 
     def __init__(
         self,
@@ -110,6 +110,7 @@ class Regressor(RegressorMixin, _Wrapper):
         l1_ratio: float | list[float] = 0.5,
         delta: float | list[float] | None = None,
         quantile: float = 0.5,
+        power: float = 1.5,
         solver: str = "auto",
         standardize: bool = True,
         fit_intercept: bool = True,

@@ -10,6 +10,7 @@ from torchlin.metrics.classification import (
     predicted_positions,
     usual_positive,
 )
+from torchlin.metrics.deviance import deviance_metrics
 from torchlin.metrics.multilabel import label_confusions, multilabel_metrics
 from torchlin.metrics.ranking import CRITERIA, Ranking, best_cut, log_odds
 from torchlin.metrics.regression import regression_metrics
@@ -23,6 +24,7 @@ __all__ = [
     "best_cut",
     "classification_metrics",
     "confusion_counts",
+    "deviance_metrics",
     "label_confusions",
     "log_odds",
     "multilabel_metrics",

@@ -1,5 +1,6 @@
 """The record that every metric reads."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,24 @@ class Scored(NamedTuple):
     target: np.ndarray
     weight: np.ndarray | None = None
     comm: Communicator = LOCAL
+    offset: np.ndarray | None = None
+    """What the scores include of offsets, in one column or one per output."""
+
+    @classmethod
+    def joined(cls, parts: Sequence["Scored"]) -> "Scored":
+        fields = zip(*parts, strict=True)
+        return cls._make(np.concatenate(each) if isinstance(each[0], np.ndarray) else each[0] for each in fields)
+
+    def take(self, rows: slice | np.ndarray) -> "Scored":
+        weight, offset = (None if values is None else values[rows] for values in (self.weight, self.offset))
+        return Scored(self.scores[rows], self.target[rows], weight, self.comm, offset)
+
+    def plus(self, offset: np.ndarray | None) -> "Scored":
+        """The same rows with an offset of shape (rows,) or (rows, outputs) added to their scores."""
+        if offset is None:
+            return self
+        offset = offset if offset.ndim == 2 else offset[:, None]
+        return self._replace(scores=self.scores + offset, offset=offset)
 
     def counted(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The scores, target and float64 weight of the rows whose weight is positive."""

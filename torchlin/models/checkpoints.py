@@ -12,7 +12,7 @@ import torch
 
 from torchlin.errors import InputError
 from torchlin.models import layer, legacy
-from torchlin.models.settings import Settings, plain
+from torchlin.models.settings import QUALIFIED, Settings, plain
 from torchlin.models.state import FORMAT_VERSION, check_version
 from torchlin.objective.penalties import PENALTIES
 from torchlin.storable import as_arrays, as_storable
@@ -23,12 +23,16 @@ ARRAY = "numpy.ndarray"
 """The only key of a dict that stands for an array."""
 
 
+def stored_arguments(model: Model) -> dict[str, Any]:
+    return model.arguments | {"loss": model.settings.qualified_loss}
+
+
 def describe(model: Model) -> dict[str, Any]:
     training = model._ended[1] if model._ended is not None and model._ended[0] is model.fitted_state else None
     if model._training is not None:
         training = model._training.state_dict()
     builtin = builtin_class(model)
-    stored = {"format": FORMAT_VERSION, "model": builtin.__name__, "settings": model.arguments}
+    stored = {"format": FORMAT_VERSION, "model": builtin.__name__, "settings": stored_arguments(model)}
     return stored | {
         "training": as_storable(training),
         "constants": _constants(model),
@@ -41,8 +45,10 @@ def restore(model: Model, checkpoint: dict[str, Any]) -> None:
     if "torchlin" not in checkpoint:
         raise InputError("The checkpoint does not hold a torchlin model.")
     check_version(checkpoint["torchlin"]["format"])
-    stored, arguments = checkpoint["torchlin"]["settings"], model.arguments
+    stored, arguments = checkpoint["torchlin"]["settings"], stored_arguments(model)
     for name in ("loss", "fit_intercept", *["solver"] * (model._training is not None)):
+        if name == "loss" and QUALIFIED + stored[name] == arguments[name]:
+            raise InputError(f"The checkpoint has a loss of your own named {stored[name]!r}. Import its class first.")
         if stored[name] != arguments[name]:
             raise InputError(f"The checkpoint has {name}={stored[name]!r}, not {arguments[name]!r}.")
     then, now = checkpoint["torchlin"].get("constants", {}), _constants(model)

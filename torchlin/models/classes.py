@@ -97,7 +97,7 @@ class ClassifierTarget(TargetKind):
 
     def tune(self, model: Model, rows: Scored, criterion: str) -> None:
         """Several labels share one threshold, for which each label of each row counts as a case."""
-        (scores, truth, weight, comm), state = self.decided(model, rows), model.fitted_state
+        (scores, truth, weight, comm, _), state = self.decided(model, rows), model.fitted_state
         weight = None if weight is None else np.repeat(weight, scores.shape[1])
         cases = Scored(scores.reshape(-1, 1), truth.ravel(), weight, comm)
         if (cut := metrics.best_cut(cases, state.positive, criterion)) is None:
@@ -107,9 +107,7 @@ class ClassifierTarget(TargetKind):
     def decided(self, model: Model, rows: Scored) -> Scored:
         """The rows that are not ignored, with the target that a prediction should match."""
         given, is_ignored = self._given(model.fitted_state, rows.target)
-        kept = ~is_ignored if is_ignored.any() else slice(None)
-        weight = None if rows.weight is None else rows.weight[kept]
-        return Scored(rows.scores[kept], self._truth(given[kept]), weight, rows.comm)
+        return rows._replace(target=self._truth(given)).take(~is_ignored if is_ignored.any() else slice(None))
 
     def ignored_label(self, classes: np.ndarray | None) -> int | None:
         """The label that marks rows to leave out, for a model with these classes."""

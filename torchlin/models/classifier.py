@@ -6,7 +6,6 @@ from typing import Any, Self
 import numpy as np
 
 from torchlin.arguments import choice, fraction, number
-from torchlin.data.arrays import as_tensor
 from torchlin.errors import InputError, NotFittedError
 from torchlin.metrics import CRITERIA
 from torchlin.models import layer, scoring
@@ -100,26 +99,27 @@ class LinearClassifier(LinearModel):
         score, log_odds = self.fitted_state.cut * (2 * self.fitted_state.positive - 1), self.loss_function.log_odds
         return score + 0.0 if log_odds is None else (1 + math.tanh(log_odds * score / 2)) / 2
 
-    def tune_threshold(self, X: Any, y: Any, sample_weight: Any = None, *, metric: str = "f1") -> Self:
+    def tune_threshold(
+        self, X: Any, y: Any, sample_weight: Any = None, *, metric: str = "f1", offset: Any = None
+    ) -> Self:
         """Set the threshold that gives the best "f1" or "balanced_accuracy" on these rows, which should be held out."""
         choice("metric", metric, CRITERIA)
         self._check_threshold()
-        self.target_kind.tune(self, self._scored(X, y, sample_weight), metric)
+        self.target_kind.tune(self, self._scored(X, y, sample_weight, offset), metric)
         return self
 
-    def confusion_matrix(self, X: Any, y: Any, sample_weight: Any = None) -> np.ndarray:
+    def confusion_matrix(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> np.ndarray:
         """The rows' count or weight by true class (down) and predicted class (across), in the order of `classes_`.
 
         With several labels per row, each label has such a matrix of two by two.
         """
-        return self.target_kind.confusion(self, self._scored(X, y, sample_weight))
+        return self.target_kind.confusion(self, self._scored(X, y, sample_weight, offset))
 
-    def predict_proba(self, X: Any) -> Any:
+    def predict_proba(self, X: Any, *, offset: Any = None) -> Any:
         """The probability of each class, in the order of `classes_`. With one class per row, they sum to 1."""
         if not self.has_probabilities:
             raise InputError(f'The loss {self.settings.loss!r} gives no probabilities. Use loss="logistic".')
-        scores = as_tensor(self.scores(X))
-        return scoring.like_input(self.target_kind.probabilities(self, scores), X)
+        return scoring.like_input(self.target_kind.probabilities(self, self._scores(X, offset)), X)
 
     def _check_threshold(self, shared: bool = True) -> None:
         """Two classes have a threshold, and several labels have a `shared` one."""

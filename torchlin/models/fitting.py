@@ -12,6 +12,7 @@ from lightning.pytorch import Trainer
 from torch import Tensor
 
 from torchlin.data.arrays import TrainingData
+from torchlin.data.batch_forms import Batch
 from torchlin.data.batches import BATCH_SIZE
 from torchlin.data.loaders import batches_of
 from torchlin.errors import InputError
@@ -197,12 +198,12 @@ def _curves_by_refits(model: Model, builder: ProblemBuilder) -> list[Curve]:
 
     @torch.no_grad()
     def held_out_losses(fitted: Model, rows: TrainingData) -> np.ndarray:
-        ((x, y, *given),) = batches_of(rows, fitted.fitted_state.classes, len(rows.target))
-        weight = scoring.relative_weights(fitted, y, next(iter(given), None), None)
+        ((x, y, weight, offset),) = map(Batch.of, batches_of(rows, fitted.fitted_state.classes, len(rows.target)))
+        weight = scoring.relative_weights(fitted, y, weight, None)
         if not search.per_target:
-            return np.array([float(fitted.data_loss(x, y, weight, None))])
-        scores = layer.output(fitted, x) * fitted.target_scale
-        losses = fitted.loss_function.value(scores, fitted.target_kind.encode(fitted, y))
+            return np.array([float(fitted.data_loss(x, y, weight, offset))])
+        scores = scoring.add_offset(fitted, layer.output(fitted, x) * fitted.target_scale, offset)
+        losses = fitted.target_kind.loss_for(fitted, y).value(scores, fitted.target_kind.encode(fitted, y))
         return np.average(losses.numpy(force=True), axis=0, weights=rows.weight)
 
     def stage(grids: np.ndarray, l1_ratio: float) -> list[Curve]:

@@ -24,7 +24,7 @@ WIDEST_SUMMARY = 2000
 NO_ROWS = "partial_fit keeps only a summary of the rows; use fit"
 
 
-def add_piece(model: Model, X: Any, y: Any, weight: Any, classes: Any, solve: bool) -> "StoredRows":
+def add_piece(model: Model, X: Any, y: Any, weight: Any, offset: Any, classes: Any, solve: bool) -> "StoredRows":
     """The model's record of its pieces, with this one added. With `solve`, the model is fitted to all of them."""
     pieces, has_classes = model._pieces, model.target_kind.has_classes
     if model.fitted_state.report != (pieces and pieces.report):
@@ -32,7 +32,10 @@ def add_piece(model: Model, X: Any, y: Any, weight: Any, classes: Any, solve: bo
             "The model has no record of the rows that it was trained on, so partial_fit would forget them. "
             "Start with a new model. pickle keeps the pieces, and a checkpoint does not."
         )
-    piece = training_data(X, y, weight, None, has_classes) if pieces is None else pieces.read(X, y, weight, has_classes)
+    if pieces is None:
+        piece = training_data(X, y, weight, None, has_classes, offset)
+    else:
+        piece = pieces.read(X, y, weight, offset, has_classes)
     check_finite(piece.features, "X")
     if classes is not None and not is_matrix(piece.target) and not (known := np.isin(piece.target, classes)).all():
         raise InputError(f"y holds the label {piece.target[~known].tolist()[0]!r}, which is not among classes.")
@@ -56,6 +59,7 @@ def add_piece(model: Model, X: Any, y: Any, weight: Any, classes: Any, solve: bo
 def _can_summarise(model: Model, piece: TrainingData) -> bool:
     settings = model.settings
     is_squares = settings.loss_class.quadratic and piece.target.dtype.kind in "biuf" and not overridden(model, STEP)
+    is_squares = is_squares and piece.offset is None
     return is_squares and settings.exact and not settings.chooses_alpha and piece.features.shape[1] <= WIDEST_SUMMARY
 
 
@@ -69,24 +73,26 @@ class StoredRows:
         """Those of the first piece, if it was a DataFrame."""
         self.names, self.preparation, self.dtype = first.feature_names, first.preparation, first.dtype
         self.shapes, self.target_names = _shapes(first), first.target_names
-        self.buffers = SpillBuffer(), SpillBuffer(), SpillBuffer()
+        self.buffers = tuple(SpillBuffer() for _ in range(3 if first.offset is None else 4))
         self.report: Report | None = None
         """That of the latest fit to these rows."""
         self.labels = np.unique(first.target).tolist() if first.target.dtype.kind == "U" else []
 
-    def read(self, X: Any, y: Any, weight: Any, has_classes: bool) -> TrainingData:
+    def read(self, X: Any, y: Any, weight: Any, offset: Any, has_classes: bool) -> TrainingData:
         """A further piece. A DataFrame's columns are found by name, and read as those of the first piece were."""
-        X, y = as_frames(X, y, weight)
+        X, y = as_frames(X, y, weight, offset=offset)
         y = matched_targets(X, y, self.target_names)
         if not is_frame(X) or self.columns is None:
-            return TrainingData.part(matched_columns(X, self.names), y, weight)
+            return TrainingData.part(matched_columns(X, self.names), y, weight, offset=offset)
         from torchlin.data.tables import frames
 
         if self.preparation is None:
             if missing := [name for name in self.columns if name not in X.columns]:
                 raise InputError(f"X lacks the column {missing[0]!r}, which the first piece had.")
-            return TrainingData.part(X if list(X.columns) == self.columns else X[self.columns], y, weight)
-        return frames.further_rows(X, y, weight, has_classes, self.preparation, self.labels)
+            return TrainingData.part(
+                X if list(X.columns) == self.columns else X[self.columns], y, weight, offset=offset
+            )
+        return frames.further_rows(X, y, weight, offset, has_classes, self.preparation, self.labels)
 
     def add(self, piece: TrainingData) -> None:
         if _shapes(piece) != self.shapes:
@@ -96,8 +102,10 @@ class StoredRows:
                 f"{len(target) + 1} axes. This one has X of shape {piece.features.shape} and y of shape "
                 f"{piece.target.shape} and type {piece.target.dtype}. Give all pieces one form."
             )
+        if (piece.offset is not None) != (len(self.buffers) == 4):
+            raise InputError("Some pieces have an offset, and others do not. Give one with all of them, or with none.")
         weight = np.ones(len(piece.target)) if piece.weight is None else piece.weight
-        self._add(on_host(piece.features), piece.target, weight)
+        self._add(on_host(piece.features), piece.target, weight, *([] if piece.offset is None else [piece.offset]))
 
     def _add(self, *parts: Any) -> None:
         for buffer, part in zip(self.buffers, parts, strict=True):
@@ -112,8 +120,9 @@ class StoredRows:
             buffer.cut_back(length)
 
     def rows(self) -> TrainingData:
-        features, target, weight = (buffer.whole() for buffer in self.buffers)
-        return self._named(features, target, None if (weight == 1).all() else weight)
+        features, target, weight, *offset = (buffer.whole() for buffer in self.buffers)
+        rows = self._named(features, target, None if (weight == 1).all() else weight)
+        return replace(rows, offset=next(iter(offset), None))
 
     def _named(self, features: Any, target: np.ndarray, weight: np.ndarray | None) -> TrainingData:
         return TrainingData(

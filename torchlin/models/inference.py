@@ -65,6 +65,8 @@ def _obstacle(model: Model, problem: Problem, report: Report) -> str | None:
         return 'a penalty biases the coefficients, so intervals around them would mislead; use penalty="none"'
     if not (loss.quadratic or loss.log_odds):
         return f"the usual formulas hold for least squares and logistic regression, not for {model.settings.loss}"
+    if loss.is_deviance:
+        return f"they are not computed for the loss {model.settings.loss}"
     if loss.soft:
         return "the usual formulas hold for observed labels, not for probabilities or smoothed labels"
     if not (loss.quadratic or model.fitted_state.multilabel) and problem.outputs > 1:

@@ -12,7 +12,7 @@ from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
 from torchlin.data.arrays import as_tensor
-from torchlin.data.batch_forms import Batch, features_of
+from torchlin.data.batch_forms import Batch, features_of, has_offset
 from torchlin.data.inputs import training_data
 from torchlin.errors import InputError, NotFittedError
 from torchlin.lightning_internals import class_only_method
@@ -22,6 +22,7 @@ from torchlin.models.settings import Settings, plain
 from torchlin.models.state import CHANGED, FittedState
 from torchlin.models.summary import Summary
 from torchlin.models.targets import TargetKind
+from torchlin.objective.arrays import like
 from torchlin.objective.losses import Loss
 from torchlin.objective.penalties import Penalty, PerOutputPenalty
 from torchlin.optim.variables import Variables
@@ -75,8 +76,8 @@ class LinearModel(LightningModule):
             alpha="auto" use folds.
         cv_rule: "best" takes the lowest validation loss, and "1se" the largest α within one standard error of it.
         in_features: The number of features. Only a head inside another module needs it.
-        batch_keys: Where a Trainer's batches have their inputs, their target and perhaps their weights: keys of a dict
-            or positions in a tuple. None takes (x, y, weight), or the usual names, such as "image" and "label".
+        batch_keys: Where a Trainer's batches have their inputs, their target and perhaps their weights and offsets:
+            keys of a dict or positions in a tuple. None takes (x, y, weight, offset), or the usual names.
     """
 
     task: ClassVar[str]
@@ -118,7 +119,7 @@ class LinearModel(LightningModule):
         cv_split: str = "auto",
         cv_rule: str = "best",
         in_features: int | None = None,
-        batch_keys: list[str | int] | None = None,
+        batch_keys: list[str | int | None] | None = None,
     ) -> None:
         given = {name: plain(value) for name, value in locals().items() if name in Settings.__annotations__}
         super().__init__()
@@ -141,10 +142,10 @@ class LinearModel(LightningModule):
 
     def data_loss(self, x: Tensor, y: Any, weight: Tensor | None = None, offset: Tensor | None = None) -> Tensor:
         """The mean of weight·loss(score + offset, y), in float64."""
-        # Scores and targets both go without `target_shift`, which would take the digits of a float32 layer.
+        # `target_shift` goes with the target, since it would take the digits of a float32 layer.
         scores, target = layer.output(self, x) * self.target_scale, self.target_kind.encode(self, y)
         scoring.check_batch(scores, target, weight)
-        scores = scores if offset is None else scores + offset.reshape(len(scores), -1)
+        scores = scoring.add_offset(self, scores, offset)
         losses = (self._step.loss or self.target_kind.loss_for(self, y)).value(scores, target.to(scores.device))
         total = losses.sum() if weight is None else losses.sum(dim=1) @ weight.to(losses)
         return total / max(len(losses), 1)
@@ -169,10 +170,10 @@ class LinearModel(LightningModule):
         scores = layer.output(self, x)
         return torch.addcmul(self.target_shift.to(scores.dtype), scores, self.target_scale.to(scores.dtype))
 
-    def objective(self, x: Tensor, y: Tensor, weight: Tensor | None = None) -> Tensor:
+    def objective(self, x: Tensor, y: Tensor, weight: Tensor | None = None, *, offset: Tensor | None = None) -> Tensor:
         """The weighted mean loss of these rows plus the penalty, for a head inside another module."""
         weight = scoring.relative_weights(self, y, weight, mean_weight=None)
-        return (self.data_loss(x, y, weight, None) + self.penalty_value()).to(self.linear.weight.dtype)
+        return (self.data_loss(x, y, weight, offset) + self.penalty_value()).to(self.linear.weight.dtype)
 
     # Lightning's hooks. `setup` also gives the Trainer the callbacks that report on each epoch.
 
@@ -195,14 +196,15 @@ class LinearModel(LightningModule):
 
     def validation_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> None:
         assert self._evaluation is not None
-        self._evaluation.add(batch, dataloader_idx, partial(scoring.scores, self))
+        self._evaluation.add(batch, dataloader_idx, partial(scoring.scored, self))
 
     def test_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> None:
         self.validation_step(batch, batch_idx, dataloader_idx)
 
     def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> Any:
         keys = self.settings.batch_keys if self._evaluation is None else self._evaluation.keys
-        return torch.compiler.disable(self.predict)(features_of(batch, keys))
+        given = {"offset": Batch.of(batch, keys).offset} if has_offset(batch, keys) else {}
+        return torch.compiler.disable(self.predict)(features_of(batch, keys), **given)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["torchlin"] = checkpoints.describe(self)
@@ -224,6 +226,7 @@ class LinearModel(LightningModule):
         sample_weight: Any = None,
         *,
         groups: Any = None,
+        offset: Any = None,
         features: Any = None,
         drop: Any = None,
         numeric: Any = None,
@@ -243,6 +246,8 @@ class LinearModel(LightningModule):
             y: One number or label per row, or the name of a DataFrame's column. It may have several columns.
             sample_weight: One weight per row. Weight 3 equals three copies of the row.
             groups: One label per row. Where α is chosen, rows of one group are held out together.
+            offset: A number per row, or per row and output, that is added to the scores. With a log link, the
+                logarithm of the exposure. Predictions then need one too.
             features: The columns of a DataFrame to predict from. None takes all but identifiers.
             drop: Columns to leave out.
             numeric: Columns to read as numbers, whatever they look like.
@@ -258,11 +263,11 @@ class LinearModel(LightningModule):
         options = {"features": features, "drop": drop, "numeric": numeric, "categorical": categorical, "dates": dates}
         options |= {"na_values": na_values, "decimal": decimal, "day_first": day_first}
         options |= {"min_level_rows": min_level_rows, "match_case": match_case or None}
-        data = training_data(X, y, sample_weight, groups, self.target_kind.has_classes, **options)
+        data = training_data(X, y, sample_weight, groups, self.target_kind.has_classes, offset, **options)
         return fitting.fit(self, data, advises=True)
 
     def partial_fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, classes: Any = None, solve: bool = True
+        self, X: Any, y: Any, sample_weight: Any = None, *, classes: Any = None, solve: bool = True, offset: Any = None
     ) -> Self:
         """Add these rows to those of earlier calls, and minimise J on all of them. If it fails, nothing is added.
 
@@ -276,9 +281,10 @@ class LinearModel(LightningModule):
             classes: The labels that may occur; any other is an error. The model has those that it has seen, and no
                 weights until it has seen two, or all if `num_classes`, `positive_class` or a `class_weight` needs them.
             solve: False only adds the rows, and leaves the model as it is.
+            offset: As for `fit`. Either all pieces have one, or none.
         """
         self.target_kind.check_validation(has_rows=False)
-        self._pieces = incremental.add_piece(self, X, y, sample_weight, classes, solve)
+        self._pieces = incremental.add_piece(self, X, y, sample_weight, offset, classes, solve)
         return self
 
     def calibrate(self, features: Any, target: Any = None) -> Self:
@@ -290,18 +296,20 @@ class LinearModel(LightningModule):
         fitting.calibrate(self, scoring.calibration_rows(self, features, target), has_target=target is not None)
         return self
 
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: Any, *, offset: Any = None) -> Any:
         """One prediction per row: a tensor for a tensor, and otherwise an array. Labels that are text are an array."""
-        values = self.target_kind.predictions(self, as_tensor(self.scores(X)))
+        values = self.target_kind.predictions(self, self._scores(X, offset))
         return scoring.like_input(values, X)
 
-    def scores(self, X: Any) -> Any:
+    def scores(self, X: Any, *, offset: Any = None) -> Any:
         """The scores of any kind of matrix, in float64 and a chunk at a time."""
-        return scoring.scores(self, X, centred=False)
+        scores = scoring.scores(self, X, centred=False)
+        offset = scoring.offsets(self, offset, len(scores))
+        return scores if offset is None else scores + like(offset, scores)
 
-    def evaluate(self, X: Any, y: Any, sample_weight: Any = None) -> dict[str, float]:
+    def evaluate(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> dict[str, float]:
         """The mean loss, without the penalty, and the task's metrics."""
-        return self.target_kind.measure(self, self._scored(X, y, sample_weight))
+        return self.target_kind.measure(self, self._scored(X, y, sample_weight, offset))
 
     def summary(self, *, robust: bool = False, level: float = 0.95) -> Summary:
         """The coefficients in the user's units, with standard errors and confidence intervals where they are valid.
@@ -316,8 +324,12 @@ class LinearModel(LightningModule):
         """A plain `nn.Linear` on raw features, with all scaling folded in. `dtype` defaults to the model's."""
         return layer.folded(self, dtype or self.linear.weight.dtype)
 
-    def _scored(self, X: Any, y: Any, sample_weight: Any) -> Scored:
-        return scoring.scored(self, scoring.rows_with_target(self, X, y, sample_weight))
+    def _scored(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Scored:
+        return scoring.scored(self, scoring.rows_with_target(self, X, y, sample_weight, offset))
+
+    def _scores(self, X: Any, offset: Any) -> Tensor:
+        """A subclass's `scores` may take no offset."""
+        return as_tensor(self.scores(X) if offset is None else self.scores(X, offset=offset))
 
     # What the model is, and what it has learnt
 

@@ -30,7 +30,9 @@ class Path:
     """Upper bounds on J − J*. They are NaN for an objective that has no certificate, such as a subclass's own."""
 
 
-def regularization_path(model: LinearModel, X: Any, y: Any, sample_weight: Any = None, *, alphas: Any = 100) -> Path:
+def regularization_path(
+    model: LinearModel, X: Any, y: Any, sample_weight: Any = None, *, alphas: Any = 100, offset: Any = None
+) -> Path:
     """Certified fits with the settings of `model`, each started from the one before. The model is not changed.
 
     `alphas` is a list of values, which keep their order, or their number. These then fall geometrically, for an L1
@@ -39,7 +41,8 @@ def regularization_path(model: LinearModel, X: Any, y: Any, sample_weight: Any =
     settings = model.settings
     if settings.penalty == "none" or len(settings.penalties) > 1:
         raise InputError('A path needs one penalty to vary: "l1", "l2", or "elasticnet" with a single l1_ratio.')
-    data, (penalty,) = training_data(X, y, sample_weight, None, model.target_kind.has_classes), settings.penalties
+    data = training_data(X, y, sample_weight, None, model.target_kind.has_classes, offset)
+    (penalty,) = settings.penalties
     with serial_blas():
         builder = ProblemBuilder(settings, model.target_kind, data)
         builder.check_path_memory(alphas := check_alphas(plain(alphas)))

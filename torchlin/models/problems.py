@@ -6,13 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from torchlin.data.arrays import TrainingData, check_finite
+from torchlin.data.arrays import TrainingData, check_finite, offset_columns
 from torchlin.data.label_matrices import strata_of
 from torchlin.errors import InputError
 from torchlin.lazy import lazy
 from torchlin.models.settings import Settings
 from torchlin.models.state import FittedState
 from torchlin.models.targets import TargetKind, check_memory
+from torchlin.objective.losses import Loss, WithOffset
 from torchlin.objective.penalties import Penalty
 from torchlin.problem.moments import NotFinite
 from torchlin.problem.scaling import ScaledProblem, Standardisation
@@ -35,6 +36,8 @@ class ProblemBuilder:
         self.settings, self.data = settings, data
         self.per_target = target_kind.alpha_per_target and not state.flat
         check_memory(data, outputs, target_kind.has_classes)
+        with data.comm.together():
+            loss, target = _with_offset(loss, target, data.offset, outputs)
         self.standardisation = Standardisation(
             loss, outputs, settings.standardize, settings.fit_intercept, settings.tol
         )
@@ -48,6 +51,7 @@ class ProblemBuilder:
             target_names=data.target_names,
             preparation=data.preparation,
             mean_weight=mean_weight,
+            has_offset=data.offset is not None,
         )
         if loss.needs_scale:
             loss = adapted_loss(self._scale().problem)
@@ -120,6 +124,18 @@ class ProblemBuilder:
                 return self.standardisation.problem_of(self.rows, self.target_shift, self.spread)
             standardisation = replace(self.standardisation, raw=True)
             return standardisation.problem_of(*standardisation.centre_target(self.given))
+
+
+def _with_offset(loss: Loss, target: np.ndarray, offset: np.ndarray | None, outputs: int) -> tuple[Loss, np.ndarray]:
+    """The loss and the target that a solver takes. A loss with a link always gets offsets, to hold its start."""
+    if offset is None and not loss.is_deviance:
+        return loss, target
+    offset = np.zeros((len(target), outputs)) if offset is None else offset_columns(offset, outputs, loss.coupled)
+    if loss.degree:
+        return loss, target - offset
+    if not loss.smooth or loss.needs_scale:
+        raise InputError(f"The loss {loss.name!r} takes no offset. Choose a smooth loss, or leave the offset out.")
+    return WithOffset(loss, outputs), np.hstack([target, offset])
 
 
 @contextmanager

@@ -8,27 +8,28 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchlin.arguments import count, fraction, positive
+from torchlin.arguments import count, fraction, number, positive
 from torchlin.data.arrays import TrainingData, as_tensor
 from torchlin.errors import InputError, NotFittedError
-from torchlin.metrics import Scored, regression_metrics
+from torchlin.metrics import Scored, deviance_metrics, regression_metrics
 from torchlin.models import layer
 from torchlin.models.module import LinearModel
 from torchlin.models.settings import plain
 from torchlin.models.state import FittedState
 from torchlin.models.targets import Encoded, TargetKind
 from torchlin.objective.arrays import to_numpy
-from torchlin.objective.losses import Loss
+from torchlin.objective.losses import Loss, WithOffset
 
 
 class LinearRegressor(LinearModel):
     """Predicts one number per row, or several. `LinearModel` lists the other arguments.
 
     Args:
-        loss: "mse", "absolute", "huber" or "quantile".
+        loss: "mse", "absolute", "huber" or "quantile"; or, with a link, "poisson", "gamma", "tweedie" or "binomial".
         delta: Where Huber's loss turns from square to linear, in the target's units; or one value per target. None
             takes 1.345 robust standard deviations of the residuals.
         quantile: The quantile that the loss "quantile" fits.
+        power: The loss "tweedie" takes the variance to grow as this power of the mean, from 1 to 2.
         out_features: The number of targets. Only a head inside another module needs it.
         alpha_per_target: Whether alpha="auto" or "cv" chooses an α for each target. `alpha_` then has the shape of
             `intercept_`, and `alpha` takes such values back.
@@ -42,12 +43,13 @@ class LinearRegressor(LinearModel):
         loss: str = "mse",
         delta: float | list[float] | None = None,
         quantile: float = 0.5,
+        power: float = 1.5,
         out_features: int | None = None,
         alpha_per_target: bool = False,
         **options: Any,
     ) -> None:
         super().__init__(loss=loss, **options)
-        kind = Quantities(*map(plain, (delta, quantile, out_features, alpha_per_target)))
+        kind = Quantities(*map(plain, (delta, quantile, out_features, alpha_per_target, power)))
         if kind.alpha_per_target and not isinstance(self.settings.alpha, str | list):
             raise InputError(f'alpha_per_target needs alpha="auto" or "cv", but alpha is {self.settings.alpha}.')
         layer.reset(self, self.settings, kind)
@@ -77,6 +79,7 @@ class Quantities(TargetKind):
     quantile: float
     out_features: int | None
     alpha_per_target: bool = False
+    power: float = 1.5
     has_classes = False
     headline = "r2"
 
@@ -84,6 +87,7 @@ class Quantities(TargetKind):
         for value in self.delta if isinstance(self.delta, list) else [] if self.delta is None else [self.delta]:
             positive("delta", value)
         fraction("quantile", self.quantile)
+        number("power", self.power, "between 1 and 2", low=1, high=2)
         if not isinstance(self.alpha_per_target, bool):
             raise InputError(f"alpha_per_target must be True or False, not {self.alpha_per_target!r}.")
         if self.out_features is not None:
@@ -104,20 +108,29 @@ class Quantities(TargetKind):
     def make_loss(self, loss: type[Loss], state: FittedState, outputs: int) -> Loss:
         return loss.build(state.loss_parameters or vars(self).get(loss.argument or ""), outputs)
 
+    def loss_for(self, model: LinearModel, y: Any) -> Loss:
+        loss = model.loss_function
+        return WithOffset(loss, model.linear.out_features) if loss.is_deviance else loss
+
     def encode(self, model: LinearModel, y: Any) -> Tensor:
         y = y if isinstance(y, Tensor) else as_tensor(_numbers(np.asarray(y)))
         target, shift = y[:, None] if y.ndim == 1 else y, model.target_shift
         if target.shape[1:] != shift.shape:
             raise InputError(f"The model has {len(shift)} outputs, but y has shape {tuple(y.shape)}.")
-        return target.to(shift.device, torch.float64) - shift
+        target = target.to(shift.device, torch.float64)
+        return torch.hstack([target, shift.expand_as(target)]) if model.loss_function.is_deviance else target - shift
 
     def predictions(self, model: LinearModel, scores: Tensor) -> Any:
         return model.loss_function.inverse_link(scores)[:, 0 if model.fitted_state.flat else slice(None)]
 
     def metrics(self, model: LinearModel, rows: Scored) -> dict[str, float]:
-        # A loss with a link has no `degree`, so its scores and its target are not shifted.
-        predictions, target = model.loss_function.inverse_link(as_tensor(rows.scores)), self.encode(model, rows.target)
-        return regression_metrics(rows._replace(scores=to_numpy(predictions), target=to_numpy(target)))
+        loss, rows = model.loss_function, rows._replace(target=to_numpy(self.encode(model, rows.target)))
+        found = {}
+        if loss.is_deviance:  # any other loss with a link has no `degree`, and so no shift
+            target, shift = np.hsplit(rows.target, 2)
+            loss.check_target(target)
+            found = deviance_metrics(rows := rows._replace(scores=rows.scores + shift, target=target), loss)
+        return found | regression_metrics(rows._replace(scores=to_numpy(loss.inverse_link(as_tensor(rows.scores)))))
 
 
 def _numbers(target: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ import torch
 from torchlin.atomic import write_atomically
 from torchlin.errors import InputError
 from torchlin.models import layer, presets
-from torchlin.models.checkpoints import class_name, unpack
+from torchlin.models.checkpoints import class_name, stored_arguments, unpack
 from torchlin.models.classifier import LinearClassifier
 from torchlin.models.module import LinearModel
 from torchlin.models.regressor import LinearRegressor
@@ -29,7 +29,7 @@ def save(model: LinearRegressor | LinearClassifier, path: str | os.PathLike) -> 
     layer.require(model)
     buffer, checkpoint = io.BytesIO(), dict[str, Any](state_dict=model.state_dict())
     # These two are what `load_from_checkpoint` needs besides.
-    checkpoint |= {"pytorch-lightning_version": lightning.__version__, "hyper_parameters": model.arguments}
+    checkpoint |= {"pytorch-lightning_version": lightning.__version__, "hyper_parameters": stored_arguments(model)}
     model.on_save_checkpoint(checkpoint)
     torch.save(checkpoint, buffer)
     write_atomically(os.path.expanduser(path), buffer.getvalue())

@@ -4,9 +4,10 @@ import math
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from torchlin.data.arrays import TrainingData, as_features, as_tensor, check_finite
+from torchlin.data.arrays import TrainingData, as_features, as_offset, as_tensor, check_finite, offset_columns
 from torchlin.data.label_matrices import is_matrix
 from torchlin.data.names import (
     as_frame,
@@ -46,17 +47,43 @@ def scores(model: Model, X: Any, centred: bool = True) -> Array:
 
 def scored(model: Model, data: TrainingData) -> Scored:
     centred = scores(model, data.features) if len(data.target) else np.empty((0, model.linear.out_features))
-    return Scored(to_numpy(centred), data.target, data.weight, data.comm)
+    return Scored(to_numpy(centred), data.target, data.weight, data.comm).plus(
+        offsets(model, data.offset, len(centred))
+    )
 
 
-def rows_with_target(model: Model, X: Any, y: Any, sample_weight: Any) -> TrainingData:
-    state, (X, y) = model.fitted_state, as_frames(X, y, sample_weight)
+def offsets(model: Model, offset: Any, rows: int) -> np.ndarray | None:
+    """A caller's offset, checked, with a column per output."""
+    if offset is None:
+        _check_none_is_needed(model)
+        return None
+    return offset_columns(as_offset(offset, rows), model.linear.out_features, model.loss_function.coupled)
+
+
+def add_offset(model: Model, scores: Tensor, offset: Tensor | None) -> Tensor:
+    """For a batch."""
+    if offset is None:
+        _check_none_is_needed(model)
+        return scores
+    return scores + offset_columns(torch.as_tensor(offset).to(scores), scores.shape[1], model.loss_function.coupled)
+
+
+def _check_none_is_needed(model: Model) -> None:
+    if model.fitted_state.has_offset:
+        raise InputError(
+            "The model was trained with an offset, so these rows need one too: pass offset=, or a fourth entry in each "
+            "batch. For predictions per unit of exposure, give zeros."
+        )
+
+
+def rows_with_target(model: Model, X: Any, y: Any, sample_weight: Any, offset: Any = None) -> TrainingData:
+    state, (X, y) = model.fitted_state, as_frames(X, y, sample_weight, offset=offset)
     y = matched_targets(X, y, state.target_names or _table_targets(state.preparation, target_names(X, y)))
     if is_frame(X):
         from torchlin.data.tables.frames import with_target
 
-        X, y, sample_weight = with_target(X, y, sample_weight, state.classes, state.preparation)
-    data = TrainingData.of(_matched(model, X), y, sample_weight)
+        X, y, sample_weight, offset = with_target(X, y, sample_weight, offset, state.classes, state.preparation)
+    data = TrainingData.of(_matched(model, X), y, sample_weight, offset=offset)
     has_text_classes = state.classes is not None and state.classes.dtype.kind not in "biuf"
     if has_text_classes and data.target.dtype.kind in "biuf" and not (isinstance(y, Tensor) or is_matrix(data.target)):
         raise InputError(f"y holds numbers, but the classes are labels such as {str(state.classes[0])!r}. Pass those.")

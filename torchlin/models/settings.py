@@ -12,7 +12,7 @@ from torchlin.arguments import choice, count, number, positive
 from torchlin.data.batch_forms import check_keys
 from torchlin.errors import InputError
 from torchlin.objective.losses import LOSSES, Loss
-from torchlin.objective.losses.base import HAS_CLASSES
+from torchlin.objective.losses.base import BUILT_IN, HAS_CLASSES, RESERVED
 from torchlin.objective.penalties import L1_RATIOS, PENALTIES, ElasticNetPenalty, Penalty, make_penalty
 from torchlin.selection.folds import SPLITS
 from torchlin.selection.validation import RULES
@@ -20,6 +20,8 @@ from torchlin.solvers import SOLVERS, Solver, solver_class
 from torchlin.training.options import parse_options
 from torchlin.wording import counted
 
+QUALIFIED = "torchlin."
+"""Before the name of a loss, it means the built-in one."""
 SEARCHES = ("auto", "cv")
 """The values of `alpha` that have it chosen on held-out rows."""
 
@@ -44,7 +46,9 @@ class Settings:
     cv_split: str
     cv_rule: str
     in_features: int | None
-    batch_keys: list[str | int] | None
+    batch_keys: list[str | int | None] | None
+    is_built_in_loss: bool = False
+    """Whether `loss` stays the built-in one if a user's class takes its name."""
 
     @classmethod
     def checked(cls, task: str, given: dict[str, Any]) -> "Settings":
@@ -54,10 +58,14 @@ class Settings:
                     f"{part} takes a name, or a subclass of {base.__name__} that sets a `name` of its own. A "
                     f"checkpoint holds only that name, so make the {part}'s own settings attributes of its class."
                 )
-        losses = [name for name, kind in LOSSES.items() if HAS_CLASSES[kind.task] == HAS_CLASSES[task]]
-        if isinstance(loss := given["loss"], str) and loss in LOSSES and loss not in losses:
+        if isinstance(name := given["loss"], str) and name.removeprefix(QUALIFIED) in BUILT_IN.keys() - RESERVED:
+            is_built_in = name.startswith(QUALIFIED) or LOSSES[name] is BUILT_IN[name]
+            given = given | {"loss": name.removeprefix(QUALIFIED), "is_built_in_loss": is_built_in}
+        known = BUILT_IN | ({} if given.get("is_built_in_loss") else LOSSES)
+        losses = [name for name, kind in known.items() if HAS_CLASSES[kind.task] == HAS_CLASSES[task]]
+        if isinstance(loss := given["loss"], str) and loss in known and loss not in losses:
             other = "LinearRegressor" if HAS_CLASSES[task] else "LinearClassifier"
-            raise InputError(f"{loss!r} is a {LOSSES[loss].task} loss. Use it with {other}.")
+            raise InputError(f"{loss!r} is a {known[loss].task} loss. Use it with {other}.")
         choice("loss", loss, losses, " For a loss of your own, import its class first.")
         settings, options = cls(**given), given["solver_options"] or {}
         if isinstance(settings.alpha, list) and HAS_CLASSES[task]:
@@ -65,7 +73,7 @@ class Settings:
         if settings.solver == "autograd":
             parse_options(options)
         elif settings.solver in SOLVERS:
-            settings.solver_class(LOSSES[loss]()).parse_options(options)
+            settings.solver_class(known[loss]()).parse_options(options)
         elif options:
             raise InputError(f'solver="auto" has no option {next(iter(options))!r}. Name the solver that takes it.')
         return settings
@@ -105,7 +113,16 @@ class Settings:
 
     @property
     def loss_class(self) -> type[Loss]:
+        if self.is_built_in_loss:
+            return BUILT_IN[self.loss]
+        if self.loss not in RESERVED and LOSSES[self.loss] is BUILT_IN.get(self.loss):
+            raise InputError(f"The model has a loss of your own that is named {self.loss!r}. Import its class first.")
         return LOSSES[self.loss]
+
+    @property
+    def qualified_loss(self) -> str:
+        """A name that means the same loss whichever classes have been imported."""
+        return QUALIFIED * self.is_built_in_loss + self.loss
 
     @property
     def penalties(self) -> list[Penalty]:
@@ -145,7 +162,9 @@ class Settings:
 
     def as_plain(self) -> dict[str, Any]:
         """A splitter is code, which a checkpoint may not hold, so its number of folds stands for it."""
-        return vars(self) | {"cv": self.cv if isinstance(self.cv, int | list) else getattr(self.cv, "n_splits", 5)}
+        plain = vars(self) | {"cv": self.cv if isinstance(self.cv, int | list) else getattr(self.cv, "n_splits", 5)}
+        is_shadowed = plain.pop("is_built_in_loss", False) and LOSSES[self.loss] is not BUILT_IN[self.loss]
+        return plain | {"loss": self.qualified_loss} if is_shadowed else plain
 
 
 def plain(value: Any) -> Any:

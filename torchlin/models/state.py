@@ -51,6 +51,7 @@ class FittedState:
     """Whether the loss takes probabilities, and not labels."""
     has_ignored: bool = False
     """Whether `ignore_index` has left out some training rows, which `mean_weight` then counts as 0."""
+    has_offset: bool = False
 
     def to_tensor(self) -> Tensor:
         stored = vars(self) | {"version": FORMAT_VERSION, "report": self.report and asdict(self.report)}

@@ -14,6 +14,7 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 CACHE_FAILURES = (OSError, EOFError, pickle.UnpicklingError)
@@ -77,6 +78,25 @@ def _call_loss(typing, address, scores, target, parameters, slope, curvature):  
 
 
 call_loss: Any = intrinsic(_call_loss)
+
+
+def _call_with_offset(typing, address, width, f, y, parameters, outputs, slope, curvature):  # type: ignore[no-untyped-def]
+    """Inside a loss's kernel: call the loss at `address` on f + y[width:], with the parameters from the third on."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address, width, f, y, parameters, outputs, slope, curvature = values
+        scores = builder.alloca(ir.DoubleType(), outputs)  # on the stack, since a kernel cannot allocate
+        with cgutils.for_range(builder, outputs) as loop:
+            own, offset = builder.gep(f, [loop.index]), builder.gep(y, [builder.add(width, loop.index)])
+            builder.store(builder.fadd(builder.load(own), builder.load(offset)), builder.gep(scores, [loop.index]))
+        arguments = [scores, y, builder.gep(parameters, [width.type(2)]), outputs, slope, curvature]
+        kind = ir.FunctionType(ir.DoubleType(), [argument.type for argument in arguments])
+        return builder.call(builder.inttoptr(address, kind.as_pointer()), arguments)
+
+    return types.float64(address, width, f, y, parameters, outputs, slope, curvature), generate
+
+
+call_with_offset: Any = intrinsic(_call_with_offset)
 
 
 def _prefetch(typing: Any, array: Any, row: Any, offset: Any) -> Any:

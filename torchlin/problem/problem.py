@@ -8,7 +8,7 @@ import numpy as np
 
 from torchlin.lazy import lazy
 from torchlin.objective.arrays import EPS, EXTREME, divide_or_zero
-from torchlin.objective.losses import Loss
+from torchlin.objective.losses import Loss, WithOffset
 from torchlin.objective.penalties import ElasticNetPenalty, Penalty, PerOutputPenalty, ScaledElasticNet, ScaledPenalty
 from torchlin.problem.certificate import ROUNDING
 from torchlin.problem.gram import GramLoss, row_gram, suits_gram
@@ -83,7 +83,7 @@ class Problem:
         """One term of a J that is a sum over the outputs."""
         units = None if self.target_units is None else self.target_units[j : j + 1]
         alpha = self.alpha if self.relative_alphas is None else float(self.output_alphas[j])
-        rows, loss = self.rows.output(j), self.loss.for_output(j)
+        rows, loss = self.rows.output(j, self.outputs), self.loss.for_output(j)
         return self.changed(rows=rows, loss=loss, outputs=1, target_units=units, alpha=alpha, relative_alphas=None)
 
     @property
@@ -172,9 +172,20 @@ class Problem:
         """The size beside which J counts as zero. Without a `degree` the target is not centred, so try its mean."""
         if self.loss.degree or self.loss.has_classes or "source" in self._cache:
             return self.baseline
+        if isinstance(self.loss, WithOffset):
+            return self.baseline
         return self._cached(
             "constant", lambda: float(np.fmin(self.baseline, self._loss_at(self.rows.mean(self.rows.target))))
         )
+
+    @property
+    def loss_size(self) -> float:
+        """For a loss that `grows_with_target`, its mean curvature at the start. A strength α is small beside this."""
+        if not self.loss.grows_with_target:
+            return 1.0
+        rows = self.rows
+        zeros = 0 * rows.target[:, : self.outputs]
+        return self._cached("size", lambda: float(rows.mean(self.loss.derivatives(zeros, rows.target)[2]).mean()))
 
     def _loss_at(self, scores: np.ndarray) -> float:
         """The mean loss if all rows have these scores."""

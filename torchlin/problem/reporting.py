@@ -11,6 +11,7 @@ from torchlin.problem.certificate import Report
 from torchlin.problem.problem import EPS, Point, Problem
 from torchlin.problem.rescaling import Rescaling, in_outer_unit
 from torchlin.problem.separation import (
+    NO_OPTIMUM,
     PARTLY_SEPARABLE,
     SEPARABLE,
     at_risk,
@@ -75,7 +76,8 @@ def report_on(
         if stopped == SEPARABLE or separates(problem, point):
             return Report(objective, gap, False, iterations, solver, SEPARABLE)
         if (converged or stopped) and separates_partly(problem, point.weights):
-            return Report(objective, gap, False, iterations, solver, PARTLY_SEPARABLE)
+            cause = PARTLY_SEPARABLE if problem.loss.has_classes else NO_OPTIMUM
+            return Report(objective, gap, False, iterations, solver, cause)
     elif converged and problem.loss.has_classes and problem.penalty.is_zero and objective < 1e-12:
         message = ZERO_LOSS
     if bound <= 0 and not converged:
@@ -104,7 +106,7 @@ def warn_if_short(report: Report, limit: str = "max_iter") -> None:
     """Warn that an exact solver has not proved its optimum. `limit` names the setting that may have ended it."""
     if is_finished(report):
         return
-    if report.message in (SEPARABLE, PARTLY_SEPARABLE):
+    if report.message in (SEPARABLE, PARTLY_SEPARABLE, NO_OPTIMUM):
         text = f'{report.message.capitalize().replace(" j ", " J ")}. Add a penalty, such as penalty="l2".'
     elif report.message == OUT_OF_RANGE:
         text = f"{OUT_OF_RANGE}. Bring the target to a size nearer to 1."

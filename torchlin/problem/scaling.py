@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torchlin.objective.arrays import EXTREME, Array, power_of_two, to_numpy
-from torchlin.objective.losses import Loss
+from torchlin.errors import InputError
+from torchlin.objective.arrays import EXTREME, Array, namespace, power_of_two, to_numpy
+from torchlin.objective.losses import Loss, WithOffset
 from torchlin.problem.gram import suits_gram
 from torchlin.problem.moments import NotFinite, column_moments
 from torchlin.problem.problem import RIDGE, Problem
@@ -71,6 +72,8 @@ class Standardisation:
 
     def centre_target(self, rows: Rows) -> tuple[Rows, np.ndarray, np.ndarray]:
         """The rows with a target near zero, what was subtracted from it, and its spread about that."""
+        if isinstance(self.loss, WithOffset) and self.intercept and not self.raw:
+            return _at_null_model(rows, self.loss)
         if self.loss.degree is None or self.raw:
             return rows, np.zeros(self.outputs), np.ones(self.outputs)
         first = _heaviest_target(rows)
@@ -110,6 +113,19 @@ class Standardisation:
         units = None if min(sizes := scale.tolist()) >= 1 / EXTREME and max(sizes) <= EXTREME else scale
         problem = Problem(rows, self.loss, self.outputs, all_factors, 0.0, RIDGE, self.tol, target_units=units)
         return ScaledProblem(problem, Scaling(shift, gain, factors, target_shift, scale, self.intercept))
+
+
+def _at_null_model(rows: Rows, loss: WithOffset) -> tuple[Rows, np.ndarray, np.ndarray]:
+    """`centre_target` for a loss with a link: the offsets take in the intercepts, so that zero weights start well."""
+    target, offset = loss.parts(rows.target)
+    shift = loss.inner.null_scores(rows.mean, target, offset)
+    if not np.isfinite(shift).all():
+        raise InputError(
+            "No finite intercept fits this target. Either all its values lie at one end of the loss's range, such as "
+            "0, or the offsets are huge. An offset is on the scale of the scores, such as the logarithm of an exposure."
+        )
+    shifted = namespace(offset).hstack([target, offset + rows.array(shift)])
+    return rows.replace(target=shifted), shift, np.ones(loss.outputs)
 
 
 def root_mean_square(rows: Rows, values: Array) -> np.ndarray:

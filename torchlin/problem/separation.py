@@ -1,4 +1,4 @@
-"""Classes that a hyperplane separates. With no penalty, a log-likelihood then has no minimiser."""
+"""Separable classes, and levels whose counts are all zero. With no penalty, J then has no minimiser."""
 
 import numpy as np
 
@@ -11,17 +11,21 @@ PARTLY_SEPARABLE = (
     "some rows are separable from the other classes, so with no penalty some weights grow without end and J has no "
     "minimiser"
 )
+NO_OPTIMUM = (
+    "no finite optimum exists, since the features single out some rows whose targets all lie at an end of the loss's "
+    "range, such as a level whose counts are all 0"
+)
 WIDENS, NARROWS = 0.3, 0.01
 """In log-odds. Newton's step moves a separable row's margin by about 1, and at a true optimum moves none."""
 
 
 def at_risk(problem: Problem) -> bool:
-    return problem.loss.log_odds is not None and problem.penalty.is_zero
+    return (problem.loss.log_odds is not None or problem.loss.is_deviance) and problem.penalty.is_zero
 
 
 def separates(problem: Problem, point: Point) -> bool:
     """Whether these weights prove separation, by putting every row on its own side for some output."""
-    if not at_risk(problem) or (problem.outputs == 1 and point.objective > 0.2):
+    if not (at_risk(problem) and problem.loss.has_classes) or (problem.outputs == 1 and point.objective > 0.2):
         return False
     rows = problem.rows
     wrong = problem.loss.margins(rows.scores(point.weights), rows.target) <= 0

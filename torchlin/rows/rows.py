@@ -148,9 +148,9 @@ class Rows:
         units = None if self.units is None else self.units[index]
         return self.replace(matrix=self.matrix.columns(index), coordinates=coordinates, units=units)
 
-    def output(self, j: int) -> "Rows":
-        """The same rows with one column of the target."""
-        other = self.replace(target=self.matrix.array(self.target[:, j : j + 1]))
+    def output(self, j: int, outputs: int) -> "Rows":
+        """The same rows with one output's column of the target, and of the offsets that may follow it."""
+        other = self.replace(target=self.matrix.array(self.target[:, j::outputs]))
         if self._products is not None:
             width = len(self.matrix.origin) + 1
             kept = np.append(np.arange(width), width + j)

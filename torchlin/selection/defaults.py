@@ -29,7 +29,7 @@ def default_penalty(problem: Problem, spread: np.ndarray) -> tuple[float, Penalt
     unit = 1.0 if problem.target_units is None else float(problem.target_units.max())
     s = (unit * float(np.sqrt(np.mean((spread / unit) ** 2))) if degree else 1.0) or 1.0
     l1, l2 = l1_ratio * s ** ((degree or 1) - 1), (1 - l1_ratio) * s ** ((degree or 2) - 2)
-    return DEFAULT_ALPHA * (l1 + l2), ElasticNetPenalty(l1 / (l1 + l2))
+    return DEFAULT_ALPHA * problem.loss_size * (l1 + l2), ElasticNetPenalty(l1 / (l1 + l2))
 
 
 def adapted_loss(problem: Problem) -> Loss:

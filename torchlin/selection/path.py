@@ -39,9 +39,8 @@ def alpha_grid(problem: Problem, alphas: int | list[float]) -> np.ndarray:
     factors, aspect_ratio = problem.factors[penalised], rows.width / len(rows)
     # An L2 term starts to matter where it equals the loss's curvature in a column.
     with np.errstate(all="ignore"):
-        curvature = (np.float64(problem.unit * unit) ** ((degree or 2) - 2) / factors**2).clip(
-            1 / LARGEST_ALPHA, LARGEST_ALPHA
-        )
+        curvature = problem.loss_size * np.float64(problem.unit * unit) ** ((degree or 2) - 2) / factors**2
+        curvature = curvature.clip(1 / LARGEST_ALPHA, LARGEST_ALPHA)
     low_l2 = 1e-6 * curvature.min()
     if not problem.regulariser.is_elastic_net and (top := _balancing_alpha(problem)):
         return np.geomspace(10 * top, 1e-4 * top, alphas)

@@ -125,7 +125,7 @@ class Search:
     def _output(self, j: int) -> "Search":
         problem = self.problem.output(j)
         standardisation = replace(self.standardisation, loss=problem.loss, outputs=1)
-        rows, spread = self.rows.output(j), self.spread[j : j + 1]
+        rows, spread = self.rows.output(j, self.problem.outputs), self.spread[j : j + 1]
         return replace(
             self, standardisation=standardisation, rows=rows, spread=spread, whole=lambda: problem, per_target=False
         )

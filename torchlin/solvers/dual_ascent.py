@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from torchlin.objective.arrays import to_numpy
-from torchlin.objective.losses import Loss
+from torchlin.objective.losses import Loss, WithOffset
 from torchlin.problem.duality import bound_from
 from torchlin.problem.hessian import FEW_ROWS, is_explicit
 from torchlin.problem.problem import Problem
@@ -35,7 +35,8 @@ def suits_dual(problem: Problem) -> bool:
     if loss.quadratic or not penalty.curvature.any():
         return False
     if loss.smooth and penalty.is_smooth and isinstance(rows.matrix, SparseMatrix):
-        has_step = loss.quadratic_conjugate or (loss.log_odds is not None and loss.kernel is not None and not loss.soft)
+        takes_labels = loss.log_odds is not None and not (loss.soft or isinstance(loss, WithOffset))
+        has_step = loss.quadratic_conjugate or (takes_labels and loss.kernel is not None)
         weights = rows.width * (problem.outputs if loss.coupled else 1)
         is_wide = FEW_SPARSE_ROWS < len(rows) < weights and not is_explicit(problem)
         return has_step and is_wide and not rows.sharded  # in Newton's method the processes need not take turns

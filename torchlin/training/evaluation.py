@@ -9,12 +9,11 @@ import torch
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.utilities import CombinedLoader
 
-from torchlin.data.arrays import as_target, as_weight
+from torchlin.data.arrays import TrainingData, as_offset, as_target, as_weight
 from torchlin.data.batch_forms import Batch, Keys
 from torchlin.data.shards import communicator_of, counted_rows
 from torchlin.data.split_module import SplitDataModule
 from torchlin.metrics import Scored
-from torchlin.objective.arrays import to_numpy
 from torchlin.rows import LOCAL
 from torchlin.training.base import Model
 from torchlin.training.checks import check_columns
@@ -72,13 +71,12 @@ class Evaluation(RunCallback):
         return y if self.labels is None else self.labels[y]
 
     @torch.compiler.disable
-    def add(self, batch: Any, loader: int, scores_of: Callable[[Any], Any]) -> None:
-        x, y, weight, _ = Batch.of(batch, self.keys)
+    def add(self, batch: Any, loader: int, score: Callable[[TrainingData], Scored]) -> None:
+        x, y, weight, offset = Batch.of(batch, self.keys)
         if len(x):
-            target = self.labelled(as_target(y, len(x)))
-            self._batches[loader].append(
-                Scored(to_numpy(scores_of(x)), target, as_weight(weight, len(x), may_be_zero=True))
-            )
+            target, checked = self.labelled(as_target(y, len(x))), as_weight(weight, len(x), may_be_zero=True)
+            added = None if offset is None else as_offset(offset, len(x))
+            self._batches[loader].append(score(TrainingData(x, target, checked, offset=added)))
 
     def on_validation_epoch_end(self, trainer: Trainer, model: Model) -> None:
         self._log(trainer, model, "val", trainer.val_dataloaders)
@@ -97,18 +95,12 @@ class Evaluation(RunCallback):
     def _drain(self, loaders: Any) -> Iterator[tuple[int, Scored]]:
         """For each loader that gave rows to any process, its position and this process's rows."""
         own, self._batches = self._batches, defaultdict(list)
-        empty = {index: _take(batches[0], slice(0)) for index, batches in own.items()}
+        empty = {index: batches[0].take(slice(0)) for index, batches in own.items()}
         empty = {index: rows for each in self.comm.collect(empty) for index, rows in each.items()}
         for index in sorted(empty):
-            scores, target, weight, _ = zip(*own[index] or [empty[index]], strict=True)
-            rows = Scored(
-                np.concatenate(scores),
-                np.concatenate(target),
-                None if weight[0] is None else np.concatenate(weight),
-                self.comm,
-            )
+            rows = Scored.joined(own[index] or [empty[index]])._replace(comm=self.comm)
             if self.comm.size > 1:
-                rows = _take(rows, counted_rows(CombinedLoader(loaders).flattened[index], *rows[:2], self.comm))
+                rows = rows.take(counted_rows(CombinedLoader(loaders).flattened[index], *rows[:2], self.comm))
             yield index, rows
 
 
@@ -117,7 +109,3 @@ def log_epoch(model: Model, values: dict[str, float]) -> None:
         values = values | {"step": model.current_epoch}  # so that the curves of all solvers share an axis
     tensors = {name: torch.tensor(value, dtype=torch.float64) for name, value in values.items()}
     model.log_dict(tensors, batch_size=1, sync_dist=model.trainer.world_size > 1, reduce_fx="max")  # all are equal
-
-
-def _take(rows: Scored, kept: Any) -> Scored:
-    return Scored(rows.scores[kept], rows.target[kept], None if rows.weight is None else rows.weight[kept], rows.comm)

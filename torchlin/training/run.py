@@ -121,7 +121,7 @@ class Run(RunCallback):
         report = self.training.report(trainer.is_last_batch or batches_started(trainer) >= trainer.num_training_batches)
         check_agreement(weights := model.variables.read(), data.comm)
         self.record(model, report, problem)
-        scored = Scored(to_numpy(problem.rows.scores(weights)), data.target, data.weight, data.comm)
+        scored = Scored(to_numpy(problem.rows.scores(weights)), data.target, data.weight, data.comm).plus(data.offset)
         others = {"objective/value": report.objective, "objective/gap": report.gap, "lr": self.training.lr}
         self.logs = {f"{name}/train": value for name, value in model.target_kind.measure(model, scored).items()}
         self.logs |= {name: value for name, value in others.items() if value is not None}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from torchlin.data.arrays import TrainingData, as_features, as_groups, as_target, as_weight
+from torchlin.data.arrays import TrainingData, as_features, as_groups, as_offset, as_target, as_weight
 from torchlin.data.tables import outcomes
 from torchlin.data.tables.examples import Examples, resolve
 from torchlin.data.tables.options import ColumnOptions
@@ -33,7 +33,7 @@ def names_in(frame: pd.DataFrame, y: Any) -> list[str]:
 
 
 def examples_of(
-    frame: pd.DataFrame, y: Any, sample_weight: Any, groups: Any, has_classes: bool, **keywords: Any
+    frame: pd.DataFrame, y: Any, sample_weight: Any, groups: Any, has_classes: bool, offset: Any = None, **keywords: Any
 ) -> tuple[Examples, TrainingData]:
     """The rows that have a target: their raw cells, and their record, whose features are still to be prepared."""
     options = ColumnOptions.of(**keywords)
@@ -45,14 +45,15 @@ def examples_of(
         examples = _with_given_target(replace(Table.of(frame), spelling=options.spelling), y, options)
         target = examples.target
     weight, groups = as_weight(sample_weight, len(frame)), as_groups(groups, len(frame))
-    weight, groups = (None if values is None else values[examples.has_target] for values in (weight, groups))
-    return examples, TrainingData(np.empty((len(target), 0)), target, weight, groups)
+    given = weight, groups, None if offset is None else as_offset(offset, len(frame))
+    weight, groups, offset = (None if values is None else values[examples.has_target] for values in given)
+    return examples, TrainingData(np.empty((len(target), 0)), target, weight, groups, offset=offset)
 
 
 def training_data(
-    frame: pd.DataFrame, y: Any, sample_weight: Any, groups: Any, has_classes: bool, **keywords: Any
+    frame: pd.DataFrame, y: Any, sample_weight: Any, groups: Any, has_classes: bool, offset: Any = None, **keywords: Any
 ) -> TrainingData:
-    examples, data = examples_of(frame, y, sample_weight, groups, has_classes, **keywords)
+    examples, data = examples_of(frame, y, sample_weight, groups, has_classes, offset, **keywords)
     rows = np.arange(len(data.target))
     preparation, notices = examples.prepare(rows)
     features = as_features(preparation.encode(examples.table).matrix())
@@ -62,10 +63,16 @@ def training_data(
 
 
 def further_rows(
-    frame: pd.DataFrame, y: Any, sample_weight: Any, has_classes: bool, preparation: dict[str, Any], labels: list[str]
+    frame: pd.DataFrame,
+    y: Any,
+    sample_weight: Any,
+    offset: Any,
+    has_classes: bool,
+    preparation: dict[str, Any],
+    labels: list[str],
 ) -> TrainingData:
     """More training rows, under the preparation of earlier ones and in their spelling of `labels`, which may grow."""
-    examples, data = examples_of(frame, y, sample_weight, None, has_classes)
+    examples, data = examples_of(frame, y, sample_weight, None, has_classes, offset)
     warn_of(examples.notices)
     if (target := data.target).dtype.kind == "U":
         known, (found, positions) = {fold(label): label for label in labels}, np.unique(target, return_inverse=True)
@@ -76,9 +83,14 @@ def further_rows(
 
 
 def with_target(
-    frame: pd.DataFrame, y: Any, sample_weight: Any, classes: np.ndarray | None, preparation: dict[str, Any] | None
-) -> tuple[pd.DataFrame, Any, Any]:
-    """The rows that have a target, that target with labels spelt as in `classes`, and their weights."""
+    frame: pd.DataFrame,
+    y: Any,
+    sample_weight: Any,
+    offset: Any,
+    classes: np.ndarray | None,
+    preparation: dict[str, Any] | None,
+) -> tuple[pd.DataFrame, Any, Any, Any]:
+    """The rows that have a target, that target with labels spelt as in `classes`, their weights and offsets."""
     classes = None if len(names_in(frame, y)) > 1 else classes  # each is then a column of numbers
     is_labels = preparation is not None and classes is not None and classes.dtype.kind == "U"
     given = frame
@@ -93,10 +105,11 @@ def with_target(
     else:
         has_target = _has_target(y, len(frame))
     if has_target.all():
-        return given, y, sample_weight
+        return given, y, sample_weight, offset
     warn_of(outcomes.dropped_notices(int((~has_target).sum())))
     weight = as_weight(sample_weight, len(frame))
-    return given[has_target], y[has_target], None if weight is None else weight[has_target]
+    offset = None if offset is None else as_offset(offset, len(frame))[has_target]
+    return given[has_target], y[has_target], None if weight is None else weight[has_target], offset
 
 
 def _is_text_column(frame: pd.DataFrame, y: Any) -> bool:

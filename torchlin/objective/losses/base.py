@@ -11,6 +11,9 @@ from torchlin.objective.arrays import Array, like, namespace
 from torchlin.objective.compiled import map_loss, row_loss
 
 LOSSES: dict[str, type["Loss"]] = {}
+BUILT_IN: dict[str, type["Loss"]] = {}
+RESERVED = ("mse", "absolute", "huber", "quantile", "logistic", "hinge", "squared_hinge", "cross_entropy")
+"""A user's loss may take the name of any other built-in one, as it could before that was added. It then wins."""
 HAS_CLASSES = {"regression": False, "classification": True}
 """For each name that a `task` may have, whether the target holds class labels."""
 
@@ -54,13 +57,23 @@ class Loss:
     """Whether the slope stops growing with the residual, although the loss has degree 2."""
     quadratic_conjugate: ClassVar[bool] = False
     """Whether loss*(u) is u·y + u²/(2·max_curvature) inside `domain`, or u·y if there is no `max_curvature`."""
+    is_deviance: ClassVar[bool] = False
+    """Whether it is half the unit deviance of a generalised linear model. It then has `null_scores` and `variance`."""
+    fixed_dispersion: ClassVar[bool] = False
+    """Whether such a model's variance is `variance` itself, and not a multiple that must be estimated."""
+    grows_with_target: ClassVar[bool] = False
+    """Whether the target's unit changes the loss's size, though not the scores'. The default α follows that size."""
+    valid_range: ClassVar[str] = ""
+    """`valid_targets` in words."""
     needs_scale = False
     """Whether `parameters` are placeholders until `with_scale` is told the size of the residuals."""
 
     def __init_subclass__(cls) -> None:
         cls.argument = vars(cls).get("argument")
         if "name" in vars(cls):
-            if cls.name in LOSSES and LOSSES[cls.name].__module__.startswith("torchlin."):
+            if cls.__module__.startswith("torchlin."):
+                BUILT_IN[cls.name] = cls
+            elif cls.name in RESERVED:
                 raise InputError(f"{cls.name!r} is the name of a built-in loss. Give {cls.__name__} another name.")
             LOSSES[cls.name] = cls
 
@@ -93,6 +106,14 @@ class Loss:
             odds = torch.nn.functional.logsigmoid(torch.hstack([-odds, odds]) if odds.shape[1] == 1 else odds)
         return odds.softmax(dim=1)
 
+    def variance(self, mean: Array) -> Array:
+        """That of a target with this mean, up to the dispersion."""
+        raise NotImplementedError
+
+    def null_scores(self, mean: Callable[[Array], np.ndarray], target: Array, offset: Array) -> np.ndarray:
+        """The best intercepts of a model with no features, where fits start. `mean` averages over all rows."""
+        return np.zeros(offset.shape[1])
+
     def valid_targets(self, target: np.ndarray) -> np.ndarray:
         """For each entry of `target`, or each row, whether the loss is defined there.
 
@@ -112,10 +133,11 @@ class Loss:
     def check_target(self, target: np.ndarray) -> None:
         valid = np.asarray(self.valid_targets(target))
         if not valid.all():
-            row = int(np.argwhere(~valid)[0, 0])
+            row, need = int(np.argwhere(~valid)[0, 0]), self.valid_range and f" It must be {self.valid_range}."
             raise InputError(
                 f"The loss {getattr(self, 'name', type(self).__name__)!r} is not defined for the target "
-                f"{target[row].squeeze().tolist()} in row {row}. Correct or remove such rows, or choose another loss."
+                f"{target[row].squeeze().tolist()} in row {row}.{need} "
+                "Correct or remove such rows, or choose another loss."
             )
 
     def derivatives(self, scores: Array, target: Array) -> tuple[Array, Array, Array]:

@@ -45,7 +45,9 @@ class CovarianceModel:
     def __init__(self, problem: Problem, single: bool = False) -> None:
         rows, l2, dtype = problem.rows, problem.penalty.curvature, np.float32 if single else np.float64
         self.problem = in_single(problem) if single else problem
-        self.reference = (problem.loss.max_curvature or 1.0) / (problem.outputs if problem.loss.coupled else 1)
+        self.reference = (problem.loss.max_curvature or problem.loss_size) / (
+            problem.outputs if problem.loss.coupled else 1
+        )
         self.curvature = np.full((problem.outputs, 1), self.reference)
         self.centre = problem.zeros()
         self.vectors: np.ndarray | None = None
