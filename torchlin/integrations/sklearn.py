@@ -30,6 +30,7 @@ class _Wrapper(BaseEstimator):
     """What was learnt is read from `model_`, so the two cannot disagree."""
 
     model_: Any
+    penalty_factors = bounds = penalty_groups = None  # for estimators that were pickled without them
 
     def predict(self, X: Any) -> np.ndarray:
         return self._fitted.predict(self._checked(X))
@@ -122,6 +123,9 @@ class Regressor(RegressorMixin, _Wrapper):
         alphas: int | list[float] = 100,
         cv_split: str = "auto",
         cv_rule: str = "best",
+        penalty_factors: Any = None,
+        bounds: Any = None,
+        penalty_groups: Any = None,
     ) -> None:
         self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
 
@@ -171,6 +175,9 @@ class Classifier(ClassifierMixin, _Wrapper):
         alphas: int | list[float] = 100,
         cv_split: str = "auto",
         cv_rule: str = "best",
+        penalty_factors: Any = None,
+        bounds: Any = None,
+        penalty_groups: Any = None,
     ) -> None:
         self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
 

@@ -130,7 +130,8 @@ def solvable_problem(
         choice = trial_choice(model, builder, rows, trainer)
         curves = _curves_by_refits(model, builder) if choice and choice.needs_autograd else builder.curves()
         alphas, l1_ratio = choose(curves, settings.cv_rule)
-        scaled, state = builder.build(alphas if builder.per_target else alphas[0], settings.penalty_with(l1_ratio))
+        penalty = settings.penalty_with(l1_ratio, builder.features)
+        scaled, state = builder.build(alphas if builder.per_target else alphas[0], penalty)
     table = stacked_tables(curves) if builder.per_target else curves[0].as_table()
     return scaled, replace(state, cv_results=table, alpha_method=method_of(curves))
 
@@ -138,6 +139,8 @@ def solvable_problem(
 def changed_arguments(model: Model, changes: dict[str, Any]) -> dict[str, Any]:
     """The model's arguments with these changes. An α that is given replaces the choice of one for each target."""
     arguments = model.arguments | changes
+    if arguments["penalty"] != "group":
+        arguments.pop("penalty_groups", None)
     if model.target_kind.alpha_per_target and not isinstance(arguments["alpha"], str):
         arguments["alpha_per_target"] = False
     return arguments
@@ -221,7 +224,7 @@ def _curves_by_refits(model: Model, builder: ProblemBuilder) -> list[Curve]:
 
     folds, found = builder.folds(), []
     length, stages = (COARSE_GRID, STAGES) if settings.alpha == "auto" else (USUAL_ALPHAS, 1)
-    for penalty in settings.penalties:
+    for penalty in builder.penalties:
         grids = np.column_stack([one.grid(penalty, length) for one in search.targets()])
         found.append(walk(stage(part, penalty.l1_ratio) for part in np.array_split(grids, stages) if len(part)))
     return [joined(curves) for curves in zip(*found, strict=True)]

@@ -15,6 +15,7 @@ from torchlin.errors import InputError, NotFittedError
 from torchlin.lightning_internals import record_dtype
 from torchlin.models.settings import Settings
 from torchlin.models.state import FittedState
+from torchlin.models.structure import Features
 from torchlin.models.targets import TargetKind
 from torchlin.optim.variables import Variables
 from torchlin.problem.scaling import Scaling
@@ -121,7 +122,8 @@ def set_state(model: Model, state: FittedState) -> None:
     """Also make the loss and the penalty that go with the state."""
     settings, kind = model.settings, model.target_kind.for_state(state)
     loss = kind.make_loss(settings.loss_class, state, model.linear.out_features)
-    state, penalty = replaced(state, loss=settings.loss), settings.penalty_with(state.l1_ratio)
+    features = Features(model.linear.in_features, state.feature_names, state.preparation)
+    state, penalty = replaced(state, loss=settings.loss), settings.penalty_with(state.l1_ratio, features)
     model.__dict__.update(fitted_state=state, target_kind=kind, loss_function=loss, penalty_function=penalty)
 
 

@@ -1,7 +1,7 @@
 """The LightningModule: a linear layer, the step that states its objective, and the methods of an estimator."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -20,6 +20,7 @@ from torchlin.metrics import Scored
 from torchlin.models import checkpoints, fitting, incremental, layer, legacy, scoring
 from torchlin.models.settings import Settings, plain
 from torchlin.models.state import CHANGED, FittedState
+from torchlin.models.structure import STRUCTURE
 from torchlin.models.summary import Summary
 from torchlin.models.targets import TargetKind
 from torchlin.objective.arrays import like
@@ -56,7 +57,7 @@ class LinearModel(LightningModule):
 
     Args:
         loss: The name of a loss.
-        penalty: "none", "l2" (γ = 0), "l1" (γ = 1), "elasticnet", or the name of a `Penalty` of your own.
+        penalty: "none", "l2" (γ = 0), "l1" (γ = 1), "elasticnet", "group", or the name of a `Penalty` of your own.
         alpha: α. None means 1e-4 on a target of unit scale. "auto" chooses it by leave-one-out, or by folds where that
             cannot serve, and "cv" always by folds. A regressor also takes a list with one value per target.
         l1_ratio: γ, for the elastic net. With alpha="auto" or "cv" it may be a list to choose from.
@@ -78,6 +79,9 @@ class LinearModel(LightningModule):
         in_features: The number of features. Only a head inside another module needs it.
         batch_keys: Where a Trainer's batches have their inputs, their target and perhaps their weights and offsets:
             keys of a dict or positions in a tuple. None takes (x, y, weight, offset), or the usual names.
+        penalty_factors: What multiplies each feature's penalty: a list, or a dict by name such as {"age": 0}.
+        bounds: (lower, upper) for the coefficients, where each is None, a number or a list, or a dict of such pairs.
+        penalty_groups: For penalty="group", a label per feature. None groups the features of each column of a table.
     """
 
     task: ClassVar[str]
@@ -120,6 +124,9 @@ class LinearModel(LightningModule):
         cv_rule: str = "best",
         in_features: int | None = None,
         batch_keys: list[str | int | None] | None = None,
+        penalty_factors: list[float] | dict[Any, float] | None = None,
+        bounds: Sequence[Any] | dict[Any, Any] | None = None,
+        penalty_groups: list[Any] | None = None,
     ) -> None:
         given = {name: plain(value) for name, value in locals().items() if name in Settings.__annotations__}
         super().__init__()
@@ -360,7 +367,8 @@ class LinearModel(LightningModule):
 
     def user_weights(self) -> tuple[np.ndarray, np.ndarray]:
         """The coefficients, of shape (outputs, features), and the intercepts, in the user's units."""
-        return self.scaling.to_user(self.variables.read())
+        precision = torch.finfo(self.linear.weight.dtype).eps
+        return self.scaling.to_user(self.variables.read(), self.penalty_function, precision)
 
     @property
     def report_(self) -> Report:
@@ -414,7 +422,10 @@ class LinearModel(LightningModule):
         return super().__getattr__(name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in Settings.__annotations__:
+        # A subclass may have attributes of its own by the names in STRUCTURE.
+        if name in Settings.__annotations__ and not (
+            name in STRUCTURE and not type(self).__module__.startswith("torchlin.")
+        ):
             raise InputError(f"Setting {name} on a model would not change it. Build a new one with {name}={value!r}.")
         own = self.__dict__
         # Lightning sets such attributes 44 times a step and 15 times in its constructor, and torch's checks are slow.

@@ -40,11 +40,13 @@ def regularization_path(
     """
     settings = model.settings
     if settings.penalty == "none" or len(settings.penalties) > 1:
-        raise InputError('A path needs one penalty to vary: "l1", "l2", or "elasticnet" with a single l1_ratio.')
+        raise InputError(
+            'A path needs one penalty to vary: "l1", "l2", "group", or "elasticnet" with a single l1_ratio.'
+        )
     data = training_data(X, y, sample_weight, None, model.target_kind.has_classes, offset)
-    (penalty,) = settings.penalties
     with serial_blas():
         builder = ProblemBuilder(settings, model.target_kind, data)
+        (penalty,) = builder.penalties
         builder.check_path_memory(alphas := check_alphas(plain(alphas)))
         problem, scaling = builder.unpenalised
         grid = alpha_grid(problem := problem.changed(regulariser=penalty), alphas)
@@ -59,7 +61,7 @@ def regularization_path(
         coefs, intercepts = (np.empty((len(grid), *part.shape)) for part in scaling.to_user(problem.zeros()))
         objectives, gaps, converged = np.empty(len(grid)), np.empty(len(grid)), np.empty(len(grid), dtype=bool)
         for k, fit in zip(order, fits, strict=True):
-            coefs[k], intercepts[k] = scaling.to_user(fit.weights)
+            coefs[k], intercepts[k] = scaling.to_user(fit.weights, penalty)
             objectives[k], gaps[k], converged[k] = fit.objective, fit.gap, fit.converged
     if not converged.all():
         warnings.warn(

@@ -12,9 +12,10 @@ from torchlin.errors import InputError
 from torchlin.lazy import lazy
 from torchlin.models.settings import Settings
 from torchlin.models.state import FittedState
+from torchlin.models.structure import Features
 from torchlin.models.targets import TargetKind, check_memory
 from torchlin.objective.losses import Loss, WithOffset
-from torchlin.objective.penalties import Penalty
+from torchlin.objective.penalties import Penalty, StructuredPenalty
 from torchlin.problem.moments import NotFinite
 from torchlin.problem.scaling import ScaledProblem, Standardisation
 from torchlin.records import replaced
@@ -34,6 +35,8 @@ class ProblemBuilder:
         if settings.in_features not in (None, width := data.features.shape[1]):
             raise InputError(f"in_features is {settings.in_features}, but the rows have {width} features.")
         self.settings, self.data = settings, data
+        self.features = Features(width, data.feature_names, data.preparation)
+        self.penalties = [settings.penalty_with(penalty.l1_ratio, self.features) for penalty in settings.penalties]
         self.per_target = target_kind.alpha_per_target and not state.flat
         check_memory(data, outputs, target_kind.has_classes)
         with data.comm.together():
@@ -64,7 +67,7 @@ class ProblemBuilder:
 
     def given_penalty(self) -> tuple[float | list[float], Penalty]:
         """α and R as the settings give them. Where α is left open, or is yet to be chosen, it is the default."""
-        penalty = self.settings.penalties[0]
+        penalty = self.penalties[0]
         if (alpha := self.settings.given_alpha(self.standardisation.outputs)) is not None:
             return alpha, penalty
         return default_penalty(self.unpenalised.problem.changed(regulariser=penalty), self.spread)
@@ -85,7 +88,7 @@ class ProblemBuilder:
 
     @property
     def search(self) -> Search:
-        candidates = self.settings.penalties, self.settings.alphas, self.per_target
+        candidates = self.penalties, self.settings.alphas, self.per_target
         return Search(self.standardisation, self.rows, self.spread, lambda: self.unpenalised.problem, *candidates)
 
     def curves(self) -> list[Curve]:
@@ -100,6 +103,9 @@ class ProblemBuilder:
 
     def build(self, alpha: float | list[float], penalty: Penalty) -> tuple[ScaledProblem, FittedState]:
         problem, scaling = self._scale(raw=True) if self._follows_textbook() else self.unpenalised
+        if isinstance(penalty, StructuredPenalty):
+            for j in np.flatnonzero((scaling.gain == 0) & ((penalty.lower > 0) | (penalty.upper < 0))).tolist():
+                raise InputError(f"The bounds of {self.features.name(j)} exclude 0, but it is constant. Drop it.")
         if self.per_target or isinstance(alpha, list):
             alpha = np.broadcast_to(alpha, problem.outputs)[0 if self.state.flat else ...].tolist()
         state = replaced(self.state, alpha=alpha, l1_ratio=penalty.l1_ratio)

@@ -11,6 +11,7 @@ from torch import Tensor
 from torchlin.arguments import choice, count, number, positive
 from torchlin.data.batch_forms import check_keys
 from torchlin.errors import InputError
+from torchlin.models.structure import STRUCTURE, Features, check_structure
 from torchlin.objective.losses import LOSSES, Loss
 from torchlin.objective.losses.base import BUILT_IN, HAS_CLASSES, RESERVED
 from torchlin.objective.penalties import L1_RATIOS, PENALTIES, ElasticNetPenalty, Penalty, make_penalty
@@ -47,6 +48,9 @@ class Settings:
     cv_rule: str
     in_features: int | None
     batch_keys: list[str | int | None] | None
+    penalty_factors: Any = None
+    bounds: Any = None
+    penalty_groups: Any = None
     is_built_in_loss: bool = False
     """Whether `loss` stays the built-in one if a user's class takes its name."""
 
@@ -104,6 +108,11 @@ class Settings:
                 count(name, getattr(self, name))
         if not isinstance(self.solver_options, dict | None):
             raise InputError(f"solver_options must be a dict or None, not {self.solver_options!r}.")
+        check_structure(self.penalty_factors, self.bounds, self.penalty_groups)
+        if self.penalty_groups is not None and self.penalty != "group":
+            raise InputError(f'penalty_groups needs penalty="group", not {self.penalty!r}.')
+        if self._is_structured and self.penalty not in (*L1_RATIOS, "group"):
+            raise InputError(f"penalty_factors and bounds need a built-in penalty. Write them into {self.penalty!r}.")
         self.batch_keys = check_keys(self.batch_keys)
         self.alphas = check_alphas(self.alphas)
         if isinstance(self.alphas, list) and self.alpha is None:
@@ -126,18 +135,28 @@ class Settings:
 
     @property
     def penalties(self) -> list[Penalty]:
-        """The penalties to consider: one, unless cross-validation is to choose γ."""
+        """The penalties to consider, before the features are known: one, unless cross-validation is to choose γ."""
         ratios = self.l1_ratio if isinstance(self.l1_ratio, list) else [self.l1_ratio]
-        return [make_penalty(self.penalty, ratio) for ratio in (ratios if self.penalty == "elasticnet" else ratios[:1])]
+        name = "l1" if self.penalty == "group" else self.penalty
+        found = [make_penalty(name, ratio) for ratio in (ratios if name == "elasticnet" else ratios[:1])]
+        return [Features(0).penalty(each.l1_ratio) for each in found] if self._is_structured else found
 
-    def penalty_with(self, l1_ratio: float) -> Penalty:
-        """The penalty of a fit that has settled on this γ."""
+    def penalty_with(self, l1_ratio: float, features: Features) -> Penalty:
+        """The penalty of a fit to these features that has settled on this γ."""
+        if self._is_structured:
+            return features.penalty(l1_ratio, self.penalty == "group", *(getattr(self, name) for name in STRUCTURE))
         return ElasticNetPenalty(l1_ratio) if self.penalty in L1_RATIOS else self.penalties[0]
+
+    @property
+    def _is_structured(self) -> bool:
+        return self.penalty == "group" or self.penalty_factors is not None or self.bounds is not None
 
     def solver_class(self, loss: Loss) -> type[Solver]:
         """That of a solver other than "auto" and "autograd". It must take every penalty that may be tried."""
         hardest = max(self.penalties, key=lambda penalty: penalty.l1_ratio)
-        return solver_class(self.solver, loss, ElasticNetPenalty(0.0) if self.alpha == 0 else hardest)
+        return solver_class(
+            self.solver, loss, ElasticNetPenalty(0.0) if self.alpha == 0 and self.bounds is None else hardest
+        )
 
     @property
     def has_l1(self) -> bool:
@@ -163,6 +182,9 @@ class Settings:
     def as_plain(self) -> dict[str, Any]:
         """A splitter is code, which a checkpoint may not hold, so its number of folds stands for it."""
         plain = vars(self) | {"cv": self.cv if isinstance(self.cv, int | list) else getattr(self.cv, "n_splits", 5)}
+        for name in STRUCTURE:  # a subclass's constructor may have an argument of its own by such a name
+            if plain.get(name) is None:
+                plain.pop(name, None)
         is_shadowed = plain.pop("is_built_in_loss", False) and LOSSES[self.loss] is not BUILT_IN[self.loss]
         return plain | {"loss": self.qualified_loss} if is_shadowed else plain
 

@@ -1,14 +1,14 @@
 """From weights to a feasible dual point, and so to a lower bound on J.
 
 The slopes of the loss at good weights are nearly feasible. What remains is to meet the equality that each unpenalised
-weight imposes: mean(u) = 0 for an intercept, and mean(u·z) = 0 for every column when there is no penalty.
+weight imposes: mean(u) = 0 for an intercept, and mean(u·z) = 0 for a column that has no penalty.
 """
 
 import numpy as np
 
 from torchlin.objective.arrays import EPS, Array, like, namespace
 from torchlin.problem.certificate import DualPoint, lower_bound
-from torchlin.problem.hessian import hessian
+from torchlin.problem.hessian import free_hessian
 from torchlin.problem.problem import Point, Problem
 from torchlin.problem.rescaling import Rescaling
 
@@ -21,29 +21,30 @@ def bound_at(problem: Problem, point: Point, thorough: bool = False) -> float:
         rescaling = Rescaling.of(problem)
         bound = bound_at(rescaling.inner, rescaling.inner.evaluate(point.weights / rescaling.unit), thorough)
         return rescaling.outer_bound(bound)
-    gram, weights, unpenalised = problem.gram_loss, point.weights, problem.penalty.is_zero
-    if gram is not None and point.mass is None and not (unpenalised and problem.whitening(EPS).needed):
+    gram, weights, unpenalised = problem.gram_loss, point.weights, problem.penalty.has_free
+    if gram is not None and point.mass is None and not (problem.penalty.is_zero and problem.whitening(EPS).needed):
         bound = lower_bound(gram.dual_point(weights), problem.penalty, weights)
         if not (thorough or (unpenalised and bound == 0)):
             return bound
     bound = 0.0 if unpenalised else lower_bound(_balanced_slopes(problem, point), problem.penalty, weights)
     if unpenalised or (thorough and problem.gap(point.objective, bound) > problem.allowed_gap(point.objective)):
         _, slope, curvature = problem.loss.derivatives(problem.rows.scores(weights), problem.rows.target)
-        bound = max(bound, _projected_bound(problem, weights, slope, curvature))
+        bound = max(bound, _projected_bounds(problem, weights, slope, curvature, thorough))
     return bound
 
 
 def bound_from(problem: Problem, weights: np.ndarray, dual: Array, thorough: bool = False) -> float:
     """A lower bound on J from a solver's own multipliers, which must lie in the loss's `domain`."""
     rows, loss, bound = problem.rows, problem.loss, 0.0
-    if not problem.penalty.is_zero:
+    if not problem.penalty.has_free:
         balanced = dual
         if rows.coordinates.intercept:
             balanced = loss.balance(dual, rows.target, rows.mean(dual), rows.mean(loss.mass(dual, rows.target)))
         bound = bound_from_correlation(problem, weights, balanced, rows.correlate(balanced))
-    if problem.penalty.is_zero or thorough:
+    if problem.penalty.has_free or thorough:
         low, high = loss.domain(rows.target)
-        bound = max(bound, _projected_bound(problem, weights, dual, like((dual > low) & (dual < high), dual)))
+        mobility = like((dual > low) & (dual < high), dual)
+        bound = max(bound, _projected_bounds(problem, weights, dual, mobility, thorough))
     return bound
 
 
@@ -132,25 +133,36 @@ def correlation_rounding(problem: Problem, mean_square: np.ndarray) -> np.ndarra
     return np.sqrt(mean_square)[:, None] * problem.noise
 
 
+def _projected_bounds(problem: Problem, weights: np.ndarray, dual: Array, mobility: Array, thorough: bool) -> float:
+    """The bound for the problem's own free columns. A `thorough` one also tries that of the problem with no penalty."""
+    problems = [problem] * problem.penalty.has_free
+    problems += [problem.unpenalised()] * (thorough and not problem.penalty.is_zero)
+    return max(_projected_bound(each, weights, dual, mobility) for each in problems)
+
+
 def _projected_bound(problem: Problem, weights: np.ndarray, dual: Array, mobility: Array) -> float:
-    """Move `dual` until no column correlates with it, each entry in proportion to its `mobility`.
+    """Move `dual` until no free column correlates with it, each entry in proportion to its `mobility`.
 
     With the curvature as the mobility, this is the change that a Newton step would make to the slopes. An entry that
     leaves the domain is put back and frozen.
     """
-    unpenalised = problem.changed(alpha=0.0)
-    if unpenalised.separable:
+    if problem.separable:
         columns = [slice(j, j + 1) for j in range(problem.outputs)]
         return sum(_projected_bound(problem.output(j.start), weights[j], dual[:, j], mobility[:, j]) for j in columns)
     rows, loss, xp = problem.rows, problem.loss, namespace(dual)
-    model = None
+    model, free = None, problem.penalty.free(weights)
     for attempt in range(12):
         point = _dual_point(problem, dual, rows.correlate(dual))
+        if (released := problem.penalty.free(weights, point.correlation) & ~free).any():
+            model, free = None, free | released
         # One move is always made: a correlation at rounding level can still be large along a weak direction.
-        if attempt and (abs(point.correlation) <= point.rounding).all():
-            return lower_bound(point, unpenalised.penalty, weights)
-        model = model or hessian(unpenalised, rows, mobility, precision=EPS)
-        moved = dual - loss.curvature_times(mobility, rows.scores(model.solve(point.correlation, accuracy=1e-8)))
+        if not free.any() or (attempt and (abs(point.correlation) <= point.rounding)[free].all()):
+            return lower_bound(point, problem.penalty, weights)
+        model, excess = model or free_hessian(problem, free, mobility), point.correlation * free
+        if loss.coupled:  # a column's correlations add up to zero over the classes, and so must their changes
+            excess -= ~free * excess.sum(axis=0) / (~free).sum(axis=0).clip(1)
+        step = model.solve(excess[:, free.any(axis=0)], accuracy=1e-8)
+        moved = dual - loss.curvature_times(mobility, model.problem.rows.scores(step))
         dual = loss.confine(moved, rows.target)
         if not loss.coupled and (dual != moved).any():
             mobility, model = xp.where(dual != moved, 0.0, mobility), None

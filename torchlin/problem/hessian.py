@@ -8,7 +8,7 @@ import scipy.linalg
 from scipy.linalg import lapack
 
 from torchlin.lazy import lazy
-from torchlin.objective.arrays import Array, divide_or_zero, to_numpy
+from torchlin.objective.arrays import EPS, Array, divide_or_zero, to_numpy
 from torchlin.problem.arrowhead import Arrowhead, frequent_columns
 from torchlin.problem.problem import Problem
 from torchlin.rows import Rows
@@ -55,7 +55,7 @@ def is_explicit(problem: Problem, insist: bool = False, width: int | None = None
     width = problem.rows.width if width is None else width
     size = problem.outputs * width
     # Under L1, more weights than rows make the Hessian singular, which only coordinate descent on it can handle.
-    if insist or problem.penalty.is_zero or (problem.penalty.has_l1 and len(problem.rows) < width):
+    if insist or problem.penalty.is_zero or (problem.penalty.is_sparse and len(problem.rows) < width):
         return size <= EVER_EXPLICIT
     return size <= ALWAYS_EXPLICIT and problem.outputs <= MOST_CLASSES
 
@@ -78,6 +78,13 @@ def hessian(problem: Problem, rows: Rows, curvature: Array, precision: float, in
             matrix[a, :, a] += block
             matrix[b, :, b] += block
     return MatrixHessian(problem, matrix.reshape(problem.outputs * width, -1), basis)
+
+
+def free_hessian(problem: Problem, free: np.ndarray, curvature: Array) -> Hessian:
+    """That of the loss alone, in the columns that have a `free` weight."""
+    columns = np.flatnonzero(free.any(axis=0))
+    part = problem.unpenalised() if len(columns) == free.shape[1] else problem.unpenalised().columns(columns)
+    return hessian(part, part.rows, curvature, EPS)
 
 
 def basis_for(problem: Problem, precision: float) -> np.ndarray | None:
@@ -233,4 +240,4 @@ class ProductHessian(Hessian):
 def _has_few_rows(problem: Problem) -> bool:
     count = problem.rows.least_side
     affordable = count < problem.rows.width and count**3 * problem.outputs <= FEW_ROWS**3
-    return affordable and bool(problem.penalty.curvature.any())
+    return affordable and problem.penalty.separable and bool(problem.penalty.curvature.any())

@@ -75,9 +75,14 @@ class Problem:
     def columns(self, index: np.ndarray) -> "Problem":
         """The problem in which all other weights are zero."""
         linear_term = None if self.linear_term is None else self.linear_term[:, index]
-        other = self.changed(rows=self.rows.columns(index), factors=self.factors[index], linear_term=linear_term)
+        parts = {"factors": self.factors[index], "regulariser": self.regulariser.columns(index)}
+        other = self.changed(rows=self.rows.columns(index), linear_term=linear_term, **parts)
         other._cache.update(baseline=self.baseline, unit=self.unit, constant=self._constant_loss)
         return other
+
+    def unpenalised(self) -> "Problem":
+        """The problem with no penalty and no bounds."""
+        return self.changed(alpha=0.0, regulariser=RIDGE)
 
     def output(self, j: int) -> "Problem":
         """One term of a J that is a sum over the outputs."""
@@ -88,16 +93,22 @@ class Problem:
 
     @property
     def needs_rescaling(self) -> bool:
-        """Whether the target, a column or α is of extreme size. How a user's penalty would rescale is unknown."""
+        """Whether the target, a column or α is of extreme size. Only the elastic net can be rescaled."""
         is_plain = self.target_units is None and self.rows.units is None
         is_plain = is_plain and (not self.alpha or 1 / EXTREME <= self.alpha <= EXTREME)
-        return not is_plain and (not self.alpha or self.regulariser.is_elastic_net)
+        return not is_plain and (self.regulariser.is_elastic_net or not (self.alpha or self.regulariser.is_bounded))
 
     @lazy
     def penalty(self) -> ScaledPenalty:
+        regulariser = self.regulariser if self.alpha or self.regulariser.is_bounded else RIDGE
         if self.alpha and self.relative_alphas is not None:
-            return PerOutputPenalty(self.regulariser, self.relative_alphas).scaled(self.alpha, self.factors)
-        return (self.regulariser if self.alpha else RIDGE).scaled(self.alpha, self.factors)
+            regulariser = PerOutputPenalty(regulariser, self.relative_alphas)
+        return regulariser.scaled(self.alpha, self.factors, self.gain)
+
+    @property
+    def gain(self) -> np.ndarray:
+        """Per feature, what turns a solver's weight into the user's coefficient."""
+        return self.rows.coordinates.gain if self.rows.units is None else self.rows.coordinates.gain / self.rows.units
 
     @property
     def elastic_net(self) -> ScaledElasticNet:
@@ -108,7 +119,7 @@ class Problem:
     @property
     def separable(self) -> bool:
         """Whether J is a sum of several terms, one per output."""
-        return self.outputs > 1 and not self.loss.coupled and self.penalty.separable
+        return self.outputs > 1 and not self.loss.coupled and self.penalty.splits
 
     @lazy
     def inverse_squares(self) -> np.ndarray:

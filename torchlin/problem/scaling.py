@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from torchlin.errors import InputError
-from torchlin.objective.arrays import EXTREME, Array, namespace, power_of_two, to_numpy
+from torchlin.objective.arrays import EPS, EXTREME, Array, namespace, power_of_two, to_numpy
 from torchlin.objective.losses import Loss, WithOffset
+from torchlin.objective.penalties import Penalty
 from torchlin.problem.gram import suits_gram
 from torchlin.problem.moments import NotFinite, column_moments
 from torchlin.problem.problem import RIDGE, Problem
@@ -37,9 +38,12 @@ class Scaling:
     def equals(self, other: "Scaling") -> bool:
         return all(np.array_equal(mine, vars(other)[name]) for name, mine in vars(self).items())
 
-    def to_user(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The coefficients and the intercepts. `weights` may have leading axes."""
+    def to_user(
+        self, weights: np.ndarray, penalty: Penalty = RIDGE, precision: float = EPS
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The coefficients and the intercepts. `weights` may have leading axes, and are rounded to this `precision`."""
         coefficients = weights[..., : len(self.gain)] * self.gain + 0.0  # adding zero turns −0 into 0
+        coefficients = penalty.snapped(coefficients, precision)
         if not self.intercept:
             return coefficients, np.zeros(weights.shape[:-1])
         return coefficients, weights[..., -1] - coefficients @ self.shift + self.target_shift

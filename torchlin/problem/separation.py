@@ -3,8 +3,8 @@
 import numpy as np
 
 from torchlin.objective.arrays import to_numpy
-from torchlin.problem.hessian import hessian, is_explicit
-from torchlin.problem.problem import EPS, Point, Problem
+from torchlin.problem.hessian import free_hessian, is_explicit
+from torchlin.problem.problem import Point, Problem
 
 SEPARABLE = "the classes are separable, so with no penalty the weights grow without end and J has no minimiser"
 PARTLY_SEPARABLE = (
@@ -20,12 +20,14 @@ WIDENS, NARROWS = 0.3, 0.01
 
 
 def at_risk(problem: Problem) -> bool:
-    return (problem.loss.log_odds is not None or problem.loss.is_deviance) and problem.penalty.is_zero
+    return (problem.loss.log_odds is not None or problem.loss.is_deviance) and problem.penalty.has_free
 
 
 def separates(problem: Problem, point: Point) -> bool:
     """Whether these weights prove separation, by putting every row on its own side for some output."""
-    if not (at_risk(problem) and problem.loss.has_classes) or (problem.outputs == 1 and point.objective > 0.2):
+    if not (at_risk(problem) and problem.loss.has_classes and problem.penalty.is_zero):
+        return False
+    if problem.outputs == 1 and point.objective > 0.2:
         return False
     rows = problem.rows
     wrong = problem.loss.margins(rows.scores(point.weights), rows.target) <= 0
@@ -34,13 +36,17 @@ def separates(problem: Problem, point: Point) -> bool:
 
 def separates_partly(problem: Problem, weights: np.ndarray) -> bool:
     """Whether Newton's step from these nearly optimal weights still widens some margins, and narrows none."""
-    if not at_risk(problem) or not is_explicit(problem):
+    if not at_risk(problem):
+        return False
+    columns = (free := problem.penalty.free(weights)).all(axis=0)
+    if not (columns.any() and is_explicit(problem.unpenalised(), width=int(columns.sum()))):
         return False
     if problem.separable:
         return any(separates_partly(problem.output(j), weights[j : j + 1]) for j in range(problem.outputs))
     rows, log_odds = problem.rows, problem.loss.log_odds or 1.0
     _, slope, curvature = problem.loss.derivatives(rows.scores(weights), rows.target)
-    change = -log_odds * rows.scores(hessian(problem, rows, curvature, EPS).solve(rows.correlate(slope)))
+    model = free_hessian(problem, free & columns, curvature)
+    change = -log_odds * model.problem.rows.scores(model.solve(rows.correlate(slope)[:, columns]))
     counted = rows.share > 0
     margins = problem.loss.margins(change, rows.target)
     widened, narrowed = (rows.comm.most(to_numpy(part[counted])) for part in (abs(change), -margins))

@@ -1,10 +1,12 @@
 """Defaults that follow the target's scale, so that a fit is the same in dollars and in millions."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from torchlin.objective.arrays import to_numpy
 from torchlin.objective.losses import Loss
-from torchlin.objective.penalties import ElasticNetPenalty, Penalty
+from torchlin.objective.penalties import Penalty
 from torchlin.problem.problem import RIDGE
 from torchlin.rows import Rows
 from torchlin.solvers import Problem, make_solver
@@ -21,7 +23,7 @@ def default_penalty(problem: Problem, spread: np.ndarray) -> tuple[float, Penalt
     user's penalty grows is unknown, so it gets a plain 1e-4.
     """
     l1_ratio, degree = problem.regulariser.l1_ratio, problem.loss.degree
-    if not problem.regulariser.is_elastic_net:
+    if not problem.regulariser.is_built_in:
         return DEFAULT_ALPHA, problem.regulariser
     if problem.loss.robust and l1_ratio:
         # The loss's slopes do not grow with an outlier, so an L1 term that did would set every weight to zero.
@@ -29,7 +31,7 @@ def default_penalty(problem: Problem, spread: np.ndarray) -> tuple[float, Penalt
     unit = 1.0 if problem.target_units is None else float(problem.target_units.max())
     s = (unit * float(np.sqrt(np.mean((spread / unit) ** 2))) if degree else 1.0) or 1.0
     l1, l2 = l1_ratio * s ** ((degree or 1) - 1), (1 - l1_ratio) * s ** ((degree or 2) - 2)
-    return DEFAULT_ALPHA * problem.loss_size * (l1 + l2), ElasticNetPenalty(l1 / (l1 + l2))
+    return DEFAULT_ALPHA * problem.loss_size * (l1 + l2), replace(problem.regulariser, l1_ratio=l1 / (l1 + l2))  # type: ignore[type-var]
 
 
 def adapted_loss(problem: Problem) -> Loss:

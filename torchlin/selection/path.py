@@ -36,18 +36,23 @@ def alpha_grid(problem: Problem, alphas: int | list[float]) -> np.ndarray:
     problem, unit = in_target_unit(problem) if is_rescaled else (problem, 1.0)
     rows, ratio, degree = problem.rows, problem.regulariser.l1_ratio, problem.loss.degree
     penalised = problem.factors > 0
-    factors, aspect_ratio = problem.factors[penalised], rows.width / len(rows)
+    factors, aspect_ratio, at_one = (
+        problem.factors[penalised],
+        rows.width / len(rows),
+        problem.changed(alpha=1.0).penalty,
+    )
     # An L2 term starts to matter where it equals the loss's curvature in a column.
     with np.errstate(all="ignore"):
         curvature = problem.loss_size * np.float64(problem.unit * unit) ** ((degree or 2) - 2) / factors**2
         curvature = curvature.clip(1 / LARGEST_ALPHA, LARGEST_ALPHA)
     low_l2 = 1e-6 * curvature.min()
-    if not problem.regulariser.is_elastic_net and (top := _balancing_alpha(problem)):
+    if not problem.regulariser.is_built_in and (top := _balancing_alpha(problem)):
         return np.geomspace(10 * top, 1e-4 * top, alphas)
-    if ratio == 0 or not problem.regulariser.is_elastic_net:
+    if ratio == 0 or not problem.regulariser.is_built_in or not at_one.is_sparse:
         return np.geomspace(100 * max(1.0, aspect_ratio) * curvature.max(), low_l2, alphas)
-    top = float((abs(_null_gradient(problem)[:, penalised]) / factors).max())
-    top = min(float(in_outer_unit(top, unit, (degree or 1) - 1)) / ratio or 1.0, LARGEST_ALPHA)
+    free = np.isinf(at_one.violations(problem.zeros())[0])
+    top = float(at_one.violations(_null_gradient(problem, free))[:, ~free].max())
+    top = min(float(in_outer_unit(top, unit, (degree or 1) - 1)) or 1.0, LARGEST_ALPHA)
     bottom = top * (1e-2 if aspect_ratio > 1 else 1e-4)
     if ratio < 1 and aspect_ratio <= 1:
         bottom = min(bottom, 1e3 * low_l2 / (1 - ratio))
@@ -80,9 +85,15 @@ def solve_path(
 
 def _guesses(problem: Problem, alphas: np.ndarray) -> Iterator[Guess]:
     """From a method for whole paths, for as many of the α as there is one."""
-    if not (problem.regulariser.is_elastic_net and is_ordinary(problem, alphas) and len(alphas)):
+    if not (problem.regulariser.is_built_in and is_ordinary(problem, alphas) and len(alphas)):
         return
-    if not problem.loss.smooth:
+    problem = problem.changed(alpha=1.0)
+    if problem.separable and not problem.regulariser.is_elastic_net:
+        yield from _guesses_per_output(problem, alphas)
+    elif not problem.regulariser.is_elastic_net:
+        if problem.loss.smooth and problem.penalty.is_sparse and (problem.outputs == 1 or problem.loss.coupled):
+            yield from l1_path(problem, alphas)
+    elif not problem.loss.smooth:
         yield from interior_path(problem, alphas)
     elif problem.gram_loss is not None:
         for alpha, weights in zip(alphas, gram_path(problem, alphas), strict=True):
@@ -91,11 +102,15 @@ def _guesses(problem: Problem, alphas: np.ndarray) -> Iterator[Guess]:
     elif is_ridge(problem):
         yield from (Guess(point.weights, point.objective, bound) for point, bound in ridge_path(problem, alphas))
     elif problem.separable and problem.regulariser.l1_ratio:
-        for parts in zip(*(_guesses(problem.output(j), alphas) for j in range(problem.outputs)), strict=False):
-            weights, objectives, bounds = zip(*parts, strict=True)
-            yield Guess(np.vstack(weights), sum(objectives), sum(bounds))
+        yield from _guesses_per_output(problem, alphas)
     elif problem.regulariser.l1_ratio:
         yield from l1_path(problem, alphas)
+
+
+def _guesses_per_output(problem: Problem, alphas: np.ndarray) -> Iterator[Guess]:
+    for parts in zip(*(_guesses(problem.output(j), alphas) for j in range(problem.outputs)), strict=False):
+        weights, objectives, bounds = zip(*parts, strict=True)
+        yield Guess(np.vstack(weights), sum(objectives), sum(bounds))
 
 
 def is_ordinary(problem: Problem, alphas: np.ndarray) -> bool:
@@ -105,7 +120,7 @@ def is_ordinary(problem: Problem, alphas: np.ndarray) -> bool:
 
 def _balancing_alpha(problem: Problem) -> float:
     """The α at which a step down the null gradient costs as much penalty as it saves loss, or 0 if there is none."""
-    gradient, penalty = _null_gradient(problem), problem.changed(alpha=1.0).penalty
+    gradient, penalty = _null_gradient(problem, problem.factors == 0), problem.changed(alpha=1.0).penalty
     step = -gradient * problem.inverse_squares
     step *= problem.unit / (abs(step).max() or 1.0)
     if penalty.has_prox:
@@ -114,14 +129,14 @@ def _balancing_alpha(problem: Problem) -> float:
     return abs(float(np.vdot(gradient, step))) / cost if cost > 0 else 0.0
 
 
-def _null_gradient(problem: Problem) -> np.ndarray:
-    """The gradient of the mean loss at the best model that has an intercept alone."""
+def _null_gradient(problem: Problem, free: np.ndarray) -> np.ndarray:
+    """The gradient of the mean loss at the best model that has only the `free` columns, such as the intercept."""
     rows = problem.rows
-    if problem.loss.quadratic or not rows.coordinates.intercept:
+    if not free.any() or (problem.loss.quadratic and not problem.factors[free].any()):
         return problem.evaluate(problem.zeros()).gradient  # the target is centred
     weights = problem.zeros()
-    alone = problem.changed(alpha=0.0, tol=1e-10).columns(np.array([rows.width - 1]))
-    weights[:, -1:] = make_solver("newton", alone).run().weights
+    alone = problem.changed(alpha=0.0, tol=1e-10).columns(np.flatnonzero(free))
+    weights[:, free] = make_solver("newton", alone).run().weights
     if problem.loss.smooth:
         return problem.evaluate(weights).gradient
     # Rows at the kink may take any slope in the loss's domain. They share the one that balances the others.

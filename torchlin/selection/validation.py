@@ -117,7 +117,7 @@ def cross_validate(
     if len(penalties) == 1 and whole.gram_loss is None and suits_l2_paths(whole.changed(regulariser=penalties[0])):
         results: Iterable[tuple[np.ndarray, int]] = validate_together()
     else:
-        results = (mapped if _suits_threads(whole) and penalties[0].is_elastic_net else map)(validate, folds)
+        results = (mapped if _suits_threads(whole) and penalties[0].is_built_in else map)(validate, folds)
     losses, short = zip(*results, strict=True)
     if sum(short):
         warnings.warn(

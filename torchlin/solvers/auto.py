@@ -20,12 +20,12 @@ MANY_COLUMNS, MANY_WEIGHTS = 200, 300
 def fastest(problem: Problem) -> type[Solver]:
     """The exact solver that suits this loss, penalty and shape best."""
     loss, rows, penalty = problem.loss, problem.rows, problem.penalty
-    if suits_dual(problem):
+    if penalty.separable and suits_dual(problem):
         return DualAscent
     if not loss.smooth:
         return NonsmoothNewton
-    if not penalty.is_smooth:
-        return WorkingSets if penalty.has_l1 and (loss.quadratic or rows.width > MANY_COLUMNS) else Newton
+    if not (penalty.is_smooth and penalty.separable):
+        return WorkingSets if penalty.is_sparse and (loss.quadratic or rows.width > MANY_COLUMNS) else Newton
     if loss.quadratic:
         strengths = penalty.curvature[penalty.curvature > 0]
         if is_wide(rows.width, len(rows)) and len(strengths) and np.median(strengths) > 1e6 * strengths.min():

@@ -25,7 +25,7 @@ class Solver(ABC):
 
     name: ClassVar[str]
     takes: ClassVar[Names] = ()
-    """What it takes beyond a smooth loss with an L2 term: a loss with a "kink", "l1", or any penalty with a "prox"."""
+    """What it takes beyond a smooth loss with an L2 term: a "kink", "l1", a penalty's "structure", or any "prox"."""
     exact: ClassVar[bool] = True
     """Whether it runs until the gap meets `tol`, and warns otherwise. Only the others take a learning rate."""
     max_iter: ClassVar[int] = 200
@@ -66,6 +66,8 @@ class Solver(ABC):
             return "a loss with a kink"
         if penalty.is_elastic_net:
             return "an L1 penalty" if penalty.l1_ratio and "l1" not in cls.takes else None
+        if penalty.is_built_in:
+            return None if "structure" in cls.takes else "penalty_factors, bounds or groups"
         named = f"the penalty {getattr(penalty, 'name', type(penalty).__name__)!r}"
         return named if "prox" not in cls.takes else None if penalty.has_prox else f"{named}, which has no prox"
 

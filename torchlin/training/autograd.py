@@ -114,6 +114,15 @@ class AutogradTraining(Training):
                 "Keep its optimizer and lr, or start a new run."
             )
         self._hooks = [p.register_hook(self._rescale) for p in self.model.parameters() if p.requires_grad]
+        if self.problem.regulariser.is_bounded:
+            self._project()
+            if not isinstance(self.driver, DefaultDriver):
+                self._hooks.append(self.driver.optimizer.register_step_post_hook(self._project))
+
+    def _project(self, *_: Any) -> None:
+        """Move each weight that has left its bounds back onto them."""
+        variables = self.model.variables
+        variables.write(self.problem.changed(alpha=0.0).penalty.prox(variables.read(), 1.0))
 
     def start_batch(self, batch: Any) -> None:
         rows, self.gradient_factor = self.step.rows_in(batch), 1.0  # the driver may take gradients of its own

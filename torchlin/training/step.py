@@ -53,7 +53,13 @@ class TrainedStep:
         self.mean.refresh()
         variables = self.mean.variables
         is_able = variables.read().size <= LARGEST_MATRIX and (self.has_elastic_net or not variables.others)
-        return MeasuredObjective(self.problem, self.mean, plan, self.use_proximal(may_be_proximal and is_able))
+        proximal = self.use_proximal(may_be_proximal and is_able)
+        if self.problem.regulariser.is_bounded and not proximal:
+            raise InputError(
+                f"The default optimizer keeps bounds by a proximal step, for up to {LARGEST_MATRIX:,} weights. It has "
+                'none here. Use an exact solver, or name an optimizer, such as solver_options={"optimizer": "Adam"}.'
+            )
+        return MeasuredObjective(self.problem, self.mean, plan, proximal)
 
     def use_proximal(self, is_wanted: bool) -> bool:
         """Leave the nonsmooth part of the penalty to the optimizer, if the step has one. Returns whether it has."""

@@ -24,7 +24,9 @@ class Penalty:
 
     name: ClassVar[str]
     l1_ratio: float = 0.0
-    is_elastic_net = False
+    is_elastic_net = is_bounded = False
+    is_built_in = False
+    """Whether it is a sum of norms and of squares, in the proportion `l1_ratio`."""
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
@@ -62,8 +64,17 @@ class Penalty:
             )
         return total
 
-    def scaled(self, alpha: float, factors: np.ndarray) -> "ScaledPenalty":
+    def scaled(self, alpha: Any, factors: np.ndarray, gain: np.ndarray) -> "ScaledPenalty":
+        """A solver's weights are multiplied by `factors` for R, and by `gain` for the user's coefficients."""
         return ScaledPenalty(self, alpha, factors)
+
+    def columns(self, index: np.ndarray) -> "Penalty":
+        """The same R where all other columns' weights are zero."""
+        return self
+
+    def snapped(self, coefficients: np.ndarray, precision: float) -> np.ndarray:
+        """The coefficients, with those that differ from a bound only by rounding put on it."""
+        return coefficients
 
     def _checked(self, method: str, result: Any, argument: Tensor) -> Tensor:
         result, source = torch.as_tensor(result, dtype=argument.dtype), f"{type(self).__name__}.{method}"
@@ -86,7 +97,13 @@ class ScaledPenalty:
 
     is_zero = is_smooth = has_l1 = False
     separable = False
-    """Whether it is a sum over the weights, so that outputs and columns can be solved for apart from the others."""
+    """Whether it is the plain elastic net, for which solvers have methods of their own."""
+    splits = False
+    """Whether it is a sum over the outputs."""
+    is_sparse = False
+    """Whether `violations` tells which weights may stay at zero."""
+    has_free = False
+    """Whether it leaves some column besides the intercept without a penalty."""
 
     def __init__(self, regulariser: Penalty, alpha: float, factors: np.ndarray) -> None:
         self.regulariser, self.alpha, self.factors = regulariser, alpha, factors
@@ -132,6 +149,14 @@ class ScaledPenalty:
     def estimated_gap(self, weights: np.ndarray, loss_gradient: np.ndarray, objective: float) -> float:
         """Roughly the gap that a certificate would prove, at no cost; infinite if that cannot be told."""
         return np.inf
+
+    def violations(self, loss_gradient: np.ndarray) -> np.ndarray:
+        """The pull on each weight, as a multiple of what keeps it at zero. It is infinite where nothing does."""
+        raise NotImplementedError
+
+    def free(self, weights: np.ndarray, correlation: Any = 0.0) -> np.ndarray:
+        """The weights that nothing holds back. A dual point must not correlate with their columns."""
+        return np.broadcast_to(self.is_zero | (self.factors == 0), weights.shape)
 
     def dual_costs(self, correlation: np.ndarray, rounding: Any, weights: np.ndarray) -> Iterator[tuple[float, float]]:
         """Pairs of a θ in (0, 1] and the conjugate at −θ·correlation, which is what the penalty costs a dual bound.

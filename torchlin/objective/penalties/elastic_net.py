@@ -26,6 +26,8 @@ class ElasticNetPenalty(Penalty):
     def is_elastic_net(self) -> bool:  # type: ignore[override]
         return type(self) is ElasticNetPenalty  # a subclass may have changed the formulas
 
+    is_built_in = is_elastic_net
+
     def value(self, weights: Tensor) -> Tensor:
         ridge = weights.square().sum() * ((1 - self.l1_ratio) / 2)
         return ridge + self.l1_ratio * weights.abs().sum() if self.l1_ratio else ridge
@@ -40,8 +42,8 @@ class ElasticNetPenalty(Penalty):
     def total(self, weights: Tensor) -> Tensor:
         return self.value(weights) if self.is_elastic_net else super().total(weights)
 
-    def scaled(self, alpha: float, factors: np.ndarray) -> ScaledPenalty:
-        return ScaledElasticNet(self, alpha, factors) if self.is_elastic_net else super().scaled(alpha, factors)
+    def scaled(self, alpha: Any, factors: np.ndarray, gain: np.ndarray) -> ScaledPenalty:
+        return (ScaledElasticNet if self.is_elastic_net else ScaledPenalty)(self, alpha, factors)
 
 
 PENALTIES.update(dict.fromkeys(L1_RATIOS, ElasticNetPenalty))
@@ -60,18 +62,25 @@ class ScaledElasticNet(ScaledPenalty):
     `alpha` may be a column with one value per output. The strengths then have the shape of the weights.
     """
 
-    separable = has_prox = has_conjugate = True
+    separable = splits = has_prox = has_conjugate = True
 
     def __init__(self, regulariser: Penalty, alpha: Any, factors: np.ndarray) -> None:
         self.regulariser, self.alpha, self.factors = regulariser, alpha, factors
         self.l1 = alpha * regulariser.l1_ratio * factors
         self.l2 = self.curvature = alpha * (1 - regulariser.l1_ratio) * factors**2
-        self.has_l1 = bool(np.count_nonzero(self.l1))
+        self.has_l1 = self.is_sparse = bool(np.count_nonzero(self.l1))
         self.is_smooth = not self.has_l1
 
     @lazy
     def is_zero(self) -> bool:
         return not (self.has_l1 or np.count_nonzero(self.l2))
+
+    @property
+    def has_free(self) -> bool:  # type: ignore[override]
+        return self.is_zero
+
+    def violations(self, loss_gradient: np.ndarray) -> np.ndarray:
+        return np.divide(abs(loss_gradient), self.l1, out=np.full(loss_gradient.shape, np.inf), where=self.l1 > 0)
 
     def value(self, weights: np.ndarray) -> float:
         if not self.has_l1:

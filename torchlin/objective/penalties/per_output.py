@@ -5,7 +5,6 @@ import torch
 from torch import Tensor
 
 from torchlin.objective.penalties.base import Penalty, ScaledPenalty
-from torchlin.objective.penalties.elastic_net import ScaledElasticNet
 
 
 class PerOutputPenalty(Penalty):
@@ -37,10 +36,10 @@ class PerOutputPenalty(Penalty):
     def has_conjugate(self) -> bool:
         return self.part.has_conjugate
 
-    def scaled(self, alpha: float, factors: np.ndarray) -> ScaledPenalty:
-        if self.part.is_elastic_net:
-            return ScaledElasticNet(self.part, alpha * self.strengths[:, None], factors)
-        return super().scaled(alpha, factors)
+    def scaled(self, alpha: float, factors: np.ndarray, gain: np.ndarray) -> ScaledPenalty:
+        if self.part.is_built_in:
+            return self.part.scaled(alpha * self.strengths[:, None], factors, gain)
+        return super().scaled(alpha, factors, gain)
 
     def _rows(self, weights: Tensor) -> list[tuple[float, Tensor]]:
         return list(zip(self.strengths.tolist(), weights.split(1), strict=True))

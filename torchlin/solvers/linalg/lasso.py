@@ -25,6 +25,10 @@ class FactoredLasso:
             count = self.count = failed - 1 if failed else len(support)
             self.factor[:count, :count], self.support[:count] = upper.T[:count, :count], support[:count]
 
+    def norms(self, x: np.ndarray, l1: np.ndarray) -> float:
+        """The nonsmooth term at x."""
+        return float(l1 @ abs(x))
+
     def minimise(self, gradient: np.ndarray, l1: np.ndarray) -> np.ndarray:
         """Move `x` to the minimum, given the gradient of q at `x`. Returns the gradient of q at the minimum."""
         gradient = gradient.copy()

@@ -10,6 +10,7 @@ import contextlib
 import numpy as np
 import torch
 
+from torchlin.errors import InputError
 from torchlin.objective.arrays import EPS, to_numpy
 from torchlin.objective.penalties import ScaledPenalty
 from torchlin.problem.hessian import Hessian, Operator, conjugate_gradients
@@ -97,7 +98,7 @@ def _prox_jacobian(penalty: ScaledPenalty, weights: np.ndarray, size: float) -> 
         length = 1e-8 * (abs(weights).max() or 1.0) / (abs(change).max() or 1.0)
         return (penalty.prox(weights + length * change, size) - base) / length
 
-    with contextlib.suppress(RuntimeError), torch.inference_mode(False), torch.enable_grad():
+    with contextlib.suppress(RuntimeError, InputError), torch.inference_mode(False), torch.enable_grad():
         v = penalty.own_weights(weights).requires_grad_()
         result = penalty.own_prox(v, size)
         by_autograd(weights)

@@ -2,8 +2,10 @@
 
 import numpy as np
 
-from torchlin.problem.hessian import Hessian, MatrixHessian, ProductHessian
+from torchlin.objective.penalties import ScaledStructured
+from torchlin.problem.hessian import EVER_EXPLICIT, Hessian, MatrixHessian, ProductHessian
 from torchlin.problem.problem import Point
+from torchlin.solvers.linalg.blocks import BlockLasso
 from torchlin.solvers.linalg.lasso import minimise_quadratic
 from torchlin.solvers.linalg.multipliers import multiplier_step
 
@@ -16,6 +18,12 @@ def newton_step(model: Hessian, point: Point, damping: float, accuracy: float, r
     penalty = model.problem.penalty
     if penalty.is_smooth:
         return -model.solve(penalty.smooth_gradient(point.weights, point.gradient), damping, accuracy)
+    if (
+        isinstance(penalty, ScaledStructured)
+        and isinstance(model, MatrixHessian)
+        and point.weights.size <= EVER_EXPLICIT
+    ):
+        return _block_step(model, penalty, point, damping)
     if not penalty.has_l1:
         return multiplier_step(model, point, damping)
     if isinstance(model, ProductHessian):
@@ -25,6 +33,15 @@ def newton_step(model: Hessian, point: Point, damping: float, accuracy: float, r
     gradient = penalty.smooth_gradient(weights, point.gradient).ravel()
     minimise_quadratic(model.penalised(damping), gradient, np.tile(model.problem.elastic_net.l1, len(weights)), moved)
     return moved.reshape(weights.shape) - weights
+
+
+def _block_step(model: MatrixHessian, penalty: ScaledStructured, point: Point, damping: float) -> np.ndarray:
+    weights, matrix = point.weights, model.penalised(damping)
+    if len(matrix) < weights.size:  # in least squares the outputs share it
+        matrix = np.kron(np.eye(len(weights)), matrix)
+    lasso = BlockLasso(matrix, weights.ravel(), penalty.blocks(np.ones(weights.shape, bool)))
+    lasso.minimise(penalty.smooth_gradient(weights, point.gradient).ravel(), np.tile(penalty.l1, len(weights)))
+    return lasso.x.reshape(weights.shape) - weights
 
 
 def _orthant_step(model: ProductHessian, point: Point, damping: float, accuracy: float, rounds: int) -> np.ndarray:

@@ -29,7 +29,7 @@ class NonsmoothNewton(Solver):
     """
 
     name = "newton"
-    takes = ("kink", "l1", "prox")
+    takes = ("kink", "l1", "structure", "prox")
     joint = False
 
     def __init__(

@@ -23,22 +23,22 @@ class WorkingSets(Newton):
     """
 
     name = "cd"
-    takes = ("l1",)
+    takes = ("l1", "structure")
     checkpointed = (*Newton.checkpointed, "everything")
 
     def __init__(self, problem: Problem, start: np.ndarray | None = None, **settings: Any) -> None:
         super().__init__(problem, start, **settings)
         self.everything = (
-            not problem.penalty.has_l1 or problem.gram_loss is not None or problem.rows.width <= FEW_COLUMNS
+            not problem.penalty.is_sparse or problem.gram_loss is not None or problem.rows.width <= FEW_COLUMNS
         )
 
     def _start(self) -> np.ndarray:
         """A small α on wide rows is approached from above, so that the support never outgrows the rows by much."""
         problem = self.problem
-        if not problem.penalty.has_l1 or problem.rows.width <= len(problem.rows) or problem.linear_term is not None:
+        if not problem.penalty.is_sparse or problem.rows.width <= len(problem.rows) or problem.linear_term is not None:
             return super()._start()
-        weights, l1 = problem.zeros(), problem.elastic_net.l1
-        excess = float((abs(problem.evaluate(weights).gradient)[:, l1 > 0] / l1[l1 > 0]).max())
+        violations = problem.penalty.violations(problem.evaluate(weights := problem.zeros()).gradient)
+        excess = float(violations[np.isfinite(violations)].max(initial=0))
         for factor in 3.0 ** np.arange(np.log(max(excess, 1)) // np.log(3) - 2, 0, -1):
             stage = WorkingSets(problem.changed(alpha=factor * problem.alpha), weights)
             weights = stage.descend(1e-3 * stage.objective, max_steps=8).weights
@@ -64,14 +64,14 @@ class WorkingSets(Newton):
 
     def _choose(self) -> tuple[np.ndarray, bool]:
         """The working set, and whether it holds every column whose weight should move."""
-        l1, weights = self.problem.elastic_net.l1, self.weights
-        violation = np.divide(abs(self.point.gradient).max(axis=0), l1, out=np.full(len(l1), np.inf), where=l1 > 0)
-        violation[weights.any(axis=0)] = np.inf
+        violation, width = self.problem.penalty.violations(self.point.gradient).max(axis=0), self.problem.rows.width
+        violation[self.weights.any(axis=0)] = np.inf
         support, wanted = int(np.isinf(violation).sum()), int((violation > 1).sum())
         # A few spare columns cost little, and often save another pass over all of them. With many rows per
         # column the set stays well conditioned, so it may grow faster.
-        size = min(support + max(support, 40, len(self.problem.rows) // 10), wanted + max(wanted // 8, 20), len(l1))
-        return np.sort(np.argpartition(-violation, size - 1)[:size]), size >= wanted
+        size = min(support + max(support, 40, len(self.problem.rows) // 10), wanted + max(wanted // 8, 20), width)
+        least = max(np.partition(violation, -size)[-size], min(violation.max(), 1e-300))
+        return np.flatnonzero(violation >= least), size >= wanted  # a group's columns tie, and so enter together
 
     def _is_bulky(self, chosen: np.ndarray) -> bool:
         """A few frequent words hold most of a text's values. Such a set pays only if its Hessian can be formed."""

@@ -1,4 +1,4 @@
-"""A smooth loss with an L1 term, along a falling sequence of α.
+"""A smooth loss with an L1 or a group penalty, along a falling sequence of α.
 
 A block of neighbouring α shares a working set, a Hessian H on it, and the Cholesky factor of the support. The quadratic
 model predicts each solution from the one before, and a gradient then corrects it by a proximal Newton step D. One pass
@@ -8,14 +8,17 @@ of second order in D, and one or two gradients per α suffice. See Friedman, Has
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from torchlin.objective.arrays import Array, divide_or_zero, namespace, repeat_rows
+from torchlin.objective.arrays import Array, namespace, repeat_rows
+from torchlin.objective.penalties import ScaledPenalty
 from torchlin.problem.certificate import ROUNDING, DualPoint, Guess, lower_bound
 from torchlin.problem.duality import bound_from
 from torchlin.problem.problem import SMALL, Problem
 from torchlin.rows.compression import compressed
+from torchlin.solvers.linalg.blocks import BlockLasso
 from torchlin.solvers.linalg.lasso import FactoredLasso
 
 BLOCK, BLOCK_SPAN = 12, 1.8
@@ -36,16 +39,17 @@ def l1_path(problem: Problem, alphas: np.ndarray) -> Iterator[Guess]:
     usual = 1e-8 if problem.rows.size * problem.outputs * len(alphas) <= 5 * SMALL else 2.0
     if not problem.is_small:
         problem = problem.changed(rows=compressed(problem.rows))
-    weights, trend = problem.zeros(), problem.zeros()
+    unit, trend = problem.changed(alpha=1.0).penalty, problem.zeros()
+    weights = unit.prox(problem.zeros(), 1.0)  # bounds may exclude zero
     gradient = outlook = problem.evaluate(weights).gradient
     precision, done, attempts = usual, 0, 0
     while done < len(alphas):
         block = alphas[done : done + BLOCK]
         block = block[block * BLOCK_SPAN >= block[0]]
-        chosen = _choose(problem, weights, gradient, outlook, block)
+        chosen = _choose(unit, weights, gradient, outlook, block)
         if chosen.sum() > MOST_WEIGHTS:
             return
-        working_set = WorkingSet(problem, chosen, weights, weights + trend * (len(block) + 1) / 2, block[0])
+        working_set = WorkingSet(problem, unit, chosen, weights, weights + trend * (len(block) + 1) / 2, block[0])
         steps = working_set.solve(block, precision)
         guesses, gradients = working_set.certify(block, steps)
         count = next((k for k, guess in enumerate(guesses) if not _is_proved(problem, guess)), len(guesses))
@@ -64,7 +68,7 @@ def l1_path(problem: Problem, alphas: np.ndarray) -> Iterator[Guess]:
             outlook = gradient + (gradient - gradients[0]) * min(BLOCK / (count - 1), 3) * block[last] / block[0]
         if is_complete:
             precision = min(2 * precision, usual)
-        elif count < working_set.solved and not (_violations(problem, gradient, block[last])[~chosen] > 1).any():
+        elif count < working_set.solved and not (unit.violations(gradient)[~chosen] > block[last]).any():
             precision /= 30
 
 
@@ -72,31 +76,26 @@ def _is_proved(problem: Problem, guess: Guess) -> bool:
     return problem.gap(guess.objective, guess.bound) <= problem.allowed_gap(guess.objective)
 
 
-def _violations(problem: Problem, gradient: np.ndarray, alpha: float) -> np.ndarray:
-    """Each correlation as a multiple of its L1 strength. A weight is zero at the optimum if this is below 1."""
-    return abs(gradient) * divide_or_zero(1 / (alpha * problem.regulariser.l1_ratio), problem.factors)
-
-
 def _choose(
-    problem: Problem, weights: np.ndarray, gradient: np.ndarray, outlook: np.ndarray, block: np.ndarray
+    unit: ScaledPenalty, weights: np.ndarray, gradient: np.ndarray, outlook: np.ndarray, block: np.ndarray
 ) -> np.ndarray:
     """Which weights may move: the support, and those whose correlation is near its limit, now or by the `outlook`."""
-    urgency = np.maximum(_violations(problem, gradient, block[0]) * 1.1, _violations(problem, outlook, block[-1]))
-    chosen = (weights != 0) | (problem.factors == 0)
+    urgency = np.maximum(unit.violations(gradient) * (1.1 / block[0]), unit.violations(outlook) / block[-1])
+    chosen = (weights != 0) | (urgency == np.inf)
     urgency[chosen] = 0
     wanted = np.flatnonzero(urgency > 0.8)
     room = max(int(chosen.sum()), 100)
-    if len(wanted) > room:
-        wanted = wanted[np.argpartition(-urgency.ravel()[wanted], room)[:room]]
+    if len(values := urgency.ravel()[wanted]) > room:  # a group's weights tie, and so enter together
+        wanted = wanted[values >= np.partition(values, -room)[-room]]
     chosen.ravel()[wanted] = chosen.ravel()[urgency.argmax()] = True  # so that it is never empty
     return chosen
 
 
 class WorkingSet:
-    """The problem on the `chosen` weights, with the Hessian at the weights `middle`."""
+    """The problem on the `chosen` weights, with the Hessian at the weights `middle`. `unit` is the penalty at α = 1."""
 
     def __init__(
-        self, problem: Problem, chosen: np.ndarray, weights: np.ndarray, middle: np.ndarray, alpha: float
+        self, problem: Problem, unit: Any, chosen: np.ndarray, weights: np.ndarray, middle: np.ndarray, alpha: float
     ) -> None:
         rows, loss, self.problem = problem.rows, problem.loss, problem
         self.columns = np.flatnonzero(chosen.any(axis=0))
@@ -111,12 +110,16 @@ class WorkingSet:
             if loss.coupled
             else self.rows.gram(self.curvature[:, 0])
         )
-        unit = problem.changed(alpha=1.0).elastic_net
         self.l1, self.l2 = (np.broadcast_to(part, chosen.shape)[chosen] for part in (unit.l1, unit.l2))
         np.fill_diagonal(hessian, hessian.diagonal() + alpha * self.l2)
         if loss.coupled:  # the intercepts could all move together, so hold their sum in place
-            hessian[np.ix_(self.l1 == 0, self.l1 == 0)] += 1 / problem.outputs**2
-        self.model = FactoredLasso(hessian, weights[chosen])
+            intercepts = np.broadcast_to(problem.factors == 0, chosen.shape)[chosen]
+            hessian[np.ix_(intercepts, intercepts)] += 1 / problem.outputs**2
+        start = weights[chosen]
+        self.model = (
+            FactoredLasso(hessian, start) if unit.separable else BlockLasso(hessian, start, unit.blocks(chosen))
+        )
+        self.unit = unit
         self.solved, self.is_stuck = 0, False
 
     def solve(self, alphas: np.ndarray, precision: float) -> np.ndarray:
@@ -130,7 +133,7 @@ class WorkingSet:
         drift = 0 * gradient
         for alpha in alphas:
             l1, l2 = alpha * self.l1, alpha * self.l2
-            objective = value + _penalty(model.x, l1, l2)
+            objective = value + model.norms(model.x, l1) + float(l2 @ model.x**2) / 2
             # The model's error over the last α is about what it will be over this one.
             before, slope = model.x.copy(), gradient + drift + l2 * model.x
             expected = model.minimise(slope, l1) - l2 * model.x
@@ -138,7 +141,7 @@ class WorkingSet:
                 length = 1.0
                 while length > 1e-3:
                     value, gradient = self._evaluate(model.x)
-                    trial = value + _penalty(model.x, l1, l2)
+                    trial = value + model.norms(model.x, l1) + float(l2 @ model.x**2) / 2
                     if trial <= objective * (1 + ROUNDING) + self.problem.allowed_gap(objective) * (count == 0):
                         break
                     length, model.x = length / 4, (3 * before + model.x) / 4
@@ -149,7 +152,7 @@ class WorkingSet:
                     drift = drift + gradient - expected
                 before, objective, slope = model.x.copy(), trial, gradient + l2 * model.x
                 expected = model.minimise(slope, l1) - l2 * model.x
-                decrease = float(l1 @ (abs(before) - abs(model.x)) + slope @ (before - model.x))
+                decrease = model.norms(before, l1) - model.norms(model.x, l1) + float(slope @ (before - model.x))
                 if decrease <= max(precision * self.problem.allowed_gap(objective), ROUNDING * objective):
                     break
                 if length < 1 or count == MOST_STEPS - 1:
@@ -183,12 +186,16 @@ class WorkingSet:
         weights = np.zeros_like(correlations)
         weights[..., self.columns] = narrow[1]
         # A column whose correlation stays within its L1 strength adds nothing to J or to the bound.
-        relevant = abs(correlations) > np.outer(alphas[:count] * problem.regulariser.l1_ratio, problem.factors)[:, None]
-        relevant = np.union1d(np.flatnonzero(relevant.any(axis=(0, 1))), self.columns)
+        is_relevant = np.zeros(rows.width, bool)
+        for alpha, correlation in zip(alphas, correlations, strict=False):
+            is_relevant |= (self.unit.violations(correlation) > alpha).any(axis=0)
+        is_relevant[self.columns] = True
+        relevant = np.flatnonzero(is_relevant)
+        regulariser, gain = problem.regulariser.columns(relevant), problem.gain[is_relevant[: len(problem.gain)]]
         factors, roundings = problem.factors[relevant], np.sqrt(squares).reshape(count, -1, 1) * problem.noise[relevant]
         guesses = []
         for k, conjugate in enumerate(conjugates.reshape(count, -1).sum(axis=1).tolist()):
-            penalty, own = problem.regulariser.scaled(alphas[k], factors), weights[k][:, relevant]
+            penalty, own = regulariser.scaled(alphas[k], factors, gain), weights[k][:, relevant]
             # loss* is convex and loss*(0) ≤ 0, so it lies below the line from there.
             dual = DualPoint(correlations[k][:, relevant], roundings[k], conjugate.__mul__)
             guess = Guess(weights[k], float(losses[k]) + penalty.value(own), lower_bound(dual, penalty, own))
@@ -203,7 +210,3 @@ class WorkingSet:
         weights[self.chosen] = x
         value, gradient, _ = self.rows.evaluate(self.problem.loss, weights)
         return value, gradient[self.chosen]
-
-
-def _penalty(x: np.ndarray, l1: np.ndarray, l2: np.ndarray) -> float:
-    return float(l1 @ abs(x) + l2 @ (x * x) / 2)

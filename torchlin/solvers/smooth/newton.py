@@ -36,7 +36,7 @@ class Newton(Solver):
     """
 
     name = "newton"
-    takes: ClassVar[Names] = ("l1", "prox")
+    takes: ClassVar[Names] = ("l1", "structure", "prox")
     joint = False
     checkpointed: ClassVar[Names] = ("stale", "damping", "predicted_decrease", "contraction", "products", "cut_short")
 
