@@ -11,6 +11,7 @@ from torch.utils.data import WeightedRandomSampler
 from torchlin.data.batches import BATCH_SIZE, Batches, global_seed
 from torchlin.data.loaders import batch_size_of, batches_of, batching_of, is_sharded
 from torchlin.data.shards import gather_shard
+from torchlin.data.split_module import SplitDataModule
 from torchlin.errors import InputError
 from torchlin.lightning_internals import batches_started, given_loader, train_on
 from torchlin.metrics import Scored
@@ -63,7 +64,8 @@ class Run(RunCallback):
         self.logs: dict[str, float] = {}
         if training.sees_all_rows:
             check_solver(trainer, training.model.settings.solver)
-        train_on(trainer, rows.loader(training.model.fitted_state.classes), training.sees_all_rows)
+        train_on(trainer, loader := rows.loader(training.model.fitted_state.classes), training.sees_all_rows)
+        self.batch_size = batch_size_of(loader)
         if trainer.train_dataloader is None:
             raise InputError(
                 "The Trainer has no training batches. Pass a loader, and leave limit_train_batches above 0."
@@ -84,6 +86,9 @@ class Run(RunCallback):
 
     def on_fit_start(self, trainer: Trainer, model: Model) -> None:
         self.training.use(trainer.optimizers)
+        for logger in trainer.loggers:
+            if hasattr(logger, "describe_run"):  # torchlin's TensorBoard; another logger may refuse a repeated name
+                logger.describe_run(self._settings(trainer, model))
 
     def on_train_start(self, trainer: Trainer, model: Model) -> None:
         model.target_kind.check_validation(trainer.enable_validation and sum(trainer.num_val_batches or [1]) > 0)
@@ -112,6 +117,16 @@ class Run(RunCallback):
     def teardown(self, trainer: Trainer, model: Model, stage: str) -> None:
         model._ended = model.fitted_state, self.training.state_dict()  # for a checkpoint that is saved afterwards
         super().teardown(trainer, model, stage)
+
+    def _settings(self, trainer: Trainer, model: Model) -> dict[str, Any]:
+        """The batch size, the source of the rows and the seed of their split, as far as they are known."""
+        module = trainer.datamodule  # type: ignore[attr-defined]
+        found = {"batch_size": (model.settings.solver_options or {}).get("batch_size") or self.batch_size}
+        if isinstance(module, SplitDataModule):
+            found |= {"source": module.source_name, "seed": module.seed}
+        elif module is not None:
+            found["source"] = type(module).__name__
+        return {name: value for name, value in found.items() if value is not None}
 
     def _report(self, trainer: Trainer, model: Model) -> None:
         """Certify the weights, and measure them on the training rows. Validation may come in mid-epoch."""
