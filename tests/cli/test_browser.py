@@ -50,7 +50,7 @@ def tensorboard():
         server.communicate()
 
 
-def test_a_diagnosis_is_seen_in_tensorboard_and_on_its_page(torchlin, houses, browser, tensorboard):
+def test_runs_are_seen_in_tensorboard_and_a_diagnosis_on_its_page(torchlin, houses, browser, tensorboard):
     def shown(selector, script="return arguments[0].innerText", enough=bool):
         """Waits until what `script` makes of the matching elements is enough."""
         deadline, each = time.monotonic() + 30, f"return find(arguments[0]).map(e => (function () {{ {script} }})(e))"
@@ -61,11 +61,23 @@ def test_a_diagnosis_is_seen_in_tensorboard_and_on_its_page(torchlin, houses, br
     houses.rename(columns={"area": MARKUP}).to_csv("houses.csv", index=False)
     data = "--data.source=houses.csv --data.target=price"
     torchlin("train --config logistic.yaml --data.source=houses.csv --data.target=city")
-    worse = torchlin(f"train --config lasso.yaml {data} --model.alpha=1e5").summary
+    worse = torchlin(f"compare --config lasso.yaml {data} --vary model.alpha=5e4,1e5").summary
     run = torchlin(f"diagnose --config ridge.yaml {data} --trainer.max_epochs=5 --model.alpha=1e-4")
     assert json.loads((run.folder / "diagnosis.json").read_text())["verdict"] == "good"
     assert "Verdict: good." in run.out
     address = tensorboard("lightning_logs")
+
+    browser.get(address)
+    compared = [f"lasso/comparison_0/{name}" for name in ("1_alpha=5e4", "2_alpha=1e5")]
+    charts = {"logistic": ["logistic/version_0"], "mse": [*compared, "ridge/version_0"]}
+    first = [
+        [f"Learning curves/{loss} loss", *(f"{run}/{split}" for run in runs for split in ("train", "val"))]
+        for loss, runs in charts.items()
+    ]
+    legend = """return [arguments[0].querySelector('.tag').textContent,
+        ...arguments[0].innerText.split(/\\s+/).filter(word => /\\/(train|val)$/.test(word))]"""
+    shown("scalar-card", legend, lambda cards: cards[:2] == first)
+    shown("scalar-card", enough=lambda cards: "final" not in "".join(cards))
 
     browser.get(f"{address}#custom_scalars")
     lines = (
@@ -91,17 +103,18 @@ def test_a_diagnosis_is_seen_in_tensorboard_and_on_its_page(torchlin, houses, br
     shown("#injected", enough=lambda found: not found)
 
     browser.get(f"{address}#hparams")
-    shown("vaadin-grid-cell-content", enough=lambda cells: "ridge/version_0" in map(str.strip, cells))
+    wanted = {"ridge/version_0", *compared, "seed", "batch_size", "64.000", "source", "houses.csv"}
+    shown("vaadin-grid-cell-content", enough=lambda cells: wanted <= set(map(str.strip, cells)))
     query = {"allowedStatuses": ["STATUS_UNKNOWN", "STATUS_SUCCESS"], "startIndex": 0, "sliceSize": 9}
     query["colParams"] = [{"metric": {"tag": "final/r2/val"}, "order": "ORDER_DESC"}]
     fetch = (
         "return fetch('data/plugin/hparams/session_groups', {method: 'POST', body: arguments[0]}).then(r => r.json())"
     )
     ranked = browser.execute_script(fetch, json.dumps(query))["sessionGroups"]
-    assert [group["name"].partition("/")[0] for group in ranked] == ["ridge", "lasso", "logistic"]
-    scores = {value["name"]["tag"]: value["value"] for value in ranked[1]["metricValues"]}
+    assert [group["name"] for group in ranked] == ["ridge/version_0", *compared, "logistic/version_0"]
+    scores = {value["name"]["tag"]: value["value"] for value in ranked[2]["metricValues"]}
     assert scores["final/r2/val"] == pytest.approx(worse["metrics"]["val"]["r2"])
-    assert "final/accuracy/val" in {value["name"]["tag"] for value in ranked[2]["metricValues"]}
+    assert "final/accuracy/val" in {value["name"]["tag"] for value in ranked[3]["metricValues"]}
 
     browser.get((run.folder / "diagnosis.html").absolute().as_uri())
     assert browser.find_element(By.ID, "verdict").text.startswith("Good.")

@@ -13,6 +13,7 @@ __all__ = ["main"]
 
 COMMANDS = {
     "train": "train a model from a config, as in: torchlin train --config ridge.yaml",
+    "compare": "train each combination of some settings on the same splits, and print one table",
     "diagnose": "train, and then say whether the model underfits or overfits, and what would help",
     "predict": "write a trained model's predictions for the rows of a file",
     "evaluate": "print a trained model's metrics on the rows of a file",

@@ -5,7 +5,7 @@ import contextlib
 import json
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +44,14 @@ class Config:
     checkpoint: Path | None
     """The checkpoint to resume from."""
     notices: list[str]
+    folder: Path | None = None
+    """Where the run is to go. None is the next version of its name."""
+    varied: dict[str, str] = field(default_factory=dict)
+    """The flags that tell it from the other runs of a comparison."""
+
+    @property
+    def root(self) -> Path:
+        return Path(os.path.expanduser(self.trainer_options.get("default_root_dir") or "."))
 
 
 def read_config(arguments: Sequence[str], prog: str) -> Config:

@@ -1,4 +1,7 @@
-"""Where a run keeps its files: `<root>/lightning_logs/<config name>/version_N/`."""
+"""Where a run keeps its files: `<root>/lightning_logs/<config name>/version_N/`.
+
+The runs of a comparison are in `<root>/lightning_logs/<config name>/comparison_N/<what was varied>/`.
+"""
 
 import itertools
 import os
@@ -9,17 +12,17 @@ from torchlin.errors import InputError
 
 LOGS, CONFIG, SUMMARY, CHECKPOINTS = "lightning_logs", "config.yaml", "summary.json", "checkpoints"
 DIAGNOSIS, PAGE = "diagnosis.json", "diagnosis.html"
-VERSION = re.compile(r"version_(\d+)")
+VERSION, COMPARISON = "version", "comparison"
 
 
-def create_run_folder(root: Path, name: str) -> Path:
-    """The next version's folder. Creating it is what claims it, so two runs at once never share one."""
+def create_run_folder(root: Path, name: str, kind: str = VERSION) -> Path:
+    """The next folder of its kind. Creating it is what claims it, so two runs at once never share one."""
     parent = root / LOGS / name
     try:
         parent.mkdir(parents=True, exist_ok=True)
-        taken = [int(match[1]) for entry in os.listdir(parent) if (match := VERSION.fullmatch(entry))]
+        taken = [int(match[1]) for entry in os.listdir(parent) if (match := _numbered(kind, entry))]
         for version in itertools.count(max(taken, default=-1) + 1):
-            folder = parent / f"version_{version}"
+            folder = parent / f"{kind}_{version}"
             try:
                 folder.mkdir()
             except FileExistsError:
@@ -50,4 +53,11 @@ def run_folder_of(checkpoint: Path) -> Path | None:
 def run_name(config: Path) -> str:
     """The name of a config. The copy in a run folder has that of its original."""
     folder = Path(os.path.abspath(config)).parent
-    return folder.parent.name if config.name == CONFIG and VERSION.fullmatch(folder.name) else config.stem
+    for kind, numbered in ((VERSION, folder), (COMPARISON, folder.parent)):
+        if config.name == CONFIG and _numbered(kind, numbered.name):
+            return numbered.parent.name
+    return config.stem
+
+
+def _numbered(kind: str, name: str) -> re.Match[str] | None:
+    return re.fullmatch(rf"{kind}_(\d+)", name)

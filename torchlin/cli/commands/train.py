@@ -4,6 +4,7 @@ import contextlib
 import errno
 import json
 import os
+import re
 import shutil
 import signal
 import sys
@@ -88,12 +89,12 @@ def _train_in_folder(config: Config, model: LinearRegressor | LinearClassifier, 
         check_resumable(load(config.checkpoint), model, data)
     show_data(data, config.notices + unused_settings(config.settings.get("model", {}), model))
 
-    continued = folder_to_continue(config, _root(config))
-    folder = data.comm.led(lambda: continued or create_run_folder(_root(config), config.name))
+    continued = folder_to_continue(config, config.root)
+    folder = data.comm.led(lambda: continued or config.folder or create_run_folder(config.root, config.name))
     try:
         return _train(config, model, data, folder)
     except InputError:
-        if data.comm.rank == 0 and not continued and not (folder / CHECKPOINTS / BEST).exists():
+        if data.comm.rank == 0 and not continued and folder.exists() and not (folder / CHECKPOINTS / BEST).exists():
             shutil.rmtree(folder)  # a refused run leaves nothing for TensorBoard to list
         raise
     except OSError as error:
@@ -143,25 +144,27 @@ def _train(config: Config, model: LinearRegressor | LinearClassifier, data: Spli
         "best_epoch": checkpoints.best_epoch,
         "ended": why_training_ended(trainer, last, stopping),
     }
-    deviations = feature_deviations(data)
+    done = Finished(config, best, data, folder, logger, summary, feature_deviations(data))
     if data.comm.rank == 0:
         write_atomically(folder / SUMMARY, json.dumps(summary, indent=2, ensure_ascii=False).encode())
-        _log_results(logger, summary, data, deviations)
-    return Finished(config, best, data, folder, logger, summary, deviations)
+        _log_results(done)
+    return done
 
 
-def _log_results(logger: TensorBoard, summary: dict[str, Any], data: SplitDataModule, deviations: np.ndarray) -> None:
+def _log_results(done: Finished) -> None:
+    logger, summary, data = done.logger, done.summary, done.data
     results = {f"{name}/{split}": v for split, metrics in summary["metrics"].items() for name, v in metrics.items()}
     step = summary["best_epoch"] - 1
     marks = {tag: value for tag, value in results.items() if tag.endswith("/test")}
     logger.log_metrics(marks | {"loss/best": results.get("loss/val", results["loss/train"])}, step)
-    rows = [COEFFICIENT_TITLES, *coefficient_rows(summary, deviations, LOGGED_COEFFICIENTS)]
+    rows = [COEFFICIENT_TITLES, *coefficient_rows(summary, done.deviations, LOGGED_COEFFICIENTS)]
     width = max(len(row[0]) for row in rows)
     logger.log_lines("coefficients", [f"{name:{width}}{value:>14}{effect:>25}" for name, value, effect in rows], step)
     used = {name: summary[name] for name in ("alpha", "l1_ratio", "solver")}
     logger.log_hyperparams(used | {"source": data.source_name, "degree": getattr(data, "degree", 1)})
     others = {name: summary[name] for name in ("objective", "gap", "best_epoch") if summary[name] is not None}
-    logger.log_results(results | others, step)
+    varied = {re.sub(r"^(model|data)\.|_everything$", "", key): value for key, value in done.config.varied.items()}
+    logger.log_results(results | others, step, varied=varied)
 
 
 def _build_trainer(config: Config, exact: bool, logger: TensorBoard, own: list[Callback]) -> Trainer:
@@ -191,7 +194,3 @@ def _trainer(options: dict[str, Any]) -> Trainer:
 
 def _objects(value: Any) -> list[Any]:
     return [] if value is None or isinstance(value, bool) else list(value) if isinstance(value, list) else [value]
-
-
-def _root(config: Config) -> Path:
-    return Path(os.path.expanduser(config.trainer_options.get("default_root_dir") or "."))
