@@ -78,7 +78,7 @@ def test_every_combination_has_the_same_splits_and_the_table_has_their_mean_and_
 @pytest.mark.parametrize(
     ("line", "absent", "present"),
     [
-        (f"{PRICE} --model.loss=quantile --vary model.quantile=0.3,0.7", "loss", "mae"),
+        (f"{PRICE} --model.loss=huber --vary model.delta=1e4,2e4", "loss", "mae"),
         (f"{PRICE} --vary model.loss=poisson,gamma", "deviance_explained", "r2"),
         (f"{CITY} --vary model.class_weight=null,balanced", "loss", "f1"),
         (f"{CITY} --vary model.label_smoothing=0,0.1", "loss", "auroc"),
