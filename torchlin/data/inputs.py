@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from torchlin.data.arrays import TrainingData
 from torchlin.data.names import as_frames, is_frame, target_names
 from torchlin.errors import InputError
@@ -26,3 +28,14 @@ def training_data(
     if options:
         raise InputError(f"{next(iter(options))}= applies to a DataFrame's columns. Pass X as one, or leave it out.")
     return TrainingData.of(X, y, sample_weight, groups, offset)
+
+
+def sentences_as_frame(X: Any, preparation: dict[str, Any] | None) -> Any:
+    """A model whose only column is free text also takes a list or a Series of its cells. Any other X stays as it is."""
+    if preparation is None or [column["kind"] for column in preparation["columns"]] != ["text"]:
+        return X
+    import pandas as pd
+
+    cells = np.asarray([X] if isinstance(X, str) else X, dtype=object) if isinstance(X, str | list | tuple) else X
+    is_text = getattr(cells, "ndim", 0) == 1 and pd.api.types.infer_dtype(cells) == "string"
+    return pd.DataFrame({preparation["columns"][0]["name"]: cells}) if is_text else X

@@ -129,7 +129,7 @@ def read_features(
 ) -> tuple[Any, list[str]]:
     """The features of every row of a file, in order, and notices. The target may be absent.
 
-    The matrix is a float64 array or, for svmlight files and many one-hot levels, a SciPy CSR matrix. `encoding`
+    The matrix is a float64 array or, for svmlight files and many levels or words, a SciPy CSR matrix. `encoding`
     defaults to that of the training file. `decimal` and `day_first` decide cells such as 1,234 and 03/04/2024.
     """
     spelling = Spelling(decimal=decimal, day_first=day_first, prefix="")

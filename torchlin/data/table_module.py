@@ -61,6 +61,7 @@ class TableDataModule(SplitDataModule):
         numeric: Columns to read as numbers, whatever they look like.
         categorical: Columns to read as categories.
         dates: Columns to read as dates, such as 20240304.
+        text: Columns of free text. Each word becomes a sparse TF-IDF feature.
         degree: Adds the powers and products of numbers and booleans, up to this degree.
         min_level_rows: Levels with fewer training rows are pooled. None is 10, or 1% of the rows if that is less.
         na_values: Further cells that mean "missing", such as -200.
@@ -99,6 +100,7 @@ class TableDataModule(SplitDataModule):
         numeric: Names = None,
         categorical: Names = None,
         dates: Names = None,
+        text: Names = None,
         degree: int = 1,
         min_level_rows: int | None = None,
         na_values: str | int | float | list[str | int | float] | None = None,
@@ -132,7 +134,7 @@ class TableDataModule(SplitDataModule):
         single = {"groups": groups, "time": time, "weight": weight}
         lists = {"features": features, "drop": drop, "numeric": numeric, "categorical": categorical, "dates": dates}
         cells = {"na_values": na_values, "match_case": match_case, "decimal": decimal, "day_first": day_first}
-        given_options: dict[str, Any] = {"target": target, **single, **lists, **cells}
+        given_options: dict[str, Any] = {"target": target, "text": text, **single, **lists, **cells}
         options = ColumnOptions.of("data.", min_level_rows=min_level_rows, **given_options)
         self.named, self.spelling = options.named, options.spelling
         for option in single:

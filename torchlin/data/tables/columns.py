@@ -14,6 +14,7 @@ from torchlin.data.tables.encoding import EncodingLog, Entry, one_hot
 from torchlin.data.tables.labels import positions_among, read_booleans, read_cells
 from torchlin.data.tables.numbers import read_numbers
 from torchlin.data.tables.table import Table
+from torchlin.data.tables.words import TextColumn
 from torchlin.wording import counted
 
 
@@ -142,10 +143,10 @@ class IndexedColumns:
         return kept, [notice] if ignored else []
 
 
-NamedColumn = NumberColumn | CategoryColumn
+NamedColumn = NumberColumn | CategoryColumn | TextColumn
 Column = NamedColumn | IndexedColumns
 KINDS: dict[str, type[Column]] = {
-    kind.kind: kind for kind in (NumberColumn, BooleanColumn, DateColumn, CategoryColumn, IndexedColumns)
+    kind.kind: kind for kind in (NumberColumn, BooleanColumn, DateColumn, CategoryColumn, TextColumn, IndexedColumns)
 }
 
 

@@ -21,12 +21,20 @@ class Entry(NamedTuple):
     """One value per row, all for one feature or, for one-hot levels, each for the feature of that row's level."""
 
     feature: int | np.ndarray
-    value: np.ndarray
+    value: Any
 
     def shifted(self, start: int, keep: Callable[[np.ndarray], np.ndarray]) -> "Entry":
         """This entry with its features numbered from `start`. `keep` moves an array to disk if the table is there."""
         feature = self.feature + start
         return Entry(feature if isinstance(feature, int) else keep(feature), keep(self.value))
+
+
+class Block(Entry):
+    """A CSR matrix of consecutive features, which begin at `feature`."""
+
+    def shifted(self, start: int, keep: Callable[[np.ndarray], np.ndarray]) -> "Block":
+        parts = tuple(map(keep, (self.value.data, self.value.indices, self.value.indptr)))
+        return Block(self.feature + start, scipy.sparse.csr_matrix(parts, self.value.shape))
 
 
 def one_hot(positions: np.ndarray, start: int = 0) -> Entry:
@@ -36,7 +44,7 @@ def one_hot(positions: np.ndarray, start: int = 0) -> Entry:
 
 @dataclass(frozen=True)
 class Encoded:
-    """`encoded[rows]` is the float64 matrix of those rows: an array or, when one-hot levels make it wide, CSR."""
+    """`encoded[rows]` is the float64 matrix of those rows: an array or, when levels or words make it wide, CSR."""
 
     entries: list[Entry]
     shape: tuple[int, int]
@@ -48,7 +56,9 @@ class Encoded:
     @property
     def nnz(self) -> int:
         """The size as a CSR matrix would give it, where one stored value takes the memory of two dense ones."""
-        return self.shape[0] * (len(self.entries) if self.is_sparse else -(-self.shape[1] // 2))
+        if not self.is_sparse:
+            return self.shape[0] * -(-self.shape[1] // 2)
+        return sum(entry.value.size for entry in self.entries)
 
     def matrix(self) -> Any:
         return self[np.arange(self.shape[0])]
@@ -62,20 +72,26 @@ class Encoded:
             block, chosen = matrix[start : start + step], rows[start : start + step]
             each = np.arange(len(chosen))
             for feature, value in self.entries:
-                place = (slice(None), feature) if isinstance(feature, int) else (each, feature[chosen])
-                block[place] = value[chosen]
+                if value.ndim == 2:
+                    block[:, feature : feature + value.shape[1]] = value[chosen].toarray()
+                else:
+                    place = (slice(None), feature) if isinstance(feature, int) else (each, feature[chosen])
+                    block[place] = value[chosen]
         return matrix
 
     def _sparse(self, rows: np.ndarray) -> Any:
-        count = len(self.entries)
+        count = len(singles := [entry for entry in self.entries if not isinstance(entry, Block)])
         features, values = np.empty((len(rows), count), dtype=np.int32), np.empty((len(rows), count))
-        for position, (feature, value) in enumerate(self.entries):
+        for position, (feature, value) in enumerate(singles):
             features[:, position] = feature if isinstance(feature, int) else feature[rows]
             values[:, position] = value[rows]
         starts = count * np.arange(len(rows) + 1)
         matrix = scipy.sparse.csr_matrix((values.ravel(), features.ravel(), starts), (len(rows), self.shape[1]))
         matrix.eliminate_zeros()
         matrix.sort_indices()
+        for first, words in (entry for entry in self.entries if isinstance(entry, Block)):
+            part = words[rows].sorted_indices()
+            matrix += scipy.sparse.csr_matrix((part.data, part.indices + first, part.indptr), matrix.shape)
         return matrix
 
 
@@ -84,12 +100,16 @@ class EncodingLog:
 
     def __init__(self) -> None:
         self._filled: Counter[str] = Counter()
+        self._wordless: Counter[str] = Counter()
         self._unseen: Counter[tuple[str, str]] = Counter()
         self._examples: dict[str, list[str]] = {}
         self._others: dict[str, None] = {}
 
     def fill(self, column: str, count: int) -> None:
         self._filled[column] += count
+
+    def wordless(self, column: str, count: int) -> None:
+        self._wordless[column] += count
 
     def unseen(self, column: str, count: int, examples: list[str], treatment: str) -> None:
         self._unseen[column, treatment] += count
@@ -102,6 +122,8 @@ class EncodingLog:
         notices = list(self._others)
         if filled := [f'"{column}" ({count:,})' for column, count in self._filled.items() if count]:
             notices.append(f"Filled missing cells with the training median: {joined(filled)}.")
+        if wordless := [f'"{column}" ({count:,})' for column, count in self._wordless.items() if count]:
+            notices.append(f"Cells without a word that the model knows add nothing to a score: {joined(wordless)}.")
         for (column, treatment), count in self._unseen.items():
             examples = joined([listing([cell]) if cell else "a missing cell" for cell in self._examples[column]])
             seen = f"{counted(count, 'row')} (such as {examples})"

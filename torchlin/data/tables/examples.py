@@ -16,11 +16,16 @@ from torchlin.data.tables.leaks import leaking_columns
 from torchlin.data.tables.numbers import scan_numbers
 from torchlin.data.tables.preparation import Preparation
 from torchlin.data.tables.table import FEATURE, HEAD_CELLS, StoredColumn, Table
+from torchlin.data.tables.words import TextColumn
 from torchlin.errors import InputError
 from torchlin.wording import Caution, counted, joined, listing
 
 # A column may be named by at most one option of each of these groups.
-EXCLUSIVE = ("target", "weight", "groups", "features", "drop"), ("numeric", "categorical", "dates"), ("target", "time")
+EXCLUSIVE = (
+    ("target", "weight", "groups", "features", "drop"),
+    ("numeric", "categorical", "dates", "text"),
+    ("target", "time", "text"),
+)
 # A column remembers this many footnotes from the rows without a target. Each is stored in the checkpoint.
 MAX_NOTES = 100
 
@@ -181,7 +186,7 @@ def _has_text(cells: Any) -> bool:
 
 def _describe(columns: Sequence[NamedColumn], styles: dict[str, dict[str, Any]]) -> list[str]:
     """One line for each kind of column."""
-    titles = {"number": "numbers", "boolean": "yes or no", "category": "categories", "date": "dates"}
+    titles = {"number": "numbers", "boolean": "yes or no", "category": "categories", "date": "dates", "text": "text"}
     lines = []
     for kind, title in titles.items():
         if alike := [column for column in columns if column.kind == kind]:
@@ -196,6 +201,8 @@ def _with_details(column: NamedColumn, style: dict[str, Any]) -> str:
     if isinstance(column, CategoryColumn):
         pooled = f", {len(column.rare):,} rare ones pooled" if column.rare else ""
         return f"{name} ({counted(len(column.levels), 'level')}{pooled})"
+    if isinstance(column, TextColumn):
+        return f"{name} ({counted(len(column.words), 'word')})"
     if isinstance(column, DateColumn):
         order = {True: "day first, ", False: "month first, ", None: ""}[style.get("day_first")]
         return f"{name} ({order}{' + '.join(['trend', *column.cycles])})"

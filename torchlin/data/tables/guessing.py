@@ -18,6 +18,7 @@ from torchlin.data.tables.dates import DAY, holds_dates, read_dates
 from torchlin.data.tables.labels import count_labels, holds_booleans, read_booleans, read_cells
 from torchlin.data.tables.numbers import holds_numbers, read_numbers, stray_words
 from torchlin.data.tables.table import TEXT, Table, once_per_column
+from torchlin.data.tables.words import MIN_WORD_ROWS, TextColumn, holds_sentences
 from torchlin.errors import InputError
 from torchlin.wording import Caution, listing
 
@@ -27,6 +28,8 @@ MAX_LEVELS = 200_000
 LEVEL_ROWS, LEVEL_SHARE = 10, 0.01
 # Text that is this often distinct names its row and predicts nothing. In fewer rows, real categories look the same.
 IDENTIFIER_SHARE, IDENTIFIER_MIN_ROWS = 0.9, 10
+# Sentences that are this often distinct are free text. Those that repeat more are long labels, as in a survey.
+FREE_TEXT_SHARE = 0.2
 # Whole numbers that never repeat may be prices or years, so they must also be called what identifiers are called.
 IDENTIFIER_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uid|uuid|key|idx|index)$|^id[\W_]|^(row|record|serial|s|sl|sr|case)?[\W_]*(no|nr|num|number)\.?$"
@@ -51,7 +54,7 @@ _BOUND = r"^(?:[<>≤≥]=? ?[\d.]+|[\d.]+ ?(?:\+|(?:-|–|to) ?[\d.]+|(?:or|and
 _MEASUREMENT = r"^(?:[<>≤≥~≈=]+ ?|(?i:about|approx|ca?)\.? )?[-+]?\p{Sc}?[\d.,]+(?: ?[a-z/]{1,4}| \pL+|[KMB]|[+*?]+)?$"
 # The rows must span this share of a cycle, such as a year. Less would let its levels merely restate the trend.
 CYCLE_SHARE = 0.9
-DECLARED_KINDS = {"numeric": "number", "categorical": "category", "dates": "date"}
+DECLARED_KINDS = {"numeric": "number", "categorical": "category", "dates": "date", "text": "text"}
 EMPTY = "empty in the training rows"
 
 
@@ -146,17 +149,19 @@ class ColumnLearner:
         declared = (kind for option, kind in DECLARED_KINDS.items() if name in self.named[option])
         learners: dict[str, Callable[[str], NamedColumn]]
         learners = {"number": self._number, "boolean": self._boolean, "date": self._date, "category": self._category}
+        learners["text"] = self._text
         return learners[next(declared, None) or guess_kind(self.table, name)](name)
 
     def _option(self, name: str) -> str:
         return self.table.spelling.option(name)
 
-    def _refuse_identifier(self, distinct: int, rows: int) -> None:
+    def _refuse_identifier(self, distinct: int, rows: int, reason: str = "") -> None:
         if rows >= IDENTIFIER_MIN_ROWS and distinct >= IDENTIFIER_SHARE * rows:
-            raise LeftOut(f"an identifier, as its values hardly repeat ({self._option('features')} would keep it)")
+            usual = f"an identifier, as its values hardly repeat ({self._option('features')} would keep it)"
+            raise LeftOut(reason or usual)
 
     def is_requested(self, name: str) -> bool:
-        return any(name in self.named[option] for option in ("features", "numeric", "categorical"))
+        return any(name in self.named[option] for option in ("features", "numeric", "categorical", "text"))
 
     def _number(self, name: str) -> NumberColumn:
         values = read_numbers(self.table, name)[self.train]
@@ -185,24 +190,35 @@ class ColumnLearner:
                 cycles[part] = seen.tolist()
         return DateColumn(name, median, indicator, cycles)
 
+    def _text(self, name: str) -> TextColumn:
+        if (column := TextColumn.learn(self.table, name, self.train)) is None:
+            raise LeftOut(f"without a word that occurs in {MIN_WORD_ROWS} training rows")
+        return column
+
     def _category(self, name: str) -> CategoryColumn:
         codes = read_cells(self.table, name)[0][self.train]
         present = codes[codes >= 0]
         if not len(present):
             raise LeftOut(EMPTY)
         distinct = int(np.count_nonzero(np.bincount(present)))
+        is_varied = distinct >= max(IDENTIFIER_MIN_ROWS, FREE_TEXT_SHARE * len(present))
+        is_prose = is_varied and name not in self.named["categorical"] and holds_sentences(self.table, name)
+        prose = f"free text ({self._option('text')} would make features of its words)" if is_prose else ""
         if not self.is_requested(name):
-            self._refuse_identifier(distinct, len(present))
+            self._refuse_identifier(distinct, len(present), prose)
         if distinct > MAX_LEVELS:
             raise InputError(
                 f'{self.table.name}: column "{name}" has {distinct:,} different values, and the limit for categories '
-                f"is {MAX_LEVELS:,}. Group its values, or list it under {self._option('drop')}."
+                f"is {MAX_LEVELS:,}. Group its values, or list it under {self._option('text' if prose else 'drop')}."
             )
         counts, merged = count_labels(self.table, name, self.train)
         least = self.min_level_rows or min(LEVEL_ROWS, int(LEVEL_SHARE * len(self.train)))
         rare = [level for level, count in counts.items() if count < least]
         if len(rare) == len(counts):
-            raise LeftOut(f"without a level of {least} rows or more ({self._option('min_level_rows')} lowers that)")
+            lacks = f"without a level of {least} rows or more ({self._option('min_level_rows')} lowers that)"
+            raise LeftOut(prose or lacks)
+        if prose:
+            self.notices.append(Caution(f'Read "{name}" as categories, but it looks like {prose}.'))
         self.notices += merging_notices(self.table, name, merged)
         if name not in self.named["categorical"]:
             self.notices += self._guess_notices(name)

@@ -5,6 +5,7 @@ import numpy as np
 from torchlin.data.tables.columns import CategoryColumn, NamedColumn
 from torchlin.data.tables.encoding import EncodingLog
 from torchlin.data.tables.table import Table
+from torchlin.data.tables.words import TextColumn
 
 # With fewer rows, or fewer that differ from the commonest target, an honest column can look perfect by chance. A larger
 # sample costs time and adds nothing.
@@ -27,6 +28,8 @@ def leaking_columns(
     targets = [_ranks(values) for values in target[rows].reshape(len(rows), -1).T]
     names = []
     for column in columns:
+        if isinstance(column, TextColumn):
+            continue
         first, *others = column.encode(table, EncodingLog())
         if unordered := isinstance(column, CategoryColumn):
             keys = [np.where(first.value, first.feature, -1)[rows]]

@@ -1,6 +1,7 @@
 """What was learnt about a table's columns, so that new rows become features exactly as the training rows did."""
 
 import itertools
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
@@ -12,6 +13,7 @@ from torchlin.data.tables.columns import KINDS, Column, IndexedColumns, NamedCol
 from torchlin.data.tables.encoding import Encoded, EncodingLog, Entry
 from torchlin.data.tables.polynomial import Polynomial
 from torchlin.data.tables.table import Spelling, Table
+from torchlin.data.tables.words import TextColumn
 from torchlin.errors import InputError
 from torchlin.lazy import lazy
 from torchlin.wording import counted, warn_of
@@ -49,7 +51,7 @@ class Preparation:
         return [column.name for column in self.named_columns]
 
     def transform(self, frame: pd.DataFrame) -> Any:
-        """The float64 features of each row: an array or, for many one-hot levels, a SciPy CSR matrix.
+        """The float64 features of each row: an array or, for many levels or words, a SciPy CSR matrix.
 
         Columns are matched by name, and may hold text or typed values. It warns of a category that is new.
         """
@@ -87,8 +89,16 @@ class Preparation:
     @property
     def number_features(self) -> list[int]:
         """The positions of the features that a polynomial multiplies."""
+        return [start for start, column in self._placed() if column.kind in ("number", "boolean")]
+
+    @property
+    def text_columns(self) -> list[tuple[int, TextColumn]]:
+        """Each with the position of its first feature."""
+        return [(start, column) for start, column in self._placed() if isinstance(column, TextColumn)]
+
+    def _placed(self) -> Iterator[tuple[int, Column]]:
         starts = itertools.accumulate((len(column.feature_names) for column in self.columns), initial=0)
-        return [k for k, column in zip(starts, self.columns, strict=False) if column.kind in ("number", "boolean")]
+        return zip(starts, self.columns, strict=False)
 
     @property
     def named_columns(self) -> list[NamedColumn]:
