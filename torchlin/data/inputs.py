@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from torchlin.data.arrays import TrainingData
-from torchlin.data.names import as_frames, is_frame, target_names
+from torchlin.data.names import as_frame, as_frames, is_frame, target_names
 from torchlin.errors import InputError
 
 
@@ -22,12 +22,22 @@ def training_data(
     if is_frame(X):
         from torchlin.data.tables import frames
 
-        if options or frames.needs_preparing(X, y):
+        if options or isinstance(offset, str) or frames.needs_preparing(X, y):
             data = frames.training_data(X, y, sample_weight, groups, has_classes, offset, **options)
             return replace(data, target_names=target_names(X, y))
     if options:
         raise InputError(f"{next(iter(options))}= applies to a DataFrame's columns. Pass X as one, or leave it out.")
     return TrainingData.of(X, y, sample_weight, groups, offset)
+
+
+def offset_of(X: Any, offset: Any, preparation: dict[str, Any] | None) -> Any:
+    """The caller's offset, or the column that it names. Without one, a DataFrame has it where training had."""
+    is_in_table = isinstance(offset, str) or (offset is None and "offset_names" in (preparation or ()))
+    if not (is_in_table and is_frame(X := as_frame(X))):
+        return offset
+    from torchlin.data.tables.frames import offset_in
+
+    return offset_in(X, offset, preparation)
 
 
 def sentences_as_frame(X: Any, preparation: dict[str, Any] | None) -> Any:

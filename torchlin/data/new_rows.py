@@ -30,6 +30,7 @@ class Chunk:
     target: np.ndarray | None = None
     """Numbers, or positions in the classes."""
     weight: np.ndarray | None = None
+    offset: np.ndarray | None = None
 
 
 class NewRows:
@@ -45,7 +46,7 @@ class NewRows:
         self.source: Any = source if isinstance(source, pd.DataFrame) else find_file(source)
         self.preparation, self.spelling = preparation, spelling
         self.layout = replace(layout or Layout(encoding=preparation.encoding), trained=preparation)
-        self._log, self._dropped = EncodingLog(), 0
+        self._log, self._dropped, self._offset_names = EncodingLog(), 0, preparation.offset_names
         self._conventions: dict[tuple[str, str], Any] = {}
 
     @property
@@ -61,7 +62,7 @@ class NewRows:
             return
         for table in self._tables():
             carried = {name: table.array(name) for name in table.find(carry, "--keep names")}
-            yield Chunk(self._features(table), table.share_read, carried)
+            yield replace(self._chunk(table), carried=carried)
 
     def labelled(self, classes: Sequence[str] | None) -> Iterator[Chunk]:
         """The rows that have a target. `classes` are the labels of a target that is text."""
@@ -77,17 +78,18 @@ class NewRows:
             table, target = table.filter(has_target), target[has_target]
             if table.share_read == 1:
                 outcomes.reject_total_row(table)
-            features = self._features(table)
+            chunk = self._chunk(table)
             weight = outcomes.read_weight(table, weight_name) if weight_name else None
             total += len(table) if weight is None else weight.sum()
             if len(table):
-                yield Chunk(features, table.share_read, target=target, weight=weight)
+                yield replace(chunk, target=target, weight=weight)
         if not total:
             weighted = " and a weight above 0" * bool(weight_name)
             raise InputError(f'{table.name}: no row has a value for "{targets[0]}"{weighted}.')
 
-    def _features(self, table: Table) -> Any:
+    def _chunk(self, table: Table) -> Chunk:
         """Each chunk is read by itself, so this checks that all chunks follow the same conventions."""
+        offset = outcomes.read_offset(table, self._offset_names)
         features = self.preparation.encode(table, self._log).matrix()
         for column, style in table.styles.items():
             for option in style.keys() & {"decimal", "day_first"}:
@@ -96,7 +98,7 @@ class NewRows:
                         f'{table.place(0)}: from here column "{column}" is written otherwise '
                         f"than it was read in the rows before. Write it alike, or set {table.spelling.option(option)}."
                     )
-        return features
+        return Chunk(features, table.share_read, offset=offset)
 
     @property
     def _is_svmlight(self) -> bool:
@@ -111,12 +113,12 @@ class NewRows:
         return Chunk(features, target=labels)
 
     def _tables(self) -> Iterator[Table]:
-        layout = replace(self.layout, expected=self.preparation.column_names)
+        layout = replace(self.layout, expected=[*self.preparation.column_names, *self._offset_names.values()])
         tables = [Table.of(self.source)] if isinstance(self.source, pd.DataFrame) else read_chunks(self.source, layout)
         for table in tables:
             self._log.note(table.notices)
             if len(table) or isinstance(self.source, pd.DataFrame):
-                yield self.preparation.align(table, self.spelling)
+                yield self.preparation.with_offsets(self.preparation.align(table, self.spelling))
 
 
 def read_features(
@@ -133,5 +135,7 @@ def read_features(
     defaults to that of the training file. `decimal` and `day_first` decide cells such as 1,234 and 03/04/2024.
     """
     spelling = Spelling(decimal=decimal, day_first=day_first, prefix="")
-    rows = NewRows(source, preparation, Layout(encoding=encoding or preparation.encoding), spelling)
+    rows = NewRows(
+        source, replace(preparation, offset_names={}), Layout(encoding=encoding or preparation.encoding), spelling
+    )
     return stack([chunk.features for chunk in rows.unlabelled()]), rows.notices

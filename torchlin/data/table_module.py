@@ -1,6 +1,8 @@
 """The DataModule for files, DataFrames and bundled data sets: what a config's `data` section builds."""
 
 import os
+import warnings
+from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -33,7 +35,7 @@ from torchlin.wording import Caution, listing
 # YAML reads a column named 2024 as a number, and one named "no" as a boolean, which gets a message of its own.
 Name = str | int | bool | None
 Names = Name | list[str | int | bool]
-PARTS = ("features", "target", "weight", "groups")
+PARTS = ("features", "target", "weight", "groups", "offset")
 
 
 class TableDataModule(SplitDataModule):
@@ -53,6 +55,8 @@ class TableDataModule(SplitDataModule):
             in one split and in one fold of cross-validation. The column is not a feature.
         time: A column of dates or numbers. The earliest rows train, and the latest test.
         weight: A column of sample weights. It is not a feature.
+        offset: A column that is added to each row's score, and is not a feature. New rows need it too.
+        exposure: A column, such as the years of a policy, whose logarithm is added likewise. It suits a log link.
         batch_size: Rows per training batch.
         seed: Decides the splits and the shuffles. None takes the seed of `seed_everything`, or else 0.
         task: "regression" or "classification". None asks the Trainer's model, or else guesses from the target.
@@ -92,6 +96,8 @@ class TableDataModule(SplitDataModule):
         groups: Name = None,
         time: Name = None,
         weight: Name = None,
+        offset: Name = None,
+        exposure: Name = None,
         batch_size: int = 32,
         seed: int | None = None,
         task: str | None = None,
@@ -131,15 +137,12 @@ class TableDataModule(SplitDataModule):
                     f"A source must be a path, a DataFrame or the name of a bundled data set, not a "
                     f"{type(given).__name__}. ArrayDataModule takes arrays."
                 )
-        single = {"groups": groups, "time": time, "weight": weight}
+        single = {"groups": groups, "time": time, "weight": weight, "offset": offset, "exposure": exposure}
         lists = {"features": features, "drop": drop, "numeric": numeric, "categorical": categorical, "dates": dates}
         cells = {"na_values": na_values, "match_case": match_case, "decimal": decimal, "day_first": day_first}
         given_options: dict[str, Any] = {"target": target, "text": text, **single, **lists, **cells}
         options = ColumnOptions.of("data.", min_level_rows=min_level_rows, **given_options)
         self.named, self.spelling = options.named, options.spelling
-        for option in single:
-            if len(self.named[option]) > 1:
-                raise InputError(f"data.{option} takes one column, not {listing(self.named[option])}.")
         self.split = choose_split(split, bool(self.named["groups"]), bool(self.named["time"]))
         self.degree, self.min_level_rows = degree, min_level_rows
         sheet = None if sheet is None else str(sheet)
@@ -148,6 +151,17 @@ class TableDataModule(SplitDataModule):
         self.on_disk, self.cache_dir = on_disk, cache_dir
         self.examples: Examples | None = None
         """The raw rows, if they are all in this process's memory."""
+
+    def setup(self, stage: str | None = None) -> None:
+        super().setup(stage)
+        model = self.trainer.lightning_module if stage == "fit" and self.trainer else None
+        loss = getattr(getattr(model, "settings", None), "loss_class", None)
+        if self.named["exposure"] and getattr(loss, "degree", None):
+            warnings.warn(
+                "data.exposure adds its logarithm to the score, but this loss has no log link, so its predictions will "
+                'not be in proportion to the exposure. For counts, use the loss "poisson".',
+                stacklevel=2,
+            )
 
     @property
     def given_target_names(self) -> list[str] | None:  # type: ignore[override]
@@ -202,6 +216,7 @@ class TableDataModule(SplitDataModule):
         self.examples = examples = Examples.of(table, named, self.has_classes, self.min_level_rows)
         self.notices += examples.notices
         self.classes, groups, weight = examples.classes, examples.groups, examples.weight
+        offset = examples.offset
         target = examples.target if self.classes else self._numeric_target(examples.target)
         self._assign_rows(target, groups, examples.times)
         preparation, readings = examples.prepare(self.rows["train"], self.degree)
@@ -217,7 +232,7 @@ class TableDataModule(SplitDataModule):
         if self.split == "time":
             order = f'"{named["time"][0]}"' if named["time"] else "the order of the rows"
             self.notices.append(f"Split by {order}: the earliest rows train, and the latest test.")
-        return TrainingData(encoded, target, weight, groups)
+        return TrainingData(encoded, target, weight, groups, offset=offset)
 
     def _load_cached(self, path: Path) -> None:
         root = Path(self.cache_dir).expanduser() if self.cache_dir else cache_folder()
@@ -267,10 +282,11 @@ class TableDataModule(SplitDataModule):
         rows = NewRows(source, self.preparation, replace(self.layout, sheet=None), self.spelling)
         if isinstance(rows.source, Path) and os.path.realpath(rows.source) == os.path.realpath(self.source_name):
             raise InputError(f"data.{name}_source is the training file. Save those rows in a file of their own.")
-        buffers = {part: SpillBuffer() for part in PARTS[: 3 if self.preparation.weight_name else 2]}
+        buffers: dict[str, SpillBuffer] = defaultdict(SpillBuffer)
         for chunk in rows.labelled(self.classes):
-            for part, buffer in buffers.items():
-                buffer.add(getattr(chunk, part))
+            for part in PARTS:
+                if (values := getattr(chunk, part, None)) is not None:
+                    buffers[part].add(values)
         data = TrainingData(**{part: buffer.whole() for part, buffer in buffers.items()})
         trained = self.splits["train"].target.numpy()
         if self.has_classes and trained.ndim == 1 and not np.isin(data.target, self.comm.unique(trained)).all():

@@ -20,9 +20,9 @@ def run(arguments: Sequence[str]) -> int:
 
     from torchlin.cli.metrics_text import show_classes, show_metrics
     from torchlin.cli.summary import decision_of, has_confusion
+    from torchlin.data.arrays import TrainingData
     from torchlin.metrics import Scored
     from torchlin.models import LinearClassifier, scoring
-    from torchlin.rows.spill import stack
 
     model, _ = open_model(options)
     rows, classes = open_rows(model, options), model.fitted_state.classes
@@ -31,11 +31,11 @@ def run(arguments: Sequence[str]) -> int:
     parts, count = [], 0
     with progress("Evaluating") as report:
         for chunk in rows.labelled(labels):
-            parts.append((scoring.scores(model, chunk.features), chunk.target, chunk.weight))
+            target: Any = classes[chunk.target] if classes is not None and labels else chunk.target
+            parts.append(scoring.scored(model, TrainingData(chunk.features, target, chunk.weight, offset=chunk.offset)))
             count += chunk.features.shape[0]
             report(chunk.share_read, counted(count, "row"))
-    scores, target, weight = map(stack, zip(*parts, strict=True))
-    scored = Scored(scores, classes[target] if classes is not None and labels else target, weight)
+    scored = Scored.joined(parts)
     result: dict[str, Any] = {"rows": count, "metrics": model.target_kind.measure(model, scored)}
     if isinstance(model, LinearClassifier) and has_confusion(model):
         result |= {"classes": model.classes_.tolist(), "confusion": model.target_kind.confusion(model, scored).tolist()}

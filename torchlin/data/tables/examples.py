@@ -14,6 +14,7 @@ from torchlin.data.tables.dates import scan_dates
 from torchlin.data.tables.guessing import ColumnLearner, LeftOut, guess_kind, row_counter
 from torchlin.data.tables.leaks import leaking_columns
 from torchlin.data.tables.numbers import scan_numbers
+from torchlin.data.tables.options import OFFSETS
 from torchlin.data.tables.preparation import Preparation
 from torchlin.data.tables.table import FEATURE, HEAD_CELLS, StoredColumn, Table
 from torchlin.data.tables.words import TextColumn
@@ -25,6 +26,7 @@ EXCLUSIVE = (
     ("target", "weight", "groups", "features", "drop"),
     ("numeric", "categorical", "dates", "text"),
     ("target", "time", "text"),
+    ("target", *OFFSETS),
 )
 # A column remembers this many footnotes from the rows without a target. Each is stored in the checkpoint.
 MAX_NOTES = 100
@@ -79,6 +81,14 @@ class Examples:
         return outcomes.read_weight(self.table, self.named["weight"][0]) if self.named["weight"] else None
 
     @property
+    def offset_names(self) -> dict[str, str]:
+        return {role: self.named[role][0] for role in OFFSETS if self.named[role]}
+
+    @property
+    def offset(self) -> np.ndarray | None:
+        return outcomes.read_offset(self.table, self.offset_names)
+
+    @property
     def groups(self) -> np.ndarray | None:
         return outcomes.read_groups(self.table, self.named["groups"][0]) if self.named["groups"] else None
 
@@ -89,8 +99,8 @@ class Examples:
 
     def prepare(self, train: np.ndarray, degree: int = 1) -> tuple[Preparation, list[str]]:
         """The preparation that these rows give, and notices on how it reads each column."""
-        table, named = self.table, self.named
-        unused = {"", *named["target"], *named["drop"], *named["weight"], *named["groups"]}
+        table, named, offsets = self.table, self.named, self.offset_names
+        unused = {"", *named["target"], *named["drop"], *named["weight"], *named["groups"], *offsets.values()}
         columns: list[NamedColumn] = []
         learner = ColumnLearner(table, train, named, self.min_level_rows, self.counter)
         left_out: dict[str, list[str]] = defaultdict(list)
@@ -112,7 +122,7 @@ class Examples:
         if not columns:
             targets = listing(named["target"])
             raise InputError(" ".join([f"{table.name} has no column to predict {targets} from.", *remarks]))
-        used = {*named["target"], *named["weight"], *(column.name for column in columns)}
+        used = {*named["target"], *named["weight"], *offsets.values(), *(column.name for column in columns)}
         styles = {name: style for name, style in table.styles.items() if name in used}
         for column in columns:
             if notes := self._notes(column):
@@ -127,7 +137,10 @@ class Examples:
             next(iter(named["weight"]), None),
             styles,
             list(table.columns) if table.by_position else [],
+            offset_names=offsets,
         ).with_degree(degree, table, train)
+        if offsets:
+            remarks.append(f"Took {' + '.join(preparation.offset_terms)} as the offset of each row's score.")
         if polynomial := preparation.polynomial:
             numbers = counted(len(polynomial.features), "number")
             remarks.append(f"Added {len(polynomial.terms):,} powers and products of {numbers}, up to degree {degree}.")

@@ -36,6 +36,10 @@ def examples_of(
     frame: pd.DataFrame, y: Any, sample_weight: Any, groups: Any, has_classes: bool, offset: Any = None, **keywords: Any
 ) -> tuple[Examples, TrainingData]:
     """The rows that have a target: their raw cells, and their record, whose features are still to be prepared."""
+    if isinstance(offset, str):
+        keywords, offset = keywords | {"offset": offset}, None
+    if "exposure" in keywords and (offset is not None or not np.isscalar(keywords["exposure"])):
+        raise InputError("exposure= and an offset= beside it each name a column. For values, pass offset=np.log(...).")
     options = ColumnOptions.of(**keywords)
     if has_classes and _is_text_column(frame, y):
         frame, y = _joined(frame, y)
@@ -47,6 +51,7 @@ def examples_of(
     weight, groups = as_weight(sample_weight, len(frame)), as_groups(groups, len(frame))
     given = weight, groups, None if offset is None else as_offset(offset, len(frame))
     weight, groups, offset = (None if values is None else values[examples.has_target] for values in given)
+    offset = examples.offset if offset is None else offset
     return examples, TrainingData(np.empty((len(target), 0)), target, weight, groups, offset=offset)
 
 
@@ -108,8 +113,16 @@ def with_target(
         return given, y, sample_weight, offset
     warn_of(outcomes.dropped_notices(int((~has_target).sum())))
     weight = as_weight(sample_weight, len(frame))
-    offset = None if offset is None else as_offset(offset, len(frame))[has_target]
+    offset = offset if offset is None or isinstance(offset, str) else as_offset(offset, len(frame))[has_target]
     return given[has_target], y[has_target], None if weight is None else weight[has_target], offset
+
+
+def offset_in(frame: pd.DataFrame, name: str | None, preparation: dict[str, Any] | None) -> np.ndarray | None:
+    """The column of this name, or else the offsets in the columns that training took them from."""
+    known = Preparation.from_dict(preparation) if preparation else Preparation([], [])
+    if name is not None:
+        known = replace(known, offset_names={"offset": Table.of(frame).find([name], "offset= names")[0]})
+    return known.offsets(frame)
 
 
 def _is_text_column(frame: pd.DataFrame, y: Any) -> bool:

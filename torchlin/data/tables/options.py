@@ -7,6 +7,10 @@ import pandas as pd
 
 from torchlin.data.tables.table import Spelling
 from torchlin.errors import InputError
+from torchlin.wording import listing
+
+OFFSETS = ("offset", "exposure")
+SINGLE = ("groups", "time", "weight", *OFFSETS)
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,11 @@ class ColumnOptions:
             raise InputError(f"{option('min_level_rows')} must be at least 1, not {min_level_rows}.")
         missing = tuple(as_texts(na_values, option("na_values")))
         spelling = Spelling(missing, match_case, decimal, day_first, prefix=prefix)
-        return cls({key: as_texts(names, option(key)) for key, names in named.items()}, spelling, min_level_rows)
+        named = {key: as_texts(names, option(key)) for key, names in named.items()}
+        for key in SINGLE:
+            if len(named.get(key, ())) > 1:
+                raise InputError(f"{option(key)} takes one column, not {listing(named[key])}.")
+        return cls(named, spelling, min_level_rows)
 
 
 def as_texts(value: Any, option: str, distinct: bool = True) -> list[str]:

@@ -1,7 +1,7 @@
-"""The columns that are not features: the target, the weight, the group and the time of each row."""
+"""The columns that are not features: the target, the weight, the offset, the group and the time of each row."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -112,6 +112,18 @@ def read_weight(table: Table, name: str) -> np.ndarray:
     if (is_bad := ~(weight >= 0)).any():
         table.refuse(name, is_bad, "but data.weight needs a number of at least 0 in every row.")
     return weight
+
+
+def read_offset(table: Table, names: Mapping[str, str]) -> np.ndarray | None:
+    """The sum of the column that `names` has as "offset", and the logarithm of its "exposure". None without either."""
+    total = np.zeros(len(table))
+    for role, name in names.items():
+        values, is_exposure = read_numbers(table, name), role == "exposure"
+        if (is_bad := ~(values > 0) if is_exposure else np.isnan(values)).any():
+            needed = "a number above 0, since its logarithm is taken" if is_exposure else "a number"
+            table.refuse(name, is_bad, f"but each row's {role} must be {needed}. Fix the cell, or delete the row.")
+        total += np.log(values) if is_exposure else values
+    return total if names else None
 
 
 def read_groups(table: Table, name: str) -> np.ndarray:

@@ -11,6 +11,7 @@ import pandas as pd
 from torchlin.data.names import as_frame
 from torchlin.data.tables.columns import KINDS, Column, IndexedColumns, NamedColumn
 from torchlin.data.tables.encoding import Encoded, EncodingLog, Entry
+from torchlin.data.tables.outcomes import read_offset
 from torchlin.data.tables.polynomial import Polynomial
 from torchlin.data.tables.table import Spelling, Table
 from torchlin.data.tables.words import TextColumn
@@ -39,6 +40,8 @@ class Preparation:
     polynomial: Polynomial | None = None
     reading: dict[str, str] = field(default_factory=dict)
     """The format, separator and sheet that the user gave for the training file, and that file's suffix."""
+    offset_names: dict[str, str] = field(default_factory=dict)
+    """The columns that are the "offset" and the "exposure", where training had them."""
 
     @lazy
     def feature_names(self) -> list[str]:
@@ -47,7 +50,7 @@ class Preparation:
 
     @property
     def column_names(self) -> list[str]:
-        """The columns that new rows must have."""
+        """The columns that the features are made from."""
         return [column.name for column in self.named_columns]
 
     def transform(self, frame: pd.DataFrame) -> Any:
@@ -60,11 +63,29 @@ class Preparation:
         warn_of(log.notices())
         return matrix
 
+    def offsets(self, frame: pd.DataFrame) -> np.ndarray | None:
+        """What each row adds to its scores: its offset plus the logarithm of its exposure. None without either."""
+        return read_offset(self.with_offsets(self._named(Table.of(as_frame(frame)))), self.offset_names)
+
+    def with_offsets(self, table: Table) -> Table:
+        """New rows, with the columns of `offset_names` spelt as in training."""
+        for role, name in self.offset_names.items():
+            neutral = f"A column of {int(role == 'exposure')}s would leave it out of the predictions"
+            table = table.renamed([name], f"was the {role} in training. {neutral}")
+        return table
+
+    @property
+    def offset_terms(self) -> list[str]:
+        return [f"log({name})" if role == "exposure" else name for role, name in self.offset_names.items()]
+
     def align(self, table: Table, given: Spelling | None = None) -> Table:
         """New rows, with the columns' names and the cells' meanings that training had."""
+        return self._named(table, given).renamed(self.column_names, "the model was trained on")
+
+    def _named(self, table: Table, given: Spelling | None = None) -> Table:
         if self.order and table.columns == list(map(str, range(len(table.columns)))):  # pandas' own numbering
             table = replace(table, columns=names_by_position(table.name, len(table.columns), self))
-        return replace(table, spelling=self.spelling(given)).renamed(self.column_names, "the model was trained on")
+        return replace(table, spelling=self.spelling(given))
 
     def spelling(self, given: Spelling | None = None) -> Spelling:
         given = given or Spelling(prefix="")
@@ -110,7 +131,9 @@ class Preparation:
     def to_dict(self) -> dict[str, Any]:
         """Plain data, fit for JSON and for `torch.load(weights_only=True)`."""
         columns = [{"kind": column.kind, **asdict(column)} for column in self.columns]
-        return {"version": FORMAT_VERSION} | asdict(replace(self, columns=[])) | {"columns": columns}
+        stored = {"version": FORMAT_VERSION} | asdict(replace(self, columns=[])) | {"columns": columns}
+        # A Trainer compares this with what a checkpoint holds, and older ones have no such key.
+        return stored if self.offset_names else _without(stored, "offset_names")
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Preparation":
