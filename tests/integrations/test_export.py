@@ -168,7 +168,7 @@ def test_the_checkpoint_is_never_replaced(export, model):
 
 
 def test_an_unknown_suffix_lists_the_known(export, model):
-    assert ".onnx, .pt, .csv, .tsv, .parquet" in export(model, "model.json", status=1).err
+    assert ".onnx, .pt, .csv, .tsv, .parquet, .json" in export(model, "model.xml", status=1).err
 
 
 def test_help_does_not_import_torch():

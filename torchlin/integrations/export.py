@@ -1,6 +1,6 @@
-"""A trained model in forms that need no torchlin: ONNX, the weights of an `nn.Linear`, and a table of coefficients.
+"""A trained model in forms that need no torchlin: JSON, ONNX, an `nn.Linear`'s weights, and a table of coefficients.
 
-All three take the model's features, in the order of `feature_names`. None of them prepares a table's columns.
+The JSON file starts from a table's raw row. The others take the model's features, in the order of `feature_names`.
 """
 
 import io
@@ -15,11 +15,12 @@ import torch
 from torch import Tensor
 
 from torchlin.atomic import write_atomically
-from torchlin.errors import TorchlinError
+from torchlin.errors import InputError, TorchlinError
 from torchlin.models import LinearClassifier, LinearRegressor
 from torchlin.models.labels import positions_in
+from torchlin.objective.losses import Loss
 
-__all__ = ["coefficient_table", "feature_names", "output_names", "write_onnx", "write_state_dict"]
+__all__ = ["coefficient_table", "feature_names", "output_names", "write_json", "write_onnx", "write_state_dict"]
 
 Model = LinearRegressor | LinearClassifier
 
@@ -27,6 +28,10 @@ Model = LinearRegressor | LinearClassifier
 OPSET, IR_VERSION = 17, 8
 # As shares of an output's scale. A column of years, 2000 ± 10, costs float32 less than this; timestamps cost more.
 FLOAT32_TOLERANCE, ONNX_TOLERANCE = 1e-4, 1e-8
+# Raise this when a reader of the JSON file would have to change.
+JSON_VERSION = 1
+INVERSE_LINKS: dict[str, Any] = {"identity": torch.clone, "log": torch.exp, "logit": torch.sigmoid}
+OWN_LINK, OWN_OFFSET = "own", "(offset)"
 
 
 def feature_names(model: Model) -> list[str]:
@@ -43,16 +48,85 @@ def output_names(model: Model) -> list[str]:
     return list(names) if len(names) == count else [f"y{k}" for k in range(count)]
 
 
+def link_name(model: Model) -> str:
+    """A regressor's link: a key of `INVERSE_LINKS`, or "own". It goes by values, so that it knows a user's loss too."""
+    probes = torch.tensor([-30, -2, -0.5, 0, 1, 4, 30]).double()[:, None].repeat(1, model.linear.out_features)
+    means = model.loss_function.inverse_link(probes)
+    alike = (name for name, inverse in INVERSE_LINKS.items() if torch.allclose(means, inverse(probes), 1e-12, 0))
+    return next(alike, OWN_LINK)
+
+
+def offset_terms(model: Model) -> list[str]:
+    """What each score needs added, such as "log(years)". An offset that training got as an array is "(offset)"."""
+    if not model.fitted_state.has_offset:
+        return []
+    return getattr(model.preparation, "offset_terms", None) or [OWN_OFFSET]
+
+
 def coefficient_table(model: Model) -> dict[str, np.ndarray]:
-    """The columns `output`, `feature` and `coefficient`, in the user's units. Each output begins with its intercept."""
+    """The columns `output`, `feature` and `coefficient`, in the user's units. Each output begins with its intercept.
+
+    An offset has the coefficient 1, and a regressor whose scores are not its predictions has a column `link`.
+    """
     coefficients, intercepts = model.user_weights()
     names, outputs = feature_names(model), output_names(model)
     if model.settings.fit_intercept:
         names, coefficients = ["(intercept)", *names], np.column_stack([intercepts, coefficients])
-    return {
+    names = [*names, *(offsets := offset_terms(model))]
+    coefficients = np.hstack([coefficients, np.ones((len(outputs), len(offsets)))])
+    table = {
         "output": np.repeat(np.array(outputs, dtype=object), len(names)),
         "feature": np.tile(np.array(names, dtype=object), len(outputs)),
         "coefficient": coefficients.ravel(),
+    }
+    if isinstance(model, LinearRegressor) and (link := link_name(model)) != "identity":
+        table["link"] = np.full(coefficients.size, link, dtype=object)
+    return table
+
+
+def write_json(model: Model, path: str | os.PathLike) -> None:
+    """Writes all that it takes to go from a raw row to the prediction: fills, levels, coefficients, link and offset."""
+    from torchlin.data.tables.recipe import matrix_recipe, recipe_of
+
+    names, preparation, (coefficients, intercepts) = feature_names(model), model.preparation, model.user_weights()
+    if len(set(names)) < len(names):
+        raise InputError("A JSON file finds columns by name, but two have the same one. Rename one, and train again.")
+    if not (np.isfinite(coefficients).all() and np.isfinite(intercepts).all()):
+        raise InputError("The model's weights are not all finite, so it predicts nothing. Train it again.")
+    recipe = recipe_of(preparation) if preparation and preparation.has_names else matrix_recipe(names)
+    if model.fitted_state.has_offset and not recipe["offsets"]:
+        if len(intercepts) > 1:
+            raise InputError("A JSON file has one offset per row, but this model may need one per output. Use ONNX.")
+        recipe["offsets"] = [{"name": OWN_OFFSET, "log": False, "replace": []}]
+    contents = {
+        "version": JSON_VERSION,
+        "outputs": output_names(model),
+        **_meaning_of_scores(model),
+        "intercepts": intercepts.tolist(),
+        **recipe,
+        "coefficients": dict(zip(names, coefficients.T.tolist(), strict=True)),
+    }
+    write_atomically(os.path.expanduser(path), json.dumps(contents, indent=1).encode())
+
+
+def _meaning_of_scores(model: Model) -> dict[str, Any]:
+    if isinstance(model, LinearRegressor):
+        if (link := link_name(model)) == OWN_LINK:
+            raise InputError(
+                f"A JSON file names the link, but that of the loss {model.settings.loss!r} is none of "
+                f"{', '.join(INVERSE_LINKS)}. Write another form, and apply the loss's inverse_link to its scores."
+            )
+        return {"link": link}
+    loss, state = model.loss_function, model.fitted_state
+    is_separate = state.multilabel or model.linear.out_features == 1
+    link = "logit" if is_separate else "softmax" if loss.coupled else "one_vs_rest"
+    is_known = loss.log_odds is not None and type(loss).inverse_link is Loss.inverse_link
+    return {
+        "link": link if is_known else None,
+        "log_odds": float(loss.log_odds or 0) if is_known else None,
+        "classes": _labels(model).tolist(),
+        "multilabel": state.multilabel,
+        "cut": float(state.cut),
     }
 
 
@@ -61,6 +135,8 @@ def write_state_dict(model: Model, path: str | os.PathLike) -> None:
 
     The weights are float64 whatever the model's type: they load into a layer of any type, and a float64 one is exact.
     """
+    if terms := offset_terms(model):
+        warnings.warn(f"An nn.Linear has no offset. Add {' + '.join(terms)} to its output.", stacklevel=2)
     weight, bias = (torch.tensor(values) for values in model.user_weights())
     state = OrderedDict(weight=weight, bias=bias) if model.settings.fit_intercept else OrderedDict(weight=weight)
     _warn_if_float32_is_coarse(model, weight, bias)
@@ -72,7 +148,8 @@ def write_state_dict(model: Model, path: str | os.PathLike) -> None:
 def write_onnx(model: Model, path: str | os.PathLike) -> None:
     """Writes a graph from float64 `features`, of shape (batch, features), once onnxruntime has agreed with the model.
 
-    Its outputs are `scores` and, for a classifier, `labels` and, where the loss has them, `probabilities`.
+    A model with an offset has a second input, `offset`, in the shape of the scores. The outputs are `scores`; with a
+    log or logit link, `predictions`; and for a classifier, `labels` and, where the loss has them, `probabilities`.
     """
     try:
         import onnx
@@ -130,13 +207,23 @@ def _onnx_model(model: Model) -> Any:
     # The shift stays a step of its own: folded into the bias, it would cancel against a column such as a timestamp.
     products = graph("MatMul", graph("Sub", "features", scaling.shift), coefficients.T)
     scores = graph("Add", products, scaling.target_shift + (weights[:, -1] if scaling.intercept else 0.0))
+    inputs = [helper.make_tensor_value_info("features", TensorProto.DOUBLE, ["batch", width])]
+    if terms := offset_terms(model):
+        inputs.append(helper.make_tensor_value_info("offset", TensorProto.DOUBLE, ["batch", outputs]))
+        scores = graph("Add", scores, "offset")
     graph.output("scores", scores, np.float64, outputs)
     metadata = {"feature_names": feature_names(model), "score_names": output_names(model), "loss": model.settings.loss}
     if isinstance(model, LinearClassifier):
         metadata |= _add_decision(graph, scores, model)
-    features = helper.make_tensor_value_info("features", TensorProto.DOUBLE, ["batch", width])
+    elif (link := link_name(model)) != "identity":
+        metadata["link"] = link
+        if link != OWN_LINK:
+            means = graph("Exp", scores if link == "log" else _log_sigmoid(graph, scores))
+            graph.output("predictions", means, np.float64, outputs)
+    if terms:
+        metadata["offset"] = terms
     built = helper.make_model(
-        helper.make_graph(graph.nodes, "torchlin", [features], graph.outputs, graph.constants),
+        helper.make_graph(graph.nodes, "torchlin", inputs, graph.outputs, graph.constants),
         opset_imports=[helper.make_opsetid("", OPSET)],
         ir_version=IR_VERSION,
         producer_name="torchlin",
@@ -189,18 +276,25 @@ def _labels(model: LinearClassifier) -> np.ndarray:
 
 def _check_agreement(model: Model, session: Any) -> None:
     rows = _typical_rows(model)
-    found = dict(zip((each.name for each in session.get_outputs()), session.run(None, {"features": rows}), strict=True))
-    scores = model.scores(rows, offset=np.zeros((len(rows), model.linear.out_features)))
+    offset = np.random.default_rng(0).standard_normal((len(rows), model.linear.out_features))
+    given: dict[str, Any] = {"offset": offset} if model.fitted_state.has_offset else {}
+    values = session.run(None, {"features": rows} | given)
+    found = dict(zip((each.name for each in session.get_outputs()), values, strict=True))
+    scores = model.scores(rows, **given)
     # The order of a sum moves its last digits, and so may the label of a row on the boundary.
     slack = ONNX_TOLERANCE * (model.scaling.target_scale + abs(scores - model.scaling.target_shift).max(axis=0))
     agrees = {"scores": np.allclose(found["scores"], scores, rtol=1e-15, atol=slack)}
+    if "predictions" in found:
+        means = model.loss_function.inverse_link(torch.from_numpy(found["scores"])).numpy()
+        agrees["predictions"] = np.allclose(found["predictions"], means, rtol=ONNX_TOLERANCE, atol=1e-300)
     if isinstance(model, LinearClassifier):
         decided = model.target_kind.predictions(model, torch.from_numpy(found["scores"]))
         if not model.fitted_state.multilabel:
             decided = _labels(model)[positions_in(model.classes_, decided)]
         agrees["labels"] = np.array_equal(found["labels"], decided)
         if model.has_probabilities:
-            agrees["probabilities"] = np.allclose(found["probabilities"], model.predict_proba(rows), 0, slack.max())
+            probabilities = model.predict_proba(rows, **given)
+            agrees["probabilities"] = np.allclose(found["probabilities"], probabilities, 0, slack.max())
     if wrong := [name for name, agreed in agrees.items() if not agreed]:
         raise TorchlinError(
             f"onnxruntime's {wrong[0]} differ from the model's, so nothing was written. If the model's weights are "

@@ -17,14 +17,15 @@ if TYPE_CHECKING:
 def run(arguments: Sequence[str]) -> int:
     parser = model_parser(
         "export",
-        "Writes a model in a form that needs no torchlin. Each form takes prepared features, not a table's raw rows.",
+        "Writes a model in a form that needs no torchlin. JSON starts from raw rows, and the others from features.",
     )
     parser.add_argument(
         "-o",
         "--output",
         required=True,
         metavar="FILE",
-        help=".onnx for a graph, .pt for the state_dict of an nn.Linear, or .csv, .tsv or .parquet for coefficients",
+        help=".json for the way from a raw row to its prediction, .onnx for a graph, .pt for the state_dict of an "
+        "nn.Linear, or .csv, .tsv or .parquet for coefficients",
     )
     options = parser.parse_args(arguments)
     output = os.path.expanduser(options.output)
@@ -35,20 +36,35 @@ def run(arguments: Sequence[str]) -> int:
 
     model, checkpoint = open_model(options)
     refuse_to_replace(output, [checkpoint, *filter(None, [options.loss_file])])
-    for line in [*write(model, output), *_features(model, checkpoint)]:
+    for line in [*write(model, output), *([] if write is _json else _features(model, checkpoint))]:
         say(line)
     return 0
 
 
+def _json(model: "Model", output: str) -> list[str]:
+    from torchlin.integrations.export import offset_terms, write_json
+
+    write_json(model, output)
+    terms = " + ".join(offset_terms(model))
+    return [
+        f"Wrote {output}, with the columns' fills and levels, the coefficients and the link.",
+        *([f"Each row also needs its offset: {terms}."] if terms else []),
+        "docs/handing-on.md describes it, and has the plain Python that goes from a raw row to its prediction.",
+    ]
+
+
 def _onnx(model: "Model", output: str) -> list[str]:
-    from torchlin.integrations.export import write_onnx
+    from torchlin.integrations.export import link_name, offset_terms, write_onnx
 
     write_onnx(model, output)
     lines = [
         f"Wrote {output}. In onnxruntime it agrees with the model.",
         f'Input "features": float64, of shape (batch, {model.linear.in_features}).',
-        f'Output "scores": float64, of shape (batch, {model.linear.out_features}). {_scores(model)}',
     ]
+    form = f"float64, of shape (batch, {model.linear.out_features})"
+    if terms := offset_terms(model):
+        lines.append(f'Input "offset": {form}. It is {" + ".join(terms)}, and is added to the scores.')
+    lines.append(f'Output "scores": {form}. {_scores(model)}')
     if model.target_kind.has_classes:
         meaning = (
             "1 for each label that a row has" if model.fitted_state.multilabel else "the predicted class of each row"
@@ -56,11 +72,13 @@ def _onnx(model: "Model", output: str) -> list[str]:
         lines.append(f'Output "labels": {meaning}.')
         if model.has_probabilities:
             lines.append(f'Output "probabilities": a column for each of {listing(list(map(str, model.classes_)))}.')
+    elif link_name(model) in ("log", "logit"):
+        lines.append('Output "predictions": those predictions.')
     return lines
 
 
 def _state_dict(model: "Model", output: str) -> list[str]:
-    from torchlin.integrations.export import write_state_dict
+    from torchlin.integrations.export import offset_terms, write_state_dict
 
     write_state_dict(model, output)
     width, bias = model.linear.in_features, "" if model.settings.fit_intercept else ", bias=False"
@@ -69,13 +87,13 @@ def _state_dict(model: "Model", output: str) -> list[str]:
         f"    layer = torch.nn.Linear({width}, {model.linear.out_features}{bias}, dtype=torch.float64)",
         f"    layer.load_state_dict(torch.load({output!r}, weights_only=True))",
         f"Input: a tensor of the layer's type, of shape (batch, {width}).",
-        f"Output: scores. {_scores(model)}",
+        f"Output: scores{', once you have added the offset' * bool(offset_terms(model))}. {_scores(model)}",
     ]
 
 
 def _table(model: "Model", output: str) -> list[str]:
     from torchlin.cli.table_file import table_writer
-    from torchlin.integrations.export import coefficient_table
+    from torchlin.integrations.export import coefficient_table, offset_terms
 
     table = coefficient_table(model)
     with table_writer(output) as write:
@@ -84,18 +102,18 @@ def _table(model: "Model", output: str) -> list[str]:
     return [
         f"Wrote {counted(len(table['coefficient']), 'coefficient')} to {output}.",
         f"An output's score is the sum of coefficient × feature{intercept}. Compute it in float64, with all digits.",
+        *(f"{term} is an offset, so its coefficient is 1." for term in offset_terms(model)),
         _scores(model),
     ]
 
 
 def _scores(model: "Model") -> str:
-    from torchlin.integrations.export import output_names
-    from torchlin.objective.losses import Loss
+    from torchlin.integrations.export import link_name, output_names
 
     names = listing(output_names(model))
     if not model.target_kind.has_classes:
-        has_link = type(model.loss_function).inverse_link is not Loss.inverse_link
-        return f"The scores{', after the inverse link of the loss,' * has_link} are the predictions of {names}."
+        means = {"identity": "the scores", "log": "exp(score)", "logit": "1 / (1 + exp(-score))"}
+        return f"The predictions of {names} are {means.get(link_name(model), 'inverse_link(score), as in the loss')}."
     if model.fitted_state.multilabel:
         return f"The scores are those of the labels {names}. A row has each that is above {model.fitted_state.cut!r}."
     if model.linear.out_features > 1:
@@ -105,21 +123,20 @@ def _scores(model: "Model") -> str:
 
 def _features(model: "Model", checkpoint: Path) -> list[str]:
     """Which features a file takes, and how to make them."""
-    from torchlin.data.tables.columns import IndexedColumns
-
     names, preparation = model.feature_names, model.preparation
     count = counted(model.linear.in_features, "feature")
     if names is None:
         return [f"It takes {count}: the columns of the training matrix, in their order and units, all finite."]
     lines = [f"It takes {count}, unscaled and finite, in this order: {listing(names)}."]
-    if preparation is None or any(isinstance(column, IndexedColumns) for column in preparation.columns):
+    if preparation is None or not preparation.has_names:
         return [*lines, f"torchlin.load({str(checkpoint)!r}).feature_names lists them all."]
     return [
         *lines,
         "These are prepared features, not a table's raw rows: the file does not encode text or dates, or fill cells.",
-        "To make them from a pandas DataFrame of raw rows:",
+        "A .json file does. To make them from a pandas DataFrame of raw rows:",
         f"    model = torchlin.load({str(checkpoint)!r})  # model.feature_names lists them all",
         "    features = model.preparation.transform(frame)  # float64; if it is sparse, call .toarray()",
+        *["    offset = model.preparation.offsets(frame)[:, None]"] * bool(preparation.offset_names),
     ]
 
 
@@ -129,4 +146,5 @@ _WRITERS: dict[str, Callable[["Model", str], list[str]]] = {
     ".csv": _table,
     ".tsv": _table,
     ".parquet": _table,
+    ".json": _json,
 }

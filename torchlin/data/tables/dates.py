@@ -2,6 +2,7 @@
 
 import datetime
 import re
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -96,10 +97,17 @@ def read_dates(table: Table, column: str) -> np.ndarray:
     if column in spelling.trained and zoned != ("zoned" in spelling.trained[column]) and readings.present.any():
         now = "has a time zone, which it lacked" if zoned else "lacks the time zone that it had"
         table.notices.append(Caution(f'"{column}" {now} in training. Times without one are taken to be in UTC.'))
-    if not spelling.na_values:
-        return values
-    codes = _parse(pa.array(spelling.na_values, TEXT), times_only=False)  # typed dates have no spelling
-    return np.where(np.isin(values, np.fmax(*codes.values.values())[~codes.doubtful()]), np.nan, values)
+    codes = missing_dates(spelling.na_values)
+    return np.where(np.isin(values, codes), np.nan, values) if codes else values
+
+
+def missing_dates(na_values: Sequence[str]) -> list[float]:
+    """Those that are dates, in seconds, since typed dates have no spelling to compare."""
+    if not na_values:
+        return []
+    codes = _parse(pa.array(na_values, TEXT), times_only=False)
+    seconds = np.fmax(*codes.values.values())
+    return seconds[~(codes.doubtful() | np.isnan(seconds))].tolist()
 
 
 def _has_zone(table: Table, column: str) -> bool:

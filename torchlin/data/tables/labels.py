@@ -13,8 +13,8 @@ from torchlin.data.tables.table import TEXT, Table, fold, once_per_column, tidy
 # Among text, the other spellings of "missing" may be meant: "NA" is North America, "None" a risk and "-" a blood group.
 MISSING_LABEL = ("n/a", "#n/a", "<na>", "nan", "null", "(null)", "\\n", "?")
 _PAIRS = ({"false", "true", "no", "yes", "0", "1"}, {"n", "y"}, {"f", "t"})
-_TRUTH = dict.fromkeys(("false", "no", "n", "f", "0", "0.0"), 0.0)
-_TRUTH |= dict.fromkeys(("true", "yes", "y", "t", "1", "1.0"), 1.0)
+TRUTH = dict.fromkeys(("false", "no", "n", "f", "0", "0.0"), 0.0)
+TRUTH |= dict.fromkeys(("true", "yes", "y", "t", "1", "1.0"), 1.0)
 # Yes, no and "missing" have fewer spellings than this, so a column with more distinct cells is ruled out unread.
 MAX_BOOLEAN_SPELLINGS = 100
 
@@ -45,7 +45,7 @@ def positions_among(table: Table, column: str, labels: Sequence[str]) -> np.ndar
     codes, distinct = read_cells(table, column)
     cells = distinct.to_pylist()
     found: list[int | None] = [None] * len(cells)
-    for key in (str, _key(table), _value):
+    for key in (str, _key(table), as_value):
         if None in found:
             places = {key(label): place for place, label in enumerate(labels)}
             found = [places.get(key(cell)) if old is None else old for cell, old in zip(cells, found, strict=True)]
@@ -61,8 +61,8 @@ def read_booleans(table: Table, column: str) -> tuple[np.ndarray, np.ndarray]:
     """0, 1 or NaN for each row, and a mask of the rows with some other word."""
     codes, cells = read_cells(table, column)
     words = [fold(cell) for cell in cells.to_pylist()]
-    is_other = np.array([word not in _TRUTH and word not in MISSING for word in words], dtype=bool)
-    return spread(np.array([_TRUTH.get(word, np.nan) for word in words]), codes), spread(is_other, codes, False)
+    is_other = np.array([word not in TRUTH and word not in MISSING for word in words], dtype=bool)
+    return spread(np.array([TRUTH.get(word, np.nan) for word in words]), codes), spread(is_other, codes, False)
 
 
 def _are_booleans(cells: pa.Array) -> bool:
@@ -76,7 +76,7 @@ def _key(table: Table) -> Callable[[str], str]:
     return tidy if table.spelling.match_case else fold
 
 
-def _value(cell: str) -> float | str:
+def as_value(cell: str) -> float | str:
     """What is left of a cell once pandas has typed it: the level "00501" arrives as 501.0."""
     with contextlib.suppress(ValueError):
         if abs(number := float(cell)) < 2**53:  # longer codes would collide

@@ -1,6 +1,7 @@
 """Numbers as people write them: 1.5, "1,5", "1 200", "$1,234.50", "12 %", "(30)"."""
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -74,11 +75,15 @@ def read_numbers(table: Table, column: str) -> np.ndarray:
     style = {"decimal": mark, "grouped": is_grouped, "unit": unit, "separator": mark and table.separator}
     table.styles[column] = {key: value for key, value in style.items() if value}
     table.styles[column] |= settled(table, column, scan_numbers, table.spelling.decimal)
-    # A code such as -200 also matches "-200,0".
-    codes = [float(code.replace(",", ".")) for code in table.spelling.na_values if re.fullmatch(_CODE, code)]
+    codes = missing_numbers(table.spelling.na_values)
     if table.array(column).type == pa.float32():
         codes = np.array(codes, dtype=np.float32).tolist()
     return np.where(np.isin(values, codes), np.nan, values) if codes else values
+
+
+def missing_numbers(na_values: Sequence[str]) -> list[float]:
+    """A code such as -200 also matches "-200,0"."""
+    return [float(code.replace(",", ".")) for code in na_values if re.fullmatch(_CODE, code)]
 
 
 def _decimal_mark(table: Table, column: str) -> str | None:

@@ -122,11 +122,14 @@ class Preparation:
         return zip(starts, self.columns, strict=False)
 
     @property
+    def has_names(self) -> bool:
+        return not any(isinstance(column, IndexedColumns) for column in self.columns)
+
+    @property
     def named_columns(self) -> list[NamedColumn]:
-        columns = [column for column in self.columns if not isinstance(column, IndexedColumns)]
-        if len(columns) < len(self.columns):
+        if not self.has_names:
             raise InputError("The model was trained on an svmlight file, whose columns have no names. Pass a matrix.")
-        return columns
+        return [column for column in self.columns if not isinstance(column, IndexedColumns)]
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data, fit for JSON and for `torch.load(weights_only=True)`."""

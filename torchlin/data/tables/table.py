@@ -45,6 +45,11 @@ class Spelling:
         if self.decimal not in (None, ".", ","):
             raise InputError(f'{self.option("decimal")} must be "." or ",", not {self.decimal!r}.')
 
+    @property
+    def missing_cells(self) -> list[str]:
+        cases = (str,) if self.match_case else (str, str.lower, str.upper, str.title, str.capitalize)
+        return sorted({"", *(case(word) for word in self.na_values for case in cases)})
+
     def option(self, name: str) -> str:
         """An option as the user would write it."""
         return self.prefix + name if self.prefix else "y" if name == "target" else f"{name}="
@@ -191,9 +196,8 @@ class Table:
     def text(self, column: str) -> pa.Array:
         """The cells without surrounding spaces. Those that are empty or listed in `na_values` are null."""
         cells = pc.utf8_trim_whitespace(self.written(column))
-        cases = (str,) if self.spelling.match_case else (str, str.lower, str.upper, str.title, str.capitalize)
         notes = self.spelling.trained.get(column, {}).get("notes", ())
-        return without(cells, ["", *notes, *(case(word) for word in self.spelling.na_values for case in cases)])
+        return without(cells, [*self.spelling.missing_cells, *notes])
 
     def written(self, column: str) -> pa.Array:
         array = self.array(column)
