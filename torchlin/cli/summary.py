@@ -15,6 +15,7 @@ from torchlin.data.loaders import gather
 from torchlin.data.split_module import SplitDataModule
 from torchlin.metrics import Scored
 from torchlin.models import LinearClassifier, LinearRegressor, fitting, scoring
+from torchlin.models.strongest_words import strongest_words
 from torchlin.problem.reporting import is_finished, why_stuck
 from torchlin.rows import Rows
 from torchlin.training.copies import builtin_class
@@ -66,6 +67,7 @@ def summarise(model: Model, data: SplitDataModule) -> dict[str, Any]:
         "metrics": metrics,
         "constant_metrics": baseline,
         "notices": data.notices,
+        "strongest_words": strongest_words(model),
     } | _classes(model, scored)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from torchlin.cli.metrics_text import show_classes, show_metrics
 from torchlin.cli.output import say, shell_path, show_notices, show_table
 from torchlin.data.split_module import SplitDataModule
+from torchlin.models.strongest_words import word_lines
 from torchlin.wording import counted, listing, number
 
 SHOWN_COEFFICIENTS = 8
@@ -50,6 +51,8 @@ def show_summary(
     _show_metrics(summary)
     say()
     _show_coefficients(summary, deviations)
+    for line in word_lines(summary["strongest_words"]):
+        say(line)
     say()
     say(f"Files:    {shell_path(folder)}")
     say(f"Curves:   tensorboard --logdir {shell_path(folder.parent)}")

@@ -58,6 +58,11 @@ def open_rows(model: "LinearRegressor | LinearClassifier", options: argparse.Nam
         raise InputError(
             f"{options.model} was trained on arrays, so it knows no column names. Use torchlin.load(path).predict(X)."
         )
+    if model.fitted_state.has_offset and not preparation.offset_names:
+        raise InputError(
+            f"{options.model} was trained with an offset that no column holds. "
+            "Use torchlin.load(path).predict(X, offset=...), or train with the name of a column as the offset."
+        )
     layout = Layout(encoding=options.encoding or preparation.encoding, separator=options.separator, sheet=options.sheet)
     day_first = options.day_first and options.day_first == "true"
     return NewRows(

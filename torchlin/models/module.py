@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from torchlin.data.arrays import as_tensor
 from torchlin.data.batch_forms import Batch, features_of, has_offset
-from torchlin.data.inputs import training_data
+from torchlin.data.inputs import offset_of, training_data
 from torchlin.errors import InputError, NotFittedError
 from torchlin.lightning_internals import class_only_method
 from torchlin.metrics import Scored
@@ -234,11 +234,13 @@ class LinearModel(LightningModule):
         *,
         groups: Any = None,
         offset: Any = None,
+        exposure: str | None = None,
         features: Any = None,
         drop: Any = None,
         numeric: Any = None,
         categorical: Any = None,
         dates: Any = None,
+        text: Any = None,
         na_values: Any = None,
         decimal: str | None = None,
         day_first: bool | None = None,
@@ -254,12 +256,14 @@ class LinearModel(LightningModule):
             sample_weight: One weight per row. Weight 3 equals three copies of the row.
             groups: One label per row. Where α is chosen, rows of one group are held out together.
             offset: A number per row, or per row and output, that is added to the scores. With a log link, the
-                logarithm of the exposure. Predictions then need one too.
+                logarithm of the exposure. Predictions then need one too. It may also name a DataFrame's column.
+            exposure: A column whose logarithm is the offset. Predictions find named columns in their own DataFrame.
             features: The columns of a DataFrame to predict from. None takes all but identifiers.
             drop: Columns to leave out.
             numeric: Columns to read as numbers, whatever they look like.
             categorical: Columns to read as categories.
             dates: Columns to read as dates, such as 20240304.
+            text: Columns of free text. Each word becomes a sparse TF-IDF feature.
             na_values: Further cells that mean "missing", such as -200.
             decimal: "." or ",". It decides how a cell such as 1,234 is read.
             day_first: Whether 03/04/2024 is in April.
@@ -268,8 +272,8 @@ class LinearModel(LightningModule):
         """
         self.target_kind.check_validation(has_rows=False)
         options = {"features": features, "drop": drop, "numeric": numeric, "categorical": categorical, "dates": dates}
-        options |= {"na_values": na_values, "decimal": decimal, "day_first": day_first}
-        options |= {"min_level_rows": min_level_rows, "match_case": match_case or None}
+        options |= {"na_values": na_values, "decimal": decimal, "day_first": day_first, "text": text}
+        options |= {"min_level_rows": min_level_rows, "match_case": match_case or None, "exposure": exposure}
         data = training_data(X, y, sample_weight, groups, self.target_kind.has_classes, offset, **options)
         return fitting.fit(self, data, advises=True)
 
@@ -311,7 +315,7 @@ class LinearModel(LightningModule):
     def scores(self, X: Any, *, offset: Any = None) -> Any:
         """The scores of any kind of matrix, in float64 and a chunk at a time."""
         scores = scoring.scores(self, X, centred=False)
-        offset = scoring.offsets(self, offset, len(scores))
+        offset = scoring.offsets(self, offset_of(X, offset, self.fitted_state.preparation), len(scores))
         return scores if offset is None else scores + like(offset, scores)
 
     def evaluate(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> dict[str, float]:

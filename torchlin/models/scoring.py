@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torchlin.data.arrays import TrainingData, as_features, as_offset, as_tensor, check_finite, offset_columns
+from torchlin.data.inputs import offset_of, sentences_as_frame
 from torchlin.data.label_matrices import is_matrix
 from torchlin.data.names import (
     as_frame,
@@ -83,7 +84,7 @@ def rows_with_target(model: Model, X: Any, y: Any, sample_weight: Any, offset: A
         from torchlin.data.tables.frames import with_target
 
         X, y, sample_weight, offset = with_target(X, y, sample_weight, offset, state.classes, state.preparation)
-    data = TrainingData.of(_matched(model, X), y, sample_weight, offset=offset)
+    data = TrainingData.of(_matched(model, X), y, sample_weight, offset=offset_of(X, offset, state.preparation))
     has_text_classes = state.classes is not None and state.classes.dtype.kind not in "biuf"
     if has_text_classes and data.target.dtype.kind in "biuf" and not (isinstance(y, Tensor) or is_matrix(data.target)):
         raise InputError(f"y holds numbers, but the classes are labels such as {str(state.classes[0])!r}. Pass those.")
@@ -123,6 +124,7 @@ def check_batch(scores: Tensor, target: Tensor, weight: Tensor | None) -> None:
 
 def _matched(model: Model, X: Any) -> Any:
     """A DataFrame's columns are found by name."""
+    X = sentences_as_frame(X, model.fitted_state.preparation)
     names, known = column_names(X), model.fitted_state.feature_names
     if is_frame(X) and (preparation := model.preparation) is not None:
         # A frame that already holds the features, such as "city=Oslo", has nothing left to prepare.

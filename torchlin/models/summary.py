@@ -8,6 +8,7 @@ import numpy as np
 from torchlin.arguments import fraction
 from torchlin.models.layer import checksum
 from torchlin.models.state import CHANGED
+from torchlin.models.strongest_words import strongest_words, word_lines
 from torchlin.training.base import Model
 
 if TYPE_CHECKING:
@@ -49,7 +50,8 @@ class Summary:
         if state.inference and state.checksum != checksum(model):
             inference = {"reason": CHANGED}
         if "reason" in inference:
-            return cls(table, f"There are no standard errors: {inference['reason']}.{_meaning(model)}")
+            note = f"There are no standard errors: {inference['reason']}.{_meaning(model)}"
+            return cls(table, "\n".join([note, *word_lines(strongest_words(model))]))
         kind = "robust" if robust else "classical"
         freedom = inference["freedom"]
         law = scipy.stats.norm() if freedom is None else scipy.stats.t(freedom)
@@ -61,7 +63,7 @@ class Summary:
         note = f"{kind.capitalize()} standard errors; {100 * level:g}% intervals from {source}."
         if table["std_error"].isna().any():
             note += " NaN marks a coefficient that the rows do not determine: its column is constant or collinear."
-        return cls(table, note + _meaning(model))
+        return cls(table, "\n".join([note + _meaning(model), *word_lines(strongest_words(model))]))
 
     def __repr__(self) -> str:
         return f"{self.table.to_string(float_format='{:.6g}'.format, max_rows=200)}\n{self.note}"

@@ -29,7 +29,7 @@ def run(arguments: Sequence[str]) -> int:
     refuse_to_replace(output, [checkpoint, rows.source, *filter(None, [options.loss_file])])
     with table_writer(output) as write, progress("Predicting") as report:
         for chunk in rows.unlabelled(options.keep):
-            columns = _columns(model, chunk.features)
+            columns = _columns(model, chunk.features, chunk.offset)
             for name in columns.keys() & chunk.carried.keys():
                 raise InputError(f'--keep names "{name}", which is also a column of the output. Rename it in the file.')
             write(chunk.carried | columns)
@@ -40,14 +40,15 @@ def run(arguments: Sequence[str]) -> int:
     return 0
 
 
-def _columns(model: "LinearRegressor | LinearClassifier", features: Any) -> dict[str, Any]:
+def _columns(model: "LinearRegressor | LinearClassifier", features: Any, offset: Any) -> dict[str, Any]:
     from torchlin.integrations.export import output_names
 
-    predictions = model.predict(features).reshape(features.shape[0], -1).T
+    given = {} if offset is None else {"offset": offset}  # a subclass's `predict` may take none
+    predictions = model.predict(features, **given).reshape(features.shape[0], -1).T
     columns = {"prediction": predictions[0]}
     if len(predictions) > 1:
         columns = {f"prediction_{name}": v for name, v in zip(output_names(model), predictions, strict=True)}
     if getattr(model, "has_probabilities", False):
-        probabilities = model.predict_proba(features).T
+        probabilities = model.predict_proba(features, **given).T
         columns |= {f"probability_{label}": v for label, v in zip(model.classes_, probabilities, strict=True)}
     return columns
