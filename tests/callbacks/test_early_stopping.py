@@ -57,3 +57,11 @@ def test_an_unknown_metric_is_answered_with_the_known_ones(fit):
 def test_bad_arguments_are_named(options):
     with pytest.raises(InputError, match=next(iter(options))):
         EarlyStopping(**options)
+
+
+@pytest.mark.parametrize(
+    ("metric", "mode"),
+    [("deviance", "min"), ("deviance_explained", "max"), ("mean_average_precision", "max"), ("macro_f1", "max")],
+)
+def test_a_monitored_metric_moves_the_way_that_improves_it(metric, mode):
+    assert EarlyStopping(monitor=f"{metric}/val").mode == mode

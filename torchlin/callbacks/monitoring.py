@@ -4,7 +4,10 @@ from lightning.pytorch import LightningModule, Trainer
 
 from torchlin.errors import InputError
 
-HIGHER_IS_BETTER = ("r2", "accuracy", "balanced_accuracy", "precision", "recall", "f1", "auroc", "average_precision")
+HIGHER_IS_BETTER = (
+    "r2", "deviance_explained", "accuracy", "balanced_accuracy", "precision", "recall", "f1", "auroc",
+    "average_precision", "mean_average_precision", "micro_f1", "macro_f1", "subset_accuracy",
+)  # fmt: skip
 
 
 def selects_an_epoch(trainer: Trainer, model: LightningModule, monitor: str) -> bool:
