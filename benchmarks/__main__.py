@@ -15,7 +15,7 @@ from benchmarks import disk, epochs, processes, resources, tables, workloads
 from benchmarks.datasets import Missing
 from benchmarks.race import Result, race, race_real_job, time_alone
 from benchmarks.report import HEADER, draw, load, mean_line, save, table_row
-from benchmarks.workloads import CORE, GENERATED, REAL, SINGLE_FITS, SMALL, WITHOUT_PEER
+from benchmarks.workloads import CORE, GENERATED, GLM, REAL, SINGLE_FITS, SMALL, WITHOUT_PEER
 from torchlin import ConvergenceWarning
 
 EPOCHS = {
@@ -25,11 +25,11 @@ TABLES = {"csv_ridge": partial(tables.from_csv, "csv_ridge"), "csv_logistic": pa
 OWN_RACES = EPOCHS | TABLES
 RESOURCES = {name: getattr(resources, name) for name in ("floor", "memory", "growth", "start")}
 RESOURCES |= {"beyond_memory": disk.beyond_memory, "processes": processes.processes}
-RACES = (*REAL, *WITHOUT_PEER, *GENERATED, *OWN_RACES, *SINGLE_FITS, *SMALL)
-MEANS = {"real jobs": REAL, "core real jobs": CORE, "generated fits": GENERATED}
+RACES = (*REAL, *GLM, *WITHOUT_PEER, *GENERATED, *OWN_RACES, *SINGLE_FITS, *SMALL)
+MEANS = {"real jobs": REAL, "core real jobs": CORE, "GLM and group jobs": GLM, "generated fits": GENERATED}
 GROUPS = {
-    "real": REAL, "core": CORE, "alone": WITHOUT_PEER, "generated": GENERATED, "epochs": EPOCHS, "tables": TABLES,
-    "single": (*SINGLE_FITS, *SMALL), "resources": RESOURCES,
+    "real": REAL, "core": CORE, "glm": GLM, "alone": WITHOUT_PEER, "generated": GENERATED, "epochs": EPOCHS,
+    "tables": TABLES, "single": (*SINGLE_FITS, *SMALL), "resources": RESOURCES,
 }  # fmt: skip
 
 
@@ -98,7 +98,7 @@ def _run(name: str, options: argparse.Namespace) -> Result:
         if name not in (saved := load(options.results)):
             raise Missing(f"{options.results} has no row for it")
         return saved[name]
-    if name in REAL:
+    if name in REAL or name in GLM:
         return race_real_job(name, workloads.real_job(name, options.data))
     if name in WITHOUT_PEER:
         return time_alone(name, workloads.without_peer(name, options.data, options.seed, options.size))

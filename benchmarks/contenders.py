@@ -1,5 +1,6 @@
 """torchlin and each peer, set up to minimise the same J."""
 
+import importlib.util
 import os
 import shutil
 import subprocess
@@ -13,7 +14,7 @@ import numpy as np
 import scipy.sparse as sp
 
 import torchlin
-from benchmarks.workloads import DELTA, Fit, Problem
+from benchmarks.workloads import DELTA, POWERS, Fit, Problem
 
 
 class Answer(NamedTuple):
@@ -44,6 +45,8 @@ def ours(p: Problem, tol: float = 1e-6) -> Answer:
     """The whole public call, from the constructor to the coefficients, with its checks and its certificate."""
     penalty = "none" if p.alpha == 0 else "l1" if p.l1_ratio else "l2"
     options: dict[str, Any] = {"loss": p.loss, "penalty": penalty, "alpha": p.alpha, "standardize": False, "tol": tol}
+    if p.groups is not None:
+        options |= {"penalty": "group", "penalty_groups": p.groups}
     if p.folds:
         options |= {"alpha": "cv", "cv": p.folds} | ({} if p.alphas is None else {"alphas": p.alphas})
     model = torchlin.LinearClassifier(**options) if p.classes else torchlin.LinearRegressor(delta=DELTA, **options)
@@ -139,8 +142,13 @@ def real_job_peers(p: Problem) -> dict[str, Peer]:
         tolerances = tuple(10.0**-k for k in range(loosest, 8))
         return Peer(lambda tol: fitted(kind(C=1 / (n * p.alpha), tol=tol, max_iter=5000, **settings)), tolerances)
 
+    thresholds = (1e-7,) if p.folds else (1e-7, 1e-9, 1e-11)
+    if p.groups is not None:
+        return {"adelie": _adelie(p, thresholds)}
+    if p.loss in POWERS:
+        chosen = {"glum": _glum(p), "glmnet": Peer(partial(_glmnet, p), thresholds, _glmnet_missing())}
+        return chosen | ({"adelie": _adelie(p, thresholds)} if p.loss == "poisson" else {})
     if p.l1_ratio:
-        thresholds = (1e-7,) if p.folds else (1e-7, 1e-9, 1e-11)
         chosen = {"glmnet": Peer(partial(_glmnet, p), thresholds, _glmnet_missing())}
         if not p.folds and p.classes <= 2:
             chosen["adelie"] = _adelie(p, thresholds)
@@ -161,7 +169,21 @@ def real_job_peers(p: Problem) -> dict[str, Peer]:
 
 def _lambdas(p: Problem) -> np.ndarray:
     """The path in the terms of glmnet and adelie, whose squared error is half of ours."""
-    return p.alphas / (1 if p.classes else 2)
+    return (np.array([p.alpha]) if p.alphas is None else p.alphas) / (2 if p.loss == "mse" else 1)
+
+
+def _glum(p: Problem) -> Peer:
+    def solve(tol: float) -> Answer:
+        import glum
+
+        settings = {"family": glum.TweedieDistribution(POWERS[p.loss]), "link": "log", "l1_ratio": p.l1_ratio}
+        settings |= {"alpha": p.alpha} if p.alphas is None else {"alpha": p.alphas.tolist(), "alpha_search": True}
+        model = glum.GeneralizedLinearRegressor(gradient_tol=tol, max_iter=1000, **settings).fit(p.X, p.y)
+        if p.alphas is None:
+            return Answer(model.coef_, model.intercept_)
+        return Answer.along(model.coef_path_, model.intercept_path_)
+
+    return Peer(solve, missing="" if importlib.util.find_spec("glum") else "it is not installed")
 
 
 @cache
@@ -183,11 +205,12 @@ def _glmnet(p: Problem, tol: float) -> Answer:
         files |= {"x": X.data, "indices": X.indices.astype(np.int32), "indptr": X.indptr.astype(np.int32)}
     else:
         files["x"] = np.asarray(p.X.T, float)
-    family = {0: "gaussian", 2: "binomial"}.get(p.classes, "multinomial")
+    family = p.loss if p.loss in POWERS else {0: "gaussian", 2: "binomial"}.get(p.classes, "multinomial")
     with tempfile.TemporaryDirectory() as folder:
         for name, values in files.items():
             values.tofile(Path(folder, name))
         command = ["Rscript", Path(__file__).with_name("glmnet.R"), folder, str(columns), family, str(tol)]
+        command.append(str(p.l1_ratio))
         seconds = float(subprocess.run(command, capture_output=True, text=True, check=True).stdout)
         path = np.fromfile(Path(folder, "coef")).reshape(p.classes if p.classes > 2 else 1, -1, columns + 1)
     return Answer.along(path[..., 1:].swapaxes(0, 1), path[..., 0].T)._replace(seconds=seconds)
@@ -197,9 +220,10 @@ def _adelie(p: Problem, tolerances: tuple[float, ...]) -> Peer:
     """It is given X in the layout that it prefers, and the conversion is not timed."""
 
     def solve(tol: float) -> Answer:
-        family = (adelie.glm.binomial if p.classes else adelie.glm.gaussian)(p.y.astype(float))
+        family = getattr(adelie.glm, {"mse": "gaussian", "logistic": "binomial"}.get(p.loss, p.loss))(p.y.astype(float))
+        penalty = {"alpha": p.l1_ratio, "groups": None if p.groups is None else np.unique(p.groups, True)[1]}
         whole_path = {"early_exit": False, "adev_tol": 1, "progress_bar": False}
-        state = adelie.grpnet(X, family, lmda_path=_lambdas(p), tol=tol, irls_tol=tol, **whole_path)
+        state = adelie.grpnet(X, family, lmda_path=_lambdas(p), tol=tol, irls_tol=tol, **penalty, **whole_path)
         return Answer.along(state.betas.toarray(), state.intercepts)
 
     os.environ.setdefault("OMP_PROC_BIND", "FALSE")  # adelie would tie this process, and so every later peer, to a core

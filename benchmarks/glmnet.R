@@ -1,5 +1,5 @@
 # Fits R's glmnet to the binary files in a folder, writes the coefficients there, and prints the seconds that it took.
-# Usage: Rscript glmnet.R FOLDER COLUMNS FAMILY THRESHOLD
+# Usage: Rscript glmnet.R FOLDER COLUMNS FAMILY THRESHOLD L1_RATIO
 suppressMessages(library(glmnet))
 arguments <- commandArgs(TRUE)
 setwd(arguments[1])
@@ -9,7 +9,13 @@ glmnet.control(fdev = 0, devmax = 1) # By default a path ends early, once the de
 
 read <- function(name, what = "double") readBin(name, what, file.size(name))
 y <- read("y")
-if (family != "gaussian") y <- factor(y)
+if (family %in% c("binomial", "multinomial")) y <- factor(y)
+tweedie <- list(
+  name = "mu^1.5", varfun = function(mu) mu^1.5, validmu = function(mu) all(mu > 0),
+  dev.resids = function(y, mu, wt) 4 * wt * (sqrt(y) - sqrt(mu))^2 / sqrt(mu),
+  initialize = expression(mustart <- y + 0.1 * (y == 0))
+)
+family <- switch(family, gamma = Gamma(link = "log"), tweedie = quasi(link = "log", variance = tweedie), family)
 lambda <- read("lambda")
 fold <- if (file.exists("fold")) read("fold", "integer")
 X <- if (file.exists("indices")) {
@@ -22,7 +28,11 @@ X <- if (file.exists("indices")) {
 }
 
 run <- function(method, ...) {
-  method(X, y, family = family, lambda = lambda, standardize = FALSE, thresh = as.numeric(arguments[4]), maxit = 1e7, ...)
+  method(
+    X, y,
+    family = family, alpha = as.numeric(arguments[5]), lambda = lambda, standardize = FALSE,
+    thresh = as.numeric(arguments[4]), maxit = 1e7, ...
+  )
 }
 fit <- NULL
 timed <- function() {

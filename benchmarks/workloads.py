@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.special import logsumexp
+from scipy.special import logsumexp, xlogy
 
-from benchmarks.datasets import load
+from benchmarks.datasets import load, load_grouped
 
 # The data set, loss, penalty and kind of each job, then a fit's α, or an L1 path's last α as a share of its first.
 CORE = {
@@ -35,6 +35,20 @@ REAL = CORE | {
     "news_squared_hinge": ("news", "squared_hinge", "l2", "fit", 1e-4),
     "a9a_squared_hinge": ("a9a", "squared_hinge", "l2", "fit", 1e-4),
 }
+# A sparse penalty's α is given as a share of the least that makes all weights zero.
+GLM = {
+    "contacts_poisson": ("contacts", "poisson", "l2", "fit", 1e-2),
+    "contacts_poisson_path": ("contacts", "poisson", "l1", "path", 1e-3),
+    "prices_gamma": ("prices", "gamma", "l2", "fit", 1e-4),
+    "prices_gamma_path": ("prices", "gamma", "l1", "path", 1e-3),
+    "spending_tweedie": ("spending", "tweedie", "l1", "fit", 1e-2),
+    "spending_tweedie_path": ("spending", "tweedie", "l1", "path", 1e-3),
+    "ames_group": ("ames", "mse", "group", "fit", 1e-2),
+    "ames_group_path": ("ames", "mse", "group", "path", 1e-3),
+    "caravan_group": ("caravan", "logistic", "group", "fit", 1e-1),
+    "caravan_group_path": ("caravan", "logistic", "group", "path", 2e-2),
+}
+POWERS = {"poisson": 1.0, "tweedie": 1.5, "gamma": 2.0}
 WITHOUT_PEER = ("hinge_l1_cv", "probe_1000_classes")
 GENERATED = (
     "ridge", "lasso_cv", "lasso_path_wide", "logistic_l2", "logistic_l1", "huber",
@@ -55,6 +69,7 @@ class Problem:
     l1_ratio: float = 0.0
     alphas: np.ndarray | None = None  # a whole path is fitted; `alpha` is its last point
     folds: int | list[tuple[np.ndarray, np.ndarray]] = 0  # choose alpha on these folds, or on so many, then refit
+    groups: np.ndarray | None = None  # the penalty is the group lasso
 
     @property
     def classes(self) -> int:
@@ -75,11 +90,20 @@ class Problem:
             margin = np.where(self.y[:, None] == np.arange(self.classes)[-len(w) :], f, -f)
             hinge = np.maximum(0, 1 - margin) ** (2 if self.loss == "squared_hinge" else 1)
             losses = (np.logaddexp(0, -margin) if self.loss == "logistic" else hinge).sum(axis=1)
+        elif self.loss in POWERS:
+            y, mean = self.y, np.exp(f[:, 0])
+            losses = {
+                "poisson": lambda: xlogy(y, y / mean) - y + mean,
+                "tweedie": lambda: 2 * (np.sqrt(y) - np.sqrt(mean)) ** 2 / np.sqrt(mean),
+                "gamma": lambda: y / mean - np.log(y / mean) - 1,
+            }[self.loss]()
         else:
             r = np.abs(f[:, 0] - self.y)
             huber = np.where(r <= DELTA, r**2, 2 * DELTA * r - DELTA**2)
             losses = {"mse": r**2, "absolute": r, "huber": huber}[self.loss]
         penalty = self.l1_ratio * np.abs(w).sum() + (1 - self.l1_ratio) / 2 * (w**2).sum()
+        if self.groups is not None:
+            penalty = np.sqrt(np.bincount(self.groups) * np.bincount(self.groups, w[0] ** 2)).sum()
         return float(losses.mean() + self.alpha * penalty)
 
 
@@ -149,16 +173,19 @@ def read(name: str, folder: Path | None) -> Problem:
 
 
 def real_job(name: str, folder: Path | None) -> Problem:
-    """One of `REAL`. An L1 path has 100 values of α, from the least that makes all weights zero; an L2 path has 20."""
-    source, loss, penalty, kind, alpha = REAL[name]
-    X, y = load(source, folder)
-    problem = Problem(X, y, loss, alpha, float(penalty == "l1"))
-    if kind == "fit":
-        return problem
+    """One of `REAL` or `GLM`. A path has 20 values of α under L2, or else 100 from the least that gives all zeros."""
+    source, loss, penalty, kind, alpha = (REAL | GLM)[name]
+    X, y, groups = load_grouped(source) if penalty == "group" else (*load(source, folder), None)
+    problem = Problem(X, y, loss, alpha, float(penalty != "l2"), groups=groups)
     alphas = np.geomspace(10, 1e-5, 20)
-    if penalty == "l1":
-        target = np.eye(problem.classes)[y] if problem.classes else 2 * y
-        alphas = np.abs(X.T @ (target - target.mean(axis=0))).max() / len(y) * np.geomspace(1, alpha, 100)
+    if penalty != "l2":
+        slope = y.mean() ** (1 - POWERS[loss]) if loss in POWERS else 2
+        target = np.eye(problem.classes)[y] if problem.classes else slope * y
+        pull = np.abs(X.T @ (target - target.mean(axis=0))).reshape(X.shape[1], -1).max(axis=1) / len(y)
+        pull = pull if groups is None else np.sqrt(np.bincount(groups, pull**2) / np.bincount(groups))
+        alphas = pull.max() * np.geomspace(1, alpha, 100)
+    if kind == "fit":
+        return problem if penalty == "l2" else replace(problem, alpha=alphas[-1])
     fold = np.random.default_rng(0).permutation(len(y)) % 5
     folds = [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(5)]
     return replace(problem, alpha=alphas[-1], alphas=alphas, folds=folds if kind == "cv" else 0)

@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from contextvars import copy_context
 from functools import cache
 from typing import Any, TypeVar
 
@@ -82,7 +83,10 @@ def _new_pool(threads: int) -> ThreadPoolExecutor:
 
 
 def mapped(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-    """`map`, in order, on as many threads as torch is set to use. Within such a call, another one is serial."""
+    """`map`, in order, on as many threads as torch is set to use. Within such a call, another one is serial.
+
+    Each worker gets the caller's context, which holds NumPy's `errstate`.
+    """
     threads = min(torch.get_num_threads(), len(items))
     if threads <= 1 or _thread.is_mapping:
         yield from map(function, items)
@@ -102,7 +106,7 @@ def mapped(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterato
         try:
             while waiting or pending:
                 while waiting and len(pending) <= 2 * threads:
-                    pending.append((waiting[0], pool.submit(call, waiting.popleft())))
+                    pending.append((waiting[0], pool.submit(copy_context().run, call, waiting.popleft())))
                 # Instead of waiting for the first result, this thread takes on items that no other has begun.
                 for position, (item, future) in enumerate(list(pending)):
                     if not pending[0][1].done() and future.cancel():
