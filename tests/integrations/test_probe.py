@@ -92,7 +92,14 @@ class Tokens(nn.Module):
 
 @pytest.mark.parametrize(
     ("pooling", "expected"),
-    [("mean", [1.5, 5.5]), ("first", [1, 5]), ("last", [2, 6]), (lambda x, mask: (x[..., 0] * mask).amax(1), [2, 6])],
+    [
+        ("mean", [1.5, 5.5]),
+        ("max", [2, 6]),
+        ("tokens", [1, 2, 5, 6]),
+        ("first", [1, 5]),
+        ("last", [2, 6]),
+        (lambda x, mask: (x[..., 0] * mask).amax(1), [2, 6]),
+    ],
 )
 def test_padding_at_either_end_counts_for_nothing(pooling, expected):
     batch = {"values": torch.arange(1.0, 7).view(2, 3, 1), "attention_mask": torch.tensor([[1, 1, 0], [0, 1, 1]])}
@@ -201,6 +208,22 @@ def test_the_callback_survives_a_resume(network, callback, tmp_path, at_epoch_en
     train(network, [second, ModelCheckpoint(tmp_path)], 4, ckpt_path=saving.best_model_path, weights_only=True)
     assert [row["epoch"] for row in second.history] == [2, 2, 4, 4]
     assert second.history[:2] == first.history
+
+
+@pytest.mark.parametrize("step", [9, 10, 20])
+def test_a_step_checkpoint_loses_no_probe(network, callback, tmp_path, step):
+    whole, resumed = callback(), callback()
+    train(network, [whole, ModelCheckpoint(tmp_path, "{step}", every_n_train_steps=step, save_top_k=-1)], 4)
+    train(network, [resumed], 4, ckpt_path=tmp_path / f"step={step}.ckpt", weights_only=True)
+    assert [row["epoch"] for row in resumed.history] == [2, 2, 4, 4]
+    assert all(row in whole.history for row in resumed.history if 5 * row["epoch"] <= step)
+
+
+def test_the_callback_logs_the_metric_of_several_labels(network, callback, tmp_path):
+    rows, logger = loader(target=(IMAGES.mean(dim=(2, 3)) > 0).float()), CSVLogger(tmp_path)
+    train(network, [ProbeCallback(rows, rows, backbone="encoder", head=HEAD, shots=2, seeds=1)], 1, logger)
+    header = (tmp_path / "lightning_logs/version_0/metrics.csv").read_text().splitlines()[0].split(",")
+    assert header == ["probe/mean_average_precision/output", "probe/mean_average_precision/output/2_shot", "step"]
 
 
 def test_the_layout_of_three_axes_is_not_told_from_their_sizes():

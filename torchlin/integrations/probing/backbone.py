@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from torchlin.data.arrays import as_tensor
 from torchlin.errors import InputError
+from torchlin.integrations.probing.padding import HALF_TOLERANCE, TOLERANCE, without_left_padding
 from torchlin.integrations.probing.pooling import Pooling, pooled, tensor_in
 
 OUTPUT = "output"
@@ -67,7 +68,14 @@ def frozen(backbone: nn.Module) -> Iterator[None]:
 def layer_features(
     backbone: nn.Module, layers: dict[str, nn.Module], inputs: Any, pooling: Pooling
 ) -> dict[str, Tensor]:
-    """Every layer's pooled output, from one forward pass. Call it inside `frozen`."""
+    """Every layer's pooled output. Call it inside `frozen`."""
+    is_half = any(each.element_size() < 4 for each in backbone.parameters())
+    is_half = is_half or torch.is_autocast_enabled() or torch.is_autocast_enabled("cpu")
+    run = partial(_one_pass, backbone, layers, pooling)
+    return without_left_padding(run, inputs, pooling == "tokens", HALF_TOLERANCE if is_half else TOLERANCE)
+
+
+def _one_pass(backbone: nn.Module, layers: dict[str, nn.Module], pooling: Pooling, inputs: Any) -> dict[str, Tensor]:
     arguments, keywords = _arguments_of(backbone, inputs)
     mask = inputs.get("attention_mask") if isinstance(inputs, Mapping) else None
     first = next(iter([*arguments, *keywords.values()]))

@@ -1,5 +1,6 @@
 """Probes a network while it trains."""
 
+import math
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +11,8 @@ from torch.utils.data import DistributedSampler
 from torchlin.arguments import count
 from torchlin.data.loaders import batching_of, first_loader
 from torchlin.errors import InputError
-from torchlin.integrations.probing.probe import Head, LinearProbe
+from torchlin.integrations.probing.heads import Head
+from torchlin.integrations.probing.probe import LinearProbe
 from torchlin.lightning_internals import batches_started
 
 
@@ -27,6 +29,9 @@ class ProbeCallback(Callback):
     Attributes:
         history: One dict per probed epoch and layer, with `epoch` and the columns of `results_`. Checkpoints keep it.
     """
+
+    _resumed_in: float = math.inf
+    """The epoch, counted from 0, in which the run's checkpoint was written."""
 
     def __init__(
         self,
@@ -48,10 +53,13 @@ class ProbeCallback(Callback):
     def state_key(self) -> str:
         return type(self).__qualname__ + repr({"backbone": self.backbone, "layers": self.options["layers"]})
 
+    def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        self._resumed_in = checkpoint.get("epoch", math.inf)
+
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._probe_of(pl_module)  # a wrong name fails now, and not after hours of training
-        # A checkpoint that was written after validation lacks the probe of its own epoch.
-        if batches_started(trainer) == 0:
+        # A checkpoint from an epoch's last step lacks that epoch's probe, and Lightning goes on to the next epoch.
+        if batches_started(trainer) == 0 or trainer.current_epoch > self._resumed_in:
             self._probe(trainer, pl_module, trainer.current_epoch)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -74,10 +82,11 @@ class ProbeCallback(Callback):
         probe = self._probe_of(module).fit(train, first_loader(val))
         rows = probe.results_.to_dict("records")
         self.history += [{"epoch": epoch} | row for row in rows]
+        scores = {row["layer"]: row["score"] for row in rows}
+        if probe.few_shot_ is not None:
+            scores |= {f"{row.layer}/{row.shots}_shot": row.mean for row in probe.few_shot_.itertuples()}
         for logger in trainer.loggers:  # and not `module.log`, whose metrics other callbacks act on
-            logger.log_metrics(
-                {f"probe/{probe.metric}/{row['layer']}": row["score"] for row in rows}, trainer.global_step
-            )
+            logger.log_metrics({f"probe/{probe.metric}/{name}": scores[name] for name in scores}, trainer.global_step)
 
     def _probe_of(self, module: LightningModule) -> LinearProbe:
         try:

@@ -1,4 +1,4 @@
-"""From whatever a layer returns to one vector per example."""
+"""From whatever a layer returns to one vector per example, or per token."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torchlin.errors import InputError
 
 Pooling = str | Callable[..., Tensor]
-POOLINGS = ("mean", "first", "last", "channels", "flatten")
+POOLINGS = ("mean", "max", "first", "last", "tokens", "channels", "flatten")
 _OUTPUT_KEYS = ("last_hidden_state", "logits")
 
 
@@ -28,11 +28,16 @@ def pooled(values: Tensor, mask: Tensor | None, pooling: Pooling, rows: int, lay
             "or pass a function as pooling that returns one row per example."
         )
     values = values if values.dtype == torch.float64 else values.float()
-    if values.ndim == 3 and pooling in ("mean", "first", "last"):
+    if values.ndim == 3 and pooling in ("mean", "max", "first", "last", "tokens"):
         values = _of_tokens(values, mask, str(pooling), layer)
+    elif pooling == "tokens":
+        raise InputError(
+            f'pooling="tokens" needs the shape (batch, tokens, features), but layer "{layer}" gives '
+            f"{tuple(values.shape)}. Name another layer."
+        )
     elif values.ndim > 2 and not callable(pooling) and pooling != "flatten":
-        values = values.flatten(2).mean(dim=2)
-    return values.detach().reshape(rows, -1).to("cpu", copy=True)
+        values = values.flatten(2).amax(dim=2) if pooling == "max" else values.flatten(2).mean(dim=2)
+    return (values if pooling == "tokens" else values.reshape(rows, -1)).detach().to("cpu", copy=True)
 
 
 def _of_tokens(values: Tensor, mask: Tensor | None, pooling: str, layer: str) -> Tensor:
@@ -44,6 +49,10 @@ def _of_tokens(values: Tensor, mask: Tensor | None, pooling: str, layer: str) ->
             f'Layer "{layer}" has {tokens} tokens, but attention_mask has the shape {tuple(is_real.shape)}. Leave the '
             "layer out, or pass a function as pooling."
         )
+    if pooling == "tokens":
+        return values[is_real]
+    if pooling == "max":
+        return values.where(is_real[..., None], -torch.inf).amax(dim=1).where(is_real.any(dim=1, keepdim=True), 0)
     if pooling == "mean":
         return values.where(is_real[..., None], 0).sum(dim=1) / is_real.sum(dim=1, keepdim=True).clamp(min=1)
     place = is_real.int().argmax(dim=1) if pooling == "first" else tokens - 1 - is_real.flip(1).int().argmax(dim=1)
