@@ -26,13 +26,17 @@ MODELS: dict[str, Any] = {
 
 def save(model: LinearRegressor | LinearClassifier, path: str | os.PathLike) -> None:
     """Writes a checkpoint that `load` and the commands read, atomically and with no Trainer."""
+    torch.save(checkpoint_of(model), buffer := io.BytesIO())
+    write_atomically(os.path.expanduser(path), buffer.getvalue())
+
+
+def checkpoint_of(model: LinearRegressor | LinearClassifier) -> dict[str, Any]:
     layer.require(model)
-    buffer, checkpoint = io.BytesIO(), dict[str, Any](state_dict=model.state_dict())
+    checkpoint = dict[str, Any](state_dict=model.state_dict())
     # These two are what `load_from_checkpoint` needs besides.
     checkpoint |= {"pytorch-lightning_version": lightning.__version__, "hyper_parameters": stored_arguments(model)}
     model.on_save_checkpoint(checkpoint)
-    torch.save(checkpoint, buffer)
-    write_atomically(os.path.expanduser(path), buffer.getvalue())
+    return checkpoint
 
 
 def load(path: str | os.PathLike) -> LinearRegressor | LinearClassifier:
@@ -40,6 +44,10 @@ def load(path: str | os.PathLike) -> LinearRegressor | LinearClassifier:
 
     It is of the subclass that wrote it if that has been imported, and otherwise of the built-in class.
     """
+    return model_in(read_checkpoint(path), path)
+
+
+def read_checkpoint(path: str | os.PathLike) -> dict[str, Any]:
     path = os.path.expanduser(path)
     if not os.path.isfile(path):
         raise InputError(f"There is no checkpoint at {path}. A run keeps its model in checkpoints/best.ckpt.")
@@ -50,6 +58,11 @@ def load(path: str | os.PathLike) -> LinearRegressor | LinearClassifier:
             raise InputError(f"{path} is damaged, is not a checkpoint, or holds more than plain data.") from error
     if not isinstance(checkpoint, dict) or "torchlin" not in checkpoint:
         raise InputError(f"{path} does not hold a torchlin model. Load it with the class that wrote it.")
+    return checkpoint
+
+
+def model_in(checkpoint: dict[str, Any], path: str | os.PathLike) -> LinearRegressor | LinearClassifier:
+    """`path` is only named in errors."""
     try:
         stored = checkpoint["torchlin"]
         check_version(stored["format"])
