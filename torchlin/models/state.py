@@ -1,5 +1,6 @@
 """What a model has learnt besides its weights and scales. It travels in the `state_dict`, as JSON in a tensor."""
 
+import base64
 import json
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -52,6 +53,14 @@ class FittedState:
     has_ignored: bool = False
     """Whether `ignore_index` has left out some training rows, which `mean_weight` then counts as 0."""
     has_offset: bool = False
+    calibration: dict[str, Any] | None = None
+    """The held-out residuals behind prediction intervals, and the checksum of the weights that left them."""
+
+    def output_names(self, count: int) -> Any:
+        """The class or the target of each of several outputs, or else their positions."""
+        if self.classes is not None:
+            return self.classes
+        return range(count) if self.preparation is None else self.preparation["target_names"]
 
     def to_tensor(self) -> Tensor:
         stored = vars(self) | {"version": FORMAT_VERSION, "report": self.report and asdict(self.report)}
@@ -74,6 +83,15 @@ class FittedState:
             report=report and Report(**report),
             **stored,
         )
+
+
+def packed(values: np.ndarray) -> str:
+    """Many numbers as text, which is far shorter and faster in JSON than their digits."""
+    return base64.b64encode(values.astype("<f8").tobytes()).decode()
+
+
+def unpacked(text: str) -> np.ndarray:
+    return np.frombuffer(base64.b64decode(text), "<f8")
 
 
 def check_version(version: int) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.special import gammaln, log_wright_bessel
 
 from torchlin.objective.arrays import Array, like, namespace, p_log_p
 from torchlin.objective.compiled import inlined
@@ -18,6 +19,8 @@ from torchlin.objective.losses.soft import SoftLogistic
 Mean = Callable[[Array], np.ndarray]
 STEEPEST = 300.0
 """Beyond this exponent, eˣ continues along its tangent, so that a wild step has a finite loss and gradient."""
+KNOTS = 1024
+"""Tweedie's density takes longer per row than a fit. For more targets than this, a spline in ln y stands in for it."""
 
 
 class Tweedie(Loss):
@@ -29,7 +32,7 @@ class Tweedie(Loss):
 
     name = "tweedie"
     argument = "power"
-    is_deviance = grows_with_target = True
+    is_deviance = grows_with_target = log_link = True
 
     def __init__(self, power: float = 1.5) -> None:
         super().__init__(power)
@@ -54,6 +57,23 @@ class Tweedie(Loss):
 
     def variance(self, mean: Array) -> Array:
         return mean**self.power
+
+    def saturated_log_likelihood(self, target: np.ndarray, weight: np.ndarray, dispersion: float) -> float:
+        if self.power == 1:
+            return weight @ (p_log_p(target) - target - gammaln(target + 1)) / dispersion
+        if self.power == 2:
+            # For a large shape the exact terms cancel, and Stirling's series takes their place.
+            shape, stirling = 1 / dispersion, -np.log(2 * np.pi * dispersion) / 2 - dispersion / 12
+            constant = stirling if shape > 1e3 else shape * (np.log(shape) - 1) - gammaln(shape)
+            return weight @ (constant - np.log(target))
+        log_y, weight = np.log(target[target > 0]), weight[target > 0]  # a mean of 0 gives 0 for certain
+        if len(log_y) <= KNOTS:
+            return weight @ _log_density_at_mean(log_y, self.power, dispersion)
+        from scipy.interpolate import CubicSpline
+
+        knots = np.linspace(log_y.min() - 0.01, log_y.max() + 0.01, KNOTS)
+        values = _log_density_at_mean(knots, self.power, dispersion)
+        return weight @ CubicSpline(knots, values)(log_y) if np.isfinite(values).all() else np.nan
 
     def valid_targets(self, target: np.ndarray) -> np.ndarray:
         return target > 0 if self.power == 2 else target >= 0
@@ -123,7 +143,7 @@ class Binomial(SoftLogistic):
 
     name = "binomial"
     task = "regression"
-    is_deviance = fixed_dispersion = True
+    is_deviance = fixed_dispersion = weights_are_trials = True
     valid_range = "a share between 0 and 1, with the number of trials as the row's weight"
 
     def value(self, scores: Array, target: Array) -> Array:
@@ -134,6 +154,10 @@ class Binomial(SoftLogistic):
 
     def variance(self, mean: Array) -> Array:
         return mean * (1 - mean)
+
+    def saturated_log_likelihood(self, target: np.ndarray, weight: np.ndarray, dispersion: float) -> float:
+        ways = gammaln(weight + 1) - gammaln(weight * target + 1) - gammaln(weight * (1 - target) + 1)
+        return ways.sum() - weight @ _entropy(target)
 
     def valid_targets(self, target: np.ndarray) -> np.ndarray:
         return (target >= 0) & (target <= 1)
@@ -172,6 +196,14 @@ _cross_entropy = inlined(SoftLogistic.kernel)
 
 def _entropy(p: Array) -> Array:
     return -p_log_p(p) - p_log_p(1 - p)
+
+
+def _log_density_at_mean(log_y: np.ndarray, power: float, dispersion: float) -> np.ndarray:
+    """That of Tweedie's distribution with the mean y. Its series is Wright's generalised Bessel function."""
+    a, shape = 2 - power, (2 - power) / (power - 1)
+    argument = np.exp(shape * (log_y - np.log((power - 1) * dispersion))) / (a * dispersion)
+    values = log_wright_bessel(shape, 0, argument) - log_y - np.exp(a * log_y) / (a * (power - 1) * dispersion)
+    return np.where(np.isfinite(values), values, np.nan)  # the argument overflows for a power very near 1
 
 
 def _exp(x: torch.Tensor) -> torch.Tensor:
