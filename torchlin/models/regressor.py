@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -12,13 +12,14 @@ from torchlin.arguments import count, fraction, number, positive
 from torchlin.data.arrays import TrainingData, as_tensor
 from torchlin.errors import InputError, NotFittedError
 from torchlin.metrics import Scored, deviance_metrics, regression_metrics
-from torchlin.models import layer
+from torchlin.models import intervals, layer, scoring
 from torchlin.models.module import LinearModel
 from torchlin.models.settings import plain
 from torchlin.models.state import FittedState
 from torchlin.models.targets import Encoded, TargetKind
 from torchlin.objective.arrays import to_numpy
 from torchlin.objective.losses import Loss, WithOffset
+from torchlin.wording import warn_of
 
 
 class LinearRegressor(LinearModel):
@@ -69,6 +70,23 @@ class LinearRegressor(LinearModel):
         if not self.has_layer or self.loss_function.argument != "delta":
             raise NotFittedError('Only a fitted model with loss="huber" has a delta_.')
         return self.loss_function.parameters.item() if self.fitted_state.flat else self.loss_function.parameters.copy()
+
+    def calibrate_interval(self, X: Any, y: Any, *, offset: Any = None) -> Self:
+        """Keep the residuals of these rows for `predict_interval`. The model must not have seen them."""
+        rows = scoring.rows_with_target(self, X, y, None, offset)
+        _numbers(rows.target)
+        intervals.calibrate(self, scoring.scored(self, rows))
+        return self
+
+    def predict_interval(self, X: Any, level: float = 0.9, *, offset: Any = None) -> tuple[Any, Any]:
+        """The lower and upper ends of intervals that hold this share of new targets, each in the form of `predict`.
+
+        That is so on average over rows that are drawn as those of `calibrate_interval` were, whatever the model.
+        """
+        ends = intervals.predict(self, X, level, offset)
+        warn_of(intervals.cautions(self))
+        lower, upper = (scoring.like_input(end[:, 0 if self.fitted_state.flat else slice(None)], X) for end in ends)
+        return lower, upper
 
 
 @dataclass

@@ -29,9 +29,7 @@ from torchlin.training.base import Model
 
 def scores(model: Model, X: Any, centred: bool = True) -> Array:
     """In float64 and a chunk at a time. `centred` scores leave out `target_shift`, as the loss takes them."""
-    scaling, features = model.scaling, as_features(_matched(model, as_frame(X)))
-    if features.shape[1] != len(scaling.gain):
-        raise InputError(f"The model takes {len(scaling.gain)} features, but X has {features.shape[1]}.")
+    scaling, features = model.scaling, matched_features(model, X)
     rows = Rows.of(features, np.empty((features.shape[0], 0)), origin=scaling.shift)
     rows.coordinates = Coordinates(scaling.shift, scaling.gain, scaling.intercept)
     with np.errstate(all="ignore"):
@@ -43,6 +41,14 @@ def scores(model: Model, X: Any, centred: bool = True) -> Array:
     if not namespace(values).isfinite(values).all():
         check_finite(features, "X")
     return values if centred else values + rows.matrix.array(scaling.target_shift)
+
+
+def matched_features(model: Model, X: Any) -> Any:
+    """The model's features of these rows, in its order."""
+    width, features = model.linear.in_features, as_features(_matched(model, as_frame(X)))
+    if features.shape[1] != width:
+        raise InputError(f"The model takes {width} features, but X has {features.shape[1]}.")
+    return features
 
 
 def scored(model: Model, data: TrainingData) -> Scored:
