@@ -12,6 +12,7 @@ from torchlin.models.inference import UNDETERMINED
 from torchlin.models.layer import checksum
 from torchlin.models.levels import contrasts, level_positions
 from torchlin.models.state import CHANGED, unpacked
+from torchlin.models.strongest_words import strongest_words, word_lines
 from torchlin.training.base import Model
 from torchlin.wording import listing
 
@@ -79,7 +80,7 @@ class Summary:
         if dropped:
             note += f" The reference levels are {listing([names[j] for j in dropped], len(dropped))}."
         _add_ratios(table, model)
-        return cls(table, note + _meaning(model), statistics)
+        return cls(table, "\n".join([note + _meaning(model), *word_lines(strongest_words(model))]), statistics)
 
     def to_string(self, max_rows: int | None = None) -> str:
         import pandas as pd
