@@ -57,3 +57,13 @@ def test_several_targets_each_get_their_columns(torchlin, houses):
         "lower_area",
         "upper_area",
     ]
+
+
+def test_an_exposure_column_reaches_intervals_and_explanations(torchlin, houses):
+    folder = torchlin(f"{TRAIN} --model.loss=poisson --data.exposure=area").folder
+    torchlin("predict", folder, "houses.csv", "--interval", 0.8, "--calibration", "houses.csv")
+    found, model = pd.read_csv("predictions.csv"), load(folder / "checkpoints/best.ckpt")
+    root = np.sqrt(found.prediction)
+    assert_allclose((found.upper - found.prediction) / root, np.sort(abs(houses.price - found.prediction) / root)[240])
+    assert_allclose(model.calibrate_interval(houses, "price").predict_interval(houses, 0.8)[0], found.lower)
+    assert_allclose(model.explain(houses)["(offset)"], np.log(houses.area))

@@ -113,3 +113,10 @@ def test_a_product_is_shared_by_its_columns(trainer):
     trainer().fit(model := torchlin.LinearRegression(), data)
     expected = np.column_stack([square + 2 * product, 2 * product])
     assert_allclose(model.explain(frame)[["a", "b"]], expected - expected.mean(axis=0), atol=1e-9)
+
+
+def test_the_words_of_a_text_column_are_one_share():
+    frame = pd.DataFrame({"note": ["good fine day", "bad sad day", "good nice day", "bad poor day"] * 10})
+    model = LogisticRegression(alpha=0.1).fit(frame, [1, 0] * 20, text=["note"])
+    scores = model.scores(["good day", "sad"]).ravel()
+    assert_allclose(model.explain(["good day", "sad"])["note"], scores - model.scores(frame).mean())

@@ -55,7 +55,10 @@ def prepare_intervals(model: Model, options: argparse.Namespace) -> None:
         raise InputError("--interval is for a model of numbers, but this one predicts classes. Leave it out.")
     elif options.calibration:
         rows = open_rows(model, argparse.Namespace(**vars(options) | {"rows": options.calibration}))
-        parts = (TrainingData.part(chunk.features, chunk.target, chunk.weight) for chunk in rows.labelled(None))
+        parts = (
+            TrainingData.part(part.features, part.target, part.weight, offset=part.offset)
+            for part in rows.labelled(None)
+        )
         scored = Scored.joined([scoring.scored(model, part) for part in parts])
         model.loss_function.check_target(scored.target.reshape(scored.scores.shape))
         intervals.calibrate(model, scored)
@@ -69,7 +72,7 @@ def prepare_intervals(model: Model, options: argparse.Namespace) -> None:
         show_notices(intervals.cautions(model))
 
 
-def interval_columns(model: Any, features: Any, level: float | None, offset: Any = None) -> dict[str, Any]:
+def interval_columns(model: Any, features: Any, level: float | None, offset: Any) -> dict[str, Any]:
     if level is None:
         return {}
     lower, upper = intervals.predict(model, features, level, offset)

@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse
 
 from torchlin.data.arrays import check_finite, on_host
+from torchlin.data.inputs import offset_of
 from torchlin.data.names import is_frame
 from torchlin.models import scoring
 from torchlin.training.base import Model
@@ -24,7 +25,8 @@ def explain(model: Model, X: Any, offset: Any) -> "pd.DataFrame":
     features, scaling = on_host(scoring.matched_features(model, X)), model.scaling
     check_finite(features, "X")
     count, (names, sources) = features.shape[0], _sources(model)
-    offset, coefficients = scoring.offsets(model, offset, count), model.user_weights()[0]
+    offset = scoring.offsets(model, offset_of(X, offset, model.fitted_state.preparation), count)
+    coefficients = model.user_weights()[0]
     names += ["(baseline)"] if offset is None else ["(baseline)", "(offset)"]
     values, width = np.empty((count, len(coefficients), len(names))), sources.shape[1]
     is_sparse = scipy.sparse.issparse(features)

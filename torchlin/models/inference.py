@@ -21,6 +21,8 @@ MOST_WEIGHTS = 1000
 """Beyond this many, the two Gram matrices would slow every fit for a table that nobody reads."""
 BLOCK_VALUES = 2**20
 """Gradients are summed by cluster this many values at a time. More would need more memory, and fewer more calls."""
+AMPLIFICATION = 300
+"""A Gram matrix that is summed in the rows' own basis may lose the square of this factor in precision."""
 UNDETERMINED = 1e-5
 """A sum of coefficients is not determined if over this share of it lies along a collinearity."""
 
@@ -82,13 +84,14 @@ def standard_errors(model: Model, problem: Problem, report: Report, groups: np.n
 
     for j in range(problem.outputs):
         if j == 0 or not family.quadratic:  # least squares has one Hessian for all outputs
-            influence = expected = np.linalg.solve(rows.gram(information[:, j], basis), in_basis)
+            influence = expected = np.linalg.solve(_gram(rows, information[:, j], basis), in_basis)
             if family.is_deviance and not family.fixed_dispersion:  # Poisson and binomial Hessians do not depend on y
-                influence = np.linalg.solve(rows.gram(curvature[:, j], basis), in_basis)
+                influence = np.linalg.solve(_gram(rows, curvature[:, j], basis), in_basis)
         keep("classical", in_basis, expected * (dispersion[j] / total))
         if freedom:  # a saturated model has no residuals to take robust errors from
             squares = slope[:, j] ** 2 * (rows.share * total if family.weights_are_trials else 1)
-            keep("robust", influence, rows.gram(squares, basis) @ influence / (freedom if family.quadratic else total))
+            divisor = freedom if family.quadratic else total
+            keep("robust", influence, _gram(rows, squares, basis) @ influence / divisor)
         if clusters is not None and clusters.count > 1:
             correction = clusters.count / (clusters.count - 1) * (count - 1) / freedom
             keep("cluster", influence, clusters.squared_sums(slope[:, j], basis) @ influence * correction)
@@ -127,6 +130,13 @@ class _Clusters:
             (sums,) = rows.comm.sums(sums)
             total += sums.T @ sums
         return total
+
+
+def _gram(rows: Rows, factor: Array, basis: np.ndarray) -> np.ndarray:
+    """`rows.gram` in the basis. Changing the basis afterwards is much faster, and safe for well-conditioned columns."""
+    if abs(basis).max() * (1 + abs(rows.coordinates.shift * rows.coordinates.gain).max()) < AMPLIFICATION:
+        return basis @ rows.gram(factor) @ basis.T
+    return rows.gram(factor, basis)
 
 
 def _expected_curvature(problem: Any, scores: Array) -> Array:

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from torchlin.arguments import fraction
+from torchlin.data.inputs import offset_of
 from torchlin.errors import InputError, NotFittedError
 from torchlin.metrics import Scored
 from torchlin.models import layer, scoring
@@ -43,7 +44,7 @@ def calibrate(model: Model, rows: Scored, caution: str = "") -> None:
 def predict(model: Model, X: Any, level: float, offset: Any) -> tuple[np.ndarray, np.ndarray]:
     """Both ends, of shape (rows, outputs)."""
     residual, scores = _quantile(model, level), to_numpy(scoring.scores(model, X, centred=False))
-    offset = scoring.offsets(model, offset, len(scores))
+    offset = scoring.offsets(model, offset_of(X, offset, model.fitted_state.preparation), len(scores))
     mean, spread = _mean_and_spread(model, scores if offset is None else scores + offset)
     reach, low, high = residual * spread * (1 + MARGIN), -np.inf, np.inf
     if model.loss_function.is_deviance:  # its targets lie within the range of its means
