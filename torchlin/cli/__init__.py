@@ -17,6 +17,7 @@ COMMANDS = {
     "diagnose": "train, and then say whether the model underfits or overfits, and what would help",
     "predict": "write a trained model's predictions for the rows of a file",
     "evaluate": "print a trained model's metrics on the rows of a file",
+    "summary": "print a trained model's coefficients, with standard errors, intervals and ratios",
     "export": "write a trained model as JSON, ONNX, the weights of an nn.Linear or a table of coefficients",
     "probe": "fit a linear model on each of a network's layers, from a config",
 }

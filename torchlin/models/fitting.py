@@ -68,7 +68,7 @@ def _train(model: Model, data: TrainingData, warm: bool, dtype: torch.dtype | No
         if isinstance(data.features, Tensor):
             model.to(data.features.device)
         with Choice(model, scaled.problem, partial(_batches, model, data), None).start() as training:
-            record(model, report := training.run(), scaled.problem)
+            record(model, report := training.run(), scaled.problem, data.groups)
     except BaseException:
         if before is None:
             layer.remove(model)
@@ -88,12 +88,14 @@ def set_up(model: Model, trainer: Trainer, stage: str) -> None:
         state = replace(state, mean_weight=rows.mean_weight(state.mean_weight))
         layer.install(model, scaled.scaling, state, rows.data.dtype, warm=True)
         training = Choice(model, scaled.problem, partial(rows.loader, state.classes), trainer).start()
-        Run(trainer, rows, training, record, warn_if_overconfident).attach(trainer, model)
+        Run(trainer, rows, training, partial(record, groups=rows.data.groups), warn_if_overconfident).attach(
+            trainer, model
+        )
     evaluation.attach(trainer, model)
 
 
-def record(model: Model, report: Report, problem: Problem) -> None:
-    inference, checksum = standard_errors(model, problem, report), layer.checksum(model)
+def record(model: Model, report: Report, problem: Problem, groups: np.ndarray | None = None) -> None:
+    inference, checksum = standard_errors(model, problem, report, groups), layer.checksum(model)
     model.fitted_state = replaced(model.fitted_state, report=report, inference=inference, checksum=checksum)
 
 

@@ -17,7 +17,7 @@ from torchlin.data.inputs import offset_of, training_data
 from torchlin.errors import InputError, NotFittedError
 from torchlin.lightning_internals import class_only_method
 from torchlin.metrics import Scored
-from torchlin.models import checkpoints, fitting, incremental, layer, legacy, scoring
+from torchlin.models import checkpoints, explanation, fitting, incremental, layer, legacy, scoring
 from torchlin.models.settings import Settings, plain
 from torchlin.models.state import CHANGED, FittedState
 from torchlin.models.structure import STRUCTURE
@@ -34,6 +34,8 @@ from torchlin.training.checks import check_trainer
 from torchlin.training.evaluation import Evaluation
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from torchlin.data import Preparation
 
 PLAIN_TYPES = frozenset({type(None), bool, str, dict, list, torch.dtype, torch.device, FittedState})
@@ -254,7 +256,8 @@ class LinearModel(LightningModule):
                 may also have text, dates and missing cells.
             y: One number or label per row, or the name of a DataFrame's column. It may have several columns.
             sample_weight: One weight per row. Weight 3 equals three copies of the row.
-            groups: One label per row. Where α is chosen, rows of one group are held out together.
+            groups: One label per row. Where α is chosen, rows of one group are held out together. They are also
+                the clusters of `summary`.
             offset: A number per row, or per row and output, that is added to the scores. With a log link, the
                 logarithm of the exposure. Predictions then need one too. It may also name a DataFrame's column.
             exposure: A column whose logarithm is the offset. Predictions find named columns in their own DataFrame.
@@ -322,14 +325,22 @@ class LinearModel(LightningModule):
         """The mean loss, without the penalty, and the task's metrics."""
         return self.target_kind.measure(self, self._scored(X, y, sample_weight, offset))
 
-    def summary(self, *, robust: bool = False, level: float = 0.95) -> Summary:
+    def summary(
+        self, *, robust: bool | str = False, level: float = 0.95, reference: dict[str, Any] | None = None
+    ) -> Summary:
         """The coefficients in the user's units, with standard errors and confidence intervals where they are valid.
 
         Args:
-            robust: Use sandwich errors, which do not assume equal noise in all rows, or a correct model.
+            robust: Use sandwich errors, which do not assume equal noise in all rows, or a correct model. "cluster"
+                also allows for rows that are alike within each of the `groups` of the fit.
             level: The coverage of the intervals.
+            reference: For a category, the level that its others are compared with. Those not named take their first.
         """
-        return Summary.of(self, robust, level)
+        return Summary.of(self, robust, level, reference)
+
+    def explain(self, X: Any, *, offset: Any = None) -> "pd.DataFrame":
+        """Each source column's share of each row's score. With "(baseline)" and any "(offset)", they add up to it."""
+        return explanation.explain(self, X, offset)
 
     def to_linear(self, dtype: torch.dtype | None = None) -> nn.Linear:
         """A plain `nn.Linear` on raw features, with all scaling folded in. `dtype` defaults to the model's."""

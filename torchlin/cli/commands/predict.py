@@ -20,16 +20,25 @@ def run(arguments: Sequence[str]) -> int:
         "-o", "--output", default="predictions.csv", help="a .csv, .tsv or .parquet file (default: %(default)s)"
     )
     parser.add_argument("--keep", nargs="+", action="extend", default=[], metavar="COLUMN", help="columns to copy")
+    parser.add_argument(
+        "--interval", type=float, metavar="LEVEL", help="add intervals that hold this share, such as 0.9"
+    )
+    parser.add_argument(
+        "--calibration", metavar="FILE", help="held-out rows that size them (default: the run's validation rows)"
+    )
     options = parser.parse_args(arguments)
 
+    from torchlin.cli.intervals import interval_columns, prepare_intervals
     from torchlin.cli.table_file import refuse_to_replace, table_writer
 
     model, checkpoint = open_model(options)
     rows, output, count = open_rows(model, options), os.path.expanduser(options.output), 0
-    refuse_to_replace(output, [checkpoint, rows.source, *filter(None, [options.loss_file])])
+    refuse_to_replace(output, [checkpoint, rows.source, *filter(None, [options.loss_file, options.calibration])])
+    prepare_intervals(model, options)
     with table_writer(output) as write, progress("Predicting") as report:
         for chunk in rows.unlabelled(options.keep):
             columns = _columns(model, chunk.features, chunk.offset)
+            columns |= interval_columns(model, chunk.features, options.interval, chunk.offset)
             for name in columns.keys() & chunk.carried.keys():
                 raise InputError(f'--keep names "{name}", which is also a column of the output. Rename it in the file.')
             write(chunk.carried | columns)

@@ -24,7 +24,9 @@ from torchlin.callbacks import AtomicCheckpointIO, Checkpoints, EpochProgress, T
 from torchlin.callbacks.checkpoints import BEST
 from torchlin.cli import Interrupted
 from torchlin.cli.building import build_data, build_model, unused_settings
+from torchlin.cli.commands.summary import show_standard_errors
 from torchlin.cli.config import Config, read_config
+from torchlin.cli.intervals import calibrate_run
 from torchlin.cli.output import shell_path
 from torchlin.cli.processes import StopAtOnce, started
 from torchlin.cli.resuming import check_resumable, folder_to_continue
@@ -61,6 +63,7 @@ def run(arguments: Sequence[str]) -> int:
     with training(read_config(arguments, "torchlin train")) as done:
         checkpoint, loss_file = done.folder / CHECKPOINTS / BEST, done.config.settings.get("loss_file")
         show_summary(done.summary, done.deviations, done.folder, checkpoint, loss_file)
+        show_standard_errors(done.model, done.folder)
     return 0
 
 
@@ -139,6 +142,7 @@ def _train(config: Config, model: LinearRegressor | LinearClassifier, data: Spli
     claim_folder()  # a resumed run may have had no epoch left
 
     best, last = data.comm.led(lambda: (load(checkpoints.best_model_path), load(checkpoints.last_model_path)))
+    calibrate_run(best, data, checkpoints)
     summary: dict[str, Any] = summarise(best, data) | {
         "epochs": trainer.current_epoch,
         "best_epoch": checkpoints.best_epoch,

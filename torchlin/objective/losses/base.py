@@ -61,6 +61,10 @@ class Loss:
     """Whether it is half the unit deviance of a generalised linear model. It then has `null_scores` and `variance`."""
     fixed_dispersion: ClassVar[bool] = False
     """Whether such a model's variance is `variance` itself, and not a multiple that must be estimated."""
+    log_link: ClassVar[bool] = False
+    """Whether the mean is eᶠ, so that the exponential of a coefficient is a ratio of rates."""
+    weights_are_trials: ClassVar[bool] = False
+    """Whether a row's target is the mean of as many trials as its weight says, and not one of that many copies."""
     grows_with_target: ClassVar[bool] = False
     """Whether the target's unit changes the loss's size, though not the scores'. The default α follows that size."""
     valid_range: ClassVar[str] = ""
@@ -109,6 +113,10 @@ class Loss:
     def variance(self, mean: Array) -> Array:
         """That of a target with this mean, up to the dispersion."""
         raise NotImplementedError
+
+    def saturated_log_likelihood(self, target: np.ndarray, weight: np.ndarray, dispersion: float) -> float:
+        """That of one output's rows if each mean were its target: what the deviance leaves out, and the AIC needs."""
+        return np.nan
 
     def null_scores(self, mean: Callable[[Array], np.ndarray], target: Array, offset: Array) -> np.ndarray:
         """The best intercepts of a model with no features, where fits start. `mean` averages over all rows."""
