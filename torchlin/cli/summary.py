@@ -10,9 +10,11 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks.early_stopping import EarlyStoppingReason
 
 from torchlin.callbacks import EarlyStopping
+from torchlin.cli import forecasting
 from torchlin.data.arrays import TrainingData
 from torchlin.data.loaders import gather
 from torchlin.data.split_module import SplitDataModule
+from torchlin.data.window_module import WindowDataModule
 from torchlin.metrics import Scored
 from torchlin.models import LinearClassifier, LinearRegressor, fitting, scoring
 from torchlin.problem.reporting import is_finished, why_stuck
@@ -29,15 +31,6 @@ def summarise(model: Model, data: SplitDataModule) -> dict[str, Any]:
     weights, intercepts = np.atleast_2d(model.coef_), np.broadcast_to(model.intercept_, len(np.atleast_2d(model.coef_)))
     single = len(weights) == 1
     outputs = np.asarray(model.classes_).tolist() if isinstance(model, LinearClassifier) else None
-    splits = {name: data.rows_of(name) for name, batches in data.splits.items() if len(batches)}
-    constant = _constant_predictor(model, splits["train"])
-    scored = {name: scoring.scored(model, rows) for name, rows in splits.items()}
-    measure = model.target_kind.measure
-    nothing: dict[str, dict[str, float]] = {name: {} for name in data.splits}
-    metrics = nothing | {name: measure(model, rows) for name, rows in scored.items()}
-    baseline = nothing | {
-        name: measure(constant, scoring.scored(constant, _blind(rows))) for name, rows in splits.items()
-    }
     return {
         "class": type(model).__name__,
         "loss": model.settings.loss,
@@ -63,10 +56,21 @@ def summarise(model: Model, data: SplitDataModule) -> dict[str, Any]:
             )
         ),
         "rows": {name: rows.all_rows for name, rows in data.splits.items()},
-        "metrics": metrics,
-        "constant_metrics": baseline,
         "notices": data.notices,
-    } | _classes(model, scored)
+    } | (forecasting.measures(model, data) if isinstance(data, WindowDataModule) else _measures(model, data))
+
+
+def _measures(model: Model, data: SplitDataModule) -> dict[str, Any]:
+    splits = {name: data.rows_of(name) for name, batches in data.splits.items() if len(batches)}
+    constant = _constant_predictor(model, splits["train"])
+    scored = {name: scoring.scored(model, rows) for name, rows in splits.items()}
+    measure = model.target_kind.measure
+    nothing: dict[str, dict[str, float]] = {name: {} for name in data.splits}
+    metrics = nothing | {name: measure(model, rows) for name, rows in scored.items()}
+    baseline = nothing | {
+        name: measure(constant, scoring.scored(constant, _blind(rows))) for name, rows in splits.items()
+    }
+    return {"metrics": metrics, "constant_metrics": baseline} | _classes(model, scored)
 
 
 def feature_deviations(data: SplitDataModule) -> np.ndarray:

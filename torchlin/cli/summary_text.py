@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from torchlin.cli import forecasting
 from torchlin.cli.metrics_text import show_classes, show_metrics
 from torchlin.cli.output import say, shell_path, show_notices, show_table
 from torchlin.data.split_module import SplitDataModule
+from torchlin.data.window_module import WindowDataModule
 from torchlin.wording import counted, listing, number
 
 SHOWN_COEFFICIENTS = 8
@@ -17,10 +19,8 @@ COEFFICIENT_TITLES = ["largest effects", "coefficient", "per standard deviation"
 def show_data(data: SplitDataModule, notices: list[str]) -> None:
     sizes = ", ".join(f"{rows.all_rows:,} {name}" for name, rows in data.splits.items())
     features = counted(data.splits["train"].features.shape[1], "feature")
-    say(
-        f"{data.source_name}: predicting {listing(data.target_names)} from {features}. Rows: {sizes}.",
-        "bold",
-    )
+    job = f"predicting {listing(data.target_names)} from {features}. Rows"
+    say(f"{data.source_name}: {forecasting.job(data) if isinstance(data, WindowDataModule) else job}: {sizes}.", "bold")
     show_notices(data.notices + notices, "  ")
     say()
 
@@ -47,11 +47,13 @@ def show_summary(
         say(f"The model kept is that of epoch {summary['best_epoch']}, which did best on the validation rows.")
     say(_distance(summary))
     say()
-    _show_metrics(summary)
+    (forecasting.show_errors if "last_value_metrics" in summary else _show_metrics)(summary)
     say()
     _show_coefficients(summary, deviations)
     say()
     say(f"Files:    {shell_path(folder)}")
+    if (folder / forecasting.FIGURE).is_file():
+        say(f"Figure:   {shell_path(folder / forecasting.FIGURE)}")
     say(f"Curves:   tensorboard --logdir {shell_path(folder.parent)}")
     own_loss = f" --loss_file {shell_path(Path(loss_file).expanduser())}" if loss_file else ""
     say(f"Predict:  torchlin predict {shell_path(checkpoint)} new.csv --output predictions.csv{own_loss}")

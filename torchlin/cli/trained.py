@@ -11,6 +11,8 @@ from torchlin.errors import InputError
 # These import torch, which `--help` and a mistyped flag should not wait for.
 if TYPE_CHECKING:
     from torchlin.data.new_rows import NewRows
+    from torchlin.data.readers.layout import Layout
+    from torchlin.data.tables.table import Spelling
     from torchlin.models import LinearClassifier, LinearRegressor
 
 
@@ -51,15 +53,19 @@ def open_model(options: argparse.Namespace) -> tuple["LinearRegressor | LinearCl
 
 def open_rows(model: "LinearRegressor | LinearClassifier", options: argparse.Namespace) -> "NewRows":
     from torchlin.data.new_rows import NewRows
-    from torchlin.data.readers.layout import Layout
-    from torchlin.data.tables.table import Spelling
 
     if (preparation := model.preparation) is None:
         raise InputError(
             f"{options.model} was trained on arrays, so it knows no column names. Use torchlin.load(path).predict(X)."
         )
-    layout = Layout(encoding=options.encoding or preparation.encoding, separator=options.separator, sheet=options.sheet)
+    return NewRows(options.rows, preparation, *reading(options, preparation.encoding))
+
+
+def reading(options: argparse.Namespace, encoding: str) -> tuple["Layout", "Spelling"]:
+    """How the new rows are written. `encoding` is that of the training file."""
+    from torchlin.data.readers.layout import Layout
+    from torchlin.data.tables.table import Spelling
+
+    layout = Layout(encoding=options.encoding or encoding, separator=options.separator, sheet=options.sheet)
     day_first = options.day_first and options.day_first == "true"
-    return NewRows(
-        options.rows, preparation, layout, Spelling(decimal=options.decimal, day_first=day_first, prefix="--")
-    )
+    return layout, Spelling(decimal=options.decimal, day_first=day_first, prefix="--")

@@ -10,9 +10,11 @@ if TYPE_CHECKING:
     from torchlin.data.new_rows import read_features
     from torchlin.data.table_module import TableDataModule
     from torchlin.data.tables.preparation import Preparation
+    from torchlin.data.window_module import WindowDataModule
 
-__all__ = ["ArrayDataModule", "Batches", "Preparation", "TableDataModule", "read_features"]
+__all__ = ["ArrayDataModule", "Batches", "Preparation", "TableDataModule", "WindowDataModule", "read_features"]
 _HOMES = {"Preparation": "tables.preparation", "TableDataModule": "table_module", "read_features": "new_rows"}
+_HOMES["WindowDataModule"] = "window_module"
 
 
 def __getattr__(name: str) -> Any:

@@ -38,6 +38,8 @@ class Batches:
     comm: Communicator = LOCAL
     in_time_order = False
     """Whether the rows were split by time. The choice of α reads it."""
+    windowing: dict[str, Any] | None = None
+    """For the windows of a series, how they were cut and scaled."""
     offset: Tensor | None = None
 
     def __init__(

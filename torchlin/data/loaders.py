@@ -27,15 +27,15 @@ Order = tuple[Sequence[int], Tensor | None]
 
 def gather(loader: Any, keys: Keys = None) -> TrainingData:
     """The loader's rows. Those of `Batches` or a `TensorDataset` are not copied, and too many go to disk."""
-    rows = read_rows(loader, keys)
+    rows, windowing = read_rows(loader, keys), loader.windowing if isinstance(loader, Batches) else None
     if is_sharded(loader):  # its DataModule has checked all shards
         if rows is None:
             parts = {name: getattr(loader, name) for name in ("features", *PER_ROW)}
             rows = TrainingData(**{name: to_numpy(v) if isinstance(v, Tensor) else v for name, v in parts.items()})  # type: ignore[arg-type]
-        return replace(rows, comm=loader.comm)
+        return replace(rows, comm=loader.comm, windowing=windowing)
     if rows is None:
         raise InputError("The training loader has no rows.")
-    return rows.with_some_weight()
+    return replace(rows, windowing=windowing).with_some_weight()
 
 
 def is_sharded(loader: Any) -> bool:

@@ -1,6 +1,8 @@
 """Which rows train, which validate and which test."""
 
+import itertools
 from numbers import Real
+from typing import Any
 
 import numpy as np
 
@@ -99,6 +101,45 @@ def split_by_time(times: np.ndarray, val_fraction: float, test_fraction: float) 
             )
         order, rows[name] = order[:cut], order[cut:]
     return {"train": order, "val": rows["val"], "test": rows["test"]}
+
+
+def split_steps(steps: int, lookback: int, horizon: int, val_fraction: float, test_fraction: float) -> dict[str, range]:
+    """The steps of a series that each split may have as targets. Each that is asked for holds at least one window."""
+
+    def spans(count: int) -> dict[str, range] | None:
+        val, test = _size(val_fraction, count), _size(test_fraction, count)
+        if (train := count - val - test) < lookback + horizon or 0 < val < horizon or 0 < test < horizon:
+            return None
+        return {"train": range(train), "val": range(train, train + val), "test": range(train + val, count)}
+
+    if found := spans(steps):
+        return found
+    needs = [(lookback + horizon - 2) / (1 - val_fraction - test_fraction)]
+    needs += [(horizon - 1) / fraction for fraction in (val_fraction, test_fraction) if fraction]
+    least = next(filter(spans, itertools.count(max(int(max(needs)), steps))))
+    raise InputError(
+        f"The series is too short: it has {steps:,} steps, and needs {least:,}. Training takes lookback + horizon = "
+        f"{lookback:,} + {horizon:,} steps for one window, and validation and testing take {horizon:,} each. "
+        "Lower lookback or horizon, or change val_fraction and test_fraction; either may be 0."
+    )
+
+
+def window_folds(count: int, split: str, rows: int, windowing: dict[str, Any]) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Folds that train on the past alone. Their last training target comes before their first held-out one."""
+    if split not in ("auto", "time"):
+        raise InputError(f'cv_split="{split}" would train on the future of a series. Use "time", or leave it out.')
+    per_step = len(windowing["channels"]) if windowing["share_weights"] else 1
+    steps, gap = rows // per_step, windowing["horizon"] - 1
+    if (size := (steps - gap) // (count + 1)) < 1:
+        raise InputError(
+            f"The series is too short to choose alpha: {count} folds need {gap + count + 1:,} training windows in "
+            f"time, and there are {steps:,}. Give alpha a number, or lower cv, lookback or horizon."
+        )
+    everything = np.arange(rows)
+    return [
+        (everything[: (start - gap) * per_step], everything[start * per_step : (start + size) * per_step])
+        for start in range(steps - count * size, steps, size)
+    ]
 
 
 def quantile_strata(values: np.ndarray) -> np.ndarray:

@@ -8,7 +8,16 @@ import numpy as np
 import scipy.sparse as sp
 
 from torchlin.errors import InputError
-from torchlin.rows.disk import cache_folder, is_mapped, map_array, memory_budget, nameless_file, write_array, writing_to
+from torchlin.rows.disk import (
+    cache_folder,
+    is_mapped,
+    is_windowed,
+    map_array,
+    memory_budget,
+    nameless_file,
+    write_array,
+    writing_to,
+)
 
 BLOCK_VALUES = 2**21
 """How many values are copied at a time."""
@@ -106,14 +115,17 @@ def row_values(values: Any) -> int:
 
 def take_rows(values: Any, rows: np.ndarray) -> Any:
     """`values[rows]`, on disk if it is too large. Of an array that is in memory already, it is in memory too."""
-    width = row_values(values)
-    if (hasattr(values, "dtype") and not is_mapped(values)) or 8 * width * len(rows) <= memory_budget():
+    width, is_in_memory = (
+        row_values(values),
+        hasattr(values, "dtype") and not (is_mapped(values) or is_windowed(values)),
+    )
+    if is_in_memory or 8 * width * len(rows) <= memory_budget():
         return values[rows]
     return buffered(lambda span: values[rows[span]], len(rows), width).whole()
 
 
 def take_columns(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    if not is_mapped(values):
+    if not (is_mapped(values) or is_windowed(values)):
         return np.take(values, columns, axis=1)
     return buffered(lambda span: np.take(values[span], columns, axis=1), len(values), values.shape[1]).whole()
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def run(arguments: Sequence[str]) -> int:
-    parser = model_parser("predict", "Writes one prediction per input row.")
+    parser = model_parser("predict", "Writes one prediction per input row, or the steps that follow a series.")
     add_rows_arguments(parser, "a file with the columns that the model was trained on; the target may be absent")
     parser.add_argument(
         "-o", "--output", default="predictions.csv", help="a .csv, .tsv or .parquet file (default: %(default)s)"
@@ -25,6 +25,10 @@ def run(arguments: Sequence[str]) -> int:
     from torchlin.cli.table_file import refuse_to_replace, table_writer
 
     model, checkpoint = open_model(options)
+    if model.fitted_state.windowing:
+        from torchlin.cli import forecasting
+
+        return forecasting.predict(model, checkpoint, options)
     rows, output, count = open_rows(model, options), os.path.expanduser(options.output), 0
     refuse_to_replace(output, [checkpoint, rows.source, *filter(None, [options.loss_file])])
     with table_writer(output) as write, progress("Predicting") as report:
