@@ -17,6 +17,7 @@ from torchlin.data.split_module import SplitDataModule
 from torchlin.data.window_module import WindowDataModule
 from torchlin.metrics import Scored
 from torchlin.models import LinearClassifier, LinearRegressor, fitting, scoring
+from torchlin.models.strongest_words import strongest_words
 from torchlin.problem.reporting import is_finished, why_stuck
 from torchlin.rows import Rows
 from torchlin.training.copies import builtin_class
@@ -57,6 +58,7 @@ def summarise(model: Model, data: SplitDataModule) -> dict[str, Any]:
         ),
         "rows": {name: rows.all_rows for name, rows in data.splits.items()},
         "notices": data.notices,
+        "strongest_words": strongest_words(model),
     } | (forecasting.measures(model, data) if isinstance(data, WindowDataModule) else _measures(model, data))
 
 

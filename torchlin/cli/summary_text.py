@@ -10,6 +10,7 @@ from torchlin.cli.metrics_text import show_classes, show_metrics
 from torchlin.cli.output import say, shell_path, show_notices, show_table
 from torchlin.data.split_module import SplitDataModule
 from torchlin.data.window_module import WindowDataModule
+from torchlin.models.strongest_words import word_lines
 from torchlin.wording import counted, listing, number
 
 SHOWN_COEFFICIENTS = 8
@@ -50,6 +51,8 @@ def show_summary(
     (forecasting.show_errors if "last_value_metrics" in summary else _show_metrics)(summary)
     say()
     _show_coefficients(summary, deviations)
+    for line in word_lines(summary["strongest_words"]):
+        say(line)
     say()
     say(f"Files:    {shell_path(folder)}")
     if (folder / forecasting.FIGURE).is_file():

@@ -1,7 +1,7 @@
 """The LightningModule: a linear layer, the step that states its objective, and the methods of an estimator."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -13,13 +13,14 @@ from torch import Tensor, nn
 
 from torchlin.data.arrays import as_tensor
 from torchlin.data.batch_forms import Batch, features_of, has_offset
-from torchlin.data.inputs import training_data
+from torchlin.data.inputs import offset_of, training_data
 from torchlin.errors import InputError, NotFittedError
 from torchlin.lightning_internals import class_only_method
 from torchlin.metrics import Scored
 from torchlin.models import checkpoints, fitting, incremental, layer, legacy, scoring
 from torchlin.models.settings import Settings, plain
 from torchlin.models.state import CHANGED, FittedState
+from torchlin.models.structure import STRUCTURE
 from torchlin.models.summary import Summary
 from torchlin.models.targets import TargetKind
 from torchlin.objective.arrays import like
@@ -56,7 +57,7 @@ class LinearModel(LightningModule):
 
     Args:
         loss: The name of a loss.
-        penalty: "none", "l2" (γ = 0), "l1" (γ = 1), "elasticnet", or the name of a `Penalty` of your own.
+        penalty: "none", "l2" (γ = 0), "l1" (γ = 1), "elasticnet", "group", or the name of a `Penalty` of your own.
         alpha: α. None means 1e-4 on a target of unit scale. "auto" chooses it by leave-one-out, or by folds where that
             cannot serve, and "cv" always by folds. A regressor also takes a list with one value per target.
         l1_ratio: γ, for the elastic net. With alpha="auto" or "cv" it may be a list to choose from.
@@ -78,6 +79,9 @@ class LinearModel(LightningModule):
         in_features: The number of features. Only a head inside another module needs it.
         batch_keys: Where a Trainer's batches have their inputs, their target and perhaps their weights and offsets:
             keys of a dict or positions in a tuple. None takes (x, y, weight, offset), or the usual names.
+        penalty_factors: What multiplies each feature's penalty: a list, or a dict by name such as {"age": 0}.
+        bounds: (lower, upper) for the coefficients, where each is None, a number or a list, or a dict of such pairs.
+        penalty_groups: For penalty="group", a label per feature. None groups the features of each column of a table.
     """
 
     task: ClassVar[str]
@@ -120,6 +124,9 @@ class LinearModel(LightningModule):
         cv_rule: str = "best",
         in_features: int | None = None,
         batch_keys: list[str | int | None] | None = None,
+        penalty_factors: list[float] | dict[Any, float] | None = None,
+        bounds: Sequence[Any] | dict[Any, Any] | None = None,
+        penalty_groups: list[Any] | None = None,
     ) -> None:
         given = {name: plain(value) for name, value in locals().items() if name in Settings.__annotations__}
         super().__init__()
@@ -227,11 +234,13 @@ class LinearModel(LightningModule):
         *,
         groups: Any = None,
         offset: Any = None,
+        exposure: str | None = None,
         features: Any = None,
         drop: Any = None,
         numeric: Any = None,
         categorical: Any = None,
         dates: Any = None,
+        text: Any = None,
         na_values: Any = None,
         decimal: str | None = None,
         day_first: bool | None = None,
@@ -247,12 +256,14 @@ class LinearModel(LightningModule):
             sample_weight: One weight per row. Weight 3 equals three copies of the row.
             groups: One label per row. Where α is chosen, rows of one group are held out together.
             offset: A number per row, or per row and output, that is added to the scores. With a log link, the
-                logarithm of the exposure. Predictions then need one too.
+                logarithm of the exposure. Predictions then need one too. It may also name a DataFrame's column.
+            exposure: A column whose logarithm is the offset. Predictions find named columns in their own DataFrame.
             features: The columns of a DataFrame to predict from. None takes all but identifiers.
             drop: Columns to leave out.
             numeric: Columns to read as numbers, whatever they look like.
             categorical: Columns to read as categories.
             dates: Columns to read as dates, such as 20240304.
+            text: Columns of free text. Each word becomes a sparse TF-IDF feature.
             na_values: Further cells that mean "missing", such as -200.
             decimal: "." or ",". It decides how a cell such as 1,234 is read.
             day_first: Whether 03/04/2024 is in April.
@@ -261,8 +272,8 @@ class LinearModel(LightningModule):
         """
         self.target_kind.check_validation(has_rows=False)
         options = {"features": features, "drop": drop, "numeric": numeric, "categorical": categorical, "dates": dates}
-        options |= {"na_values": na_values, "decimal": decimal, "day_first": day_first}
-        options |= {"min_level_rows": min_level_rows, "match_case": match_case or None}
+        options |= {"na_values": na_values, "decimal": decimal, "day_first": day_first, "text": text}
+        options |= {"min_level_rows": min_level_rows, "match_case": match_case or None, "exposure": exposure}
         data = training_data(X, y, sample_weight, groups, self.target_kind.has_classes, offset, **options)
         return fitting.fit(self, data, advises=True)
 
@@ -304,7 +315,7 @@ class LinearModel(LightningModule):
     def scores(self, X: Any, *, offset: Any = None) -> Any:
         """The scores of any kind of matrix, in float64 and a chunk at a time."""
         scores = scoring.scores(self, X, centred=False)
-        offset = scoring.offsets(self, offset, len(scores))
+        offset = scoring.offsets(self, offset_of(X, offset, self.fitted_state.preparation), len(scores))
         return scores if offset is None else scores + like(offset, scores)
 
     def evaluate(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> dict[str, float]:
@@ -360,7 +371,8 @@ class LinearModel(LightningModule):
 
     def user_weights(self) -> tuple[np.ndarray, np.ndarray]:
         """The coefficients, of shape (outputs, features), and the intercepts, in the user's units."""
-        return self.scaling.to_user(self.variables.read())
+        precision = torch.finfo(self.linear.weight.dtype).eps
+        return self.scaling.to_user(self.variables.read(), self.penalty_function, precision)
 
     @property
     def report_(self) -> Report:
@@ -414,7 +426,10 @@ class LinearModel(LightningModule):
         return super().__getattr__(name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in Settings.__annotations__:
+        # A subclass may have attributes of its own by the names in STRUCTURE.
+        if name in Settings.__annotations__ and not (
+            name in STRUCTURE and not type(self).__module__.startswith("torchlin.")
+        ):
             raise InputError(f"Setting {name} on a model would not change it. Build a new one with {name}={value!r}.")
         own = self.__dict__
         # Lightning sets such attributes 44 times a step and 15 times in its constructor, and torch's checks are slow.

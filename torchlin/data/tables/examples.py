@@ -14,13 +14,20 @@ from torchlin.data.tables.dates import scan_dates
 from torchlin.data.tables.guessing import ColumnLearner, LeftOut, guess_kind, row_counter
 from torchlin.data.tables.leaks import leaking_columns
 from torchlin.data.tables.numbers import scan_numbers
+from torchlin.data.tables.options import OFFSETS
 from torchlin.data.tables.preparation import Preparation
 from torchlin.data.tables.table import FEATURE, HEAD_CELLS, StoredColumn, Table
+from torchlin.data.tables.words import TextColumn
 from torchlin.errors import InputError
 from torchlin.wording import Caution, counted, joined, listing
 
 # A column may be named by at most one option of each of these groups.
-EXCLUSIVE = ("target", "weight", "groups", "features", "drop"), ("numeric", "categorical", "dates"), ("target", "time")
+EXCLUSIVE = (
+    ("target", "weight", "groups", "features", "drop"),
+    ("numeric", "categorical", "dates", "text"),
+    ("target", "time", "text"),
+    ("target", *OFFSETS),
+)
 # A column remembers this many footnotes from the rows without a target. Each is stored in the checkpoint.
 MAX_NOTES = 100
 
@@ -74,6 +81,14 @@ class Examples:
         return outcomes.read_weight(self.table, self.named["weight"][0]) if self.named["weight"] else None
 
     @property
+    def offset_names(self) -> dict[str, str]:
+        return {role: self.named[role][0] for role in OFFSETS if self.named[role]}
+
+    @property
+    def offset(self) -> np.ndarray | None:
+        return outcomes.read_offset(self.table, self.offset_names)
+
+    @property
     def groups(self) -> np.ndarray | None:
         return outcomes.read_groups(self.table, self.named["groups"][0]) if self.named["groups"] else None
 
@@ -84,8 +99,8 @@ class Examples:
 
     def prepare(self, train: np.ndarray, degree: int = 1) -> tuple[Preparation, list[str]]:
         """The preparation that these rows give, and notices on how it reads each column."""
-        table, named = self.table, self.named
-        unused = {"", *named["target"], *named["drop"], *named["weight"], *named["groups"]}
+        table, named, offsets = self.table, self.named, self.offset_names
+        unused = {"", *named["target"], *named["drop"], *named["weight"], *named["groups"], *offsets.values()}
         columns: list[NamedColumn] = []
         learner = ColumnLearner(table, train, named, self.min_level_rows, self.counter)
         left_out: dict[str, list[str]] = defaultdict(list)
@@ -107,7 +122,7 @@ class Examples:
         if not columns:
             targets = listing(named["target"])
             raise InputError(" ".join([f"{table.name} has no column to predict {targets} from.", *remarks]))
-        used = {*named["target"], *named["weight"], *(column.name for column in columns)}
+        used = {*named["target"], *named["weight"], *offsets.values(), *(column.name for column in columns)}
         styles = {name: style for name, style in table.styles.items() if name in used}
         for column in columns:
             if notes := self._notes(column):
@@ -122,7 +137,10 @@ class Examples:
             next(iter(named["weight"]), None),
             styles,
             list(table.columns) if table.by_position else [],
+            offset_names=offsets,
         ).with_degree(degree, table, train)
+        if offsets:
+            remarks.append(f"Took {' + '.join(preparation.offset_terms)} as the offset of each row's score.")
         if polynomial := preparation.polynomial:
             numbers = counted(len(polynomial.features), "number")
             remarks.append(f"Added {len(polynomial.terms):,} powers and products of {numbers}, up to degree {degree}.")
@@ -181,7 +199,7 @@ def _has_text(cells: Any) -> bool:
 
 def _describe(columns: Sequence[NamedColumn], styles: dict[str, dict[str, Any]]) -> list[str]:
     """One line for each kind of column."""
-    titles = {"number": "numbers", "boolean": "yes or no", "category": "categories", "date": "dates"}
+    titles = {"number": "numbers", "boolean": "yes or no", "category": "categories", "date": "dates", "text": "text"}
     lines = []
     for kind, title in titles.items():
         if alike := [column for column in columns if column.kind == kind]:
@@ -196,6 +214,8 @@ def _with_details(column: NamedColumn, style: dict[str, Any]) -> str:
     if isinstance(column, CategoryColumn):
         pooled = f", {len(column.rare):,} rare ones pooled" if column.rare else ""
         return f"{name} ({counted(len(column.levels), 'level')}{pooled})"
+    if isinstance(column, TextColumn):
+        return f"{name} ({counted(len(column.words), 'word')})"
     if isinstance(column, DateColumn):
         order = {True: "day first, ", False: "month first, ", None: ""}[style.get("day_first")]
         return f"{name} ({order}{' + '.join(['trend', *column.cycles])})"
