@@ -111,6 +111,7 @@ def test_a_fold_trains_only_on_targets_before_those_that_it_holds_out(trainer, a
 def test_neither_the_inputs_nor_the_targets_are_all_copied(fit, trainer, monkeypatch):
     fit(model=Ridge(alpha="auto"))  # imports and compilation would count as memory
     monkeypatch.setattr("torchlin.data.split_module.EVALUATION_BATCH_SIZE", 1024)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)  # each thread has a few MB of buffers
     model, data = Ridge(alpha="auto"), WindowDataModule(np.random.default_rng(0).normal(size=(20_000, 3)), 64, 64)
     tracemalloc.start()
     try:

@@ -82,10 +82,10 @@ class WindowDataModule(SplitDataModule):
         self.source, self.split = series, "time"
         self.lookback, self.horizon = count("lookback", lookback), count("horizon", horizon)
         self.share_weights, self.fill_gaps = bool(share_weights), bool(fill_gaps)
-        self.options = ColumnOptions.of(
-            "data.", na_values=na_values, decimal=decimal, day_first=day_first, target=target, time=time, drop=drop
-        )
-        expected, names = self.options.named["target"] + self.options.named["time"], as_texts(columns, "data.columns")
+        cells: dict[str, Any] = {"na_values": na_values, "decimal": decimal, "day_first": day_first}
+        options = ColumnOptions.of("data.", target=target, drop=drop, **cells)
+        self.named, self.spelling = options.named | {"time": as_texts(time, "data.time")}, options.spelling
+        expected, names = self.named["target"] + self.named["time"], as_texts(columns, "data.columns")
         self.layout = Layout(
             expected, format, encoding, separator, None if sheet is None else str(sheet), header, names
         )
@@ -118,8 +118,8 @@ class WindowDataModule(SplitDataModule):
 
     def _load(self) -> None:
         table, index = open_series(self.source, self.layout)
-        table = replace(table, spelling=self.options.spelling)
-        named, has_dates = resolve(table, self.options.named), isinstance(index, pd.DatetimeIndex)
+        table = replace(table, spelling=self.spelling)
+        named, has_dates = resolve(table, self.named), isinstance(index, pd.DatetimeIndex)
         time = named["time"] or ([] if has_dates else time_columns(table, named["drop"]))
         channels, notices = (named["target"], []) if named["target"] else number_columns(table, time + named["drop"])
         self.series = series = read_series(table, index, channels, time, self.fill_gaps)
