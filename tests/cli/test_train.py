@@ -43,6 +43,8 @@ def test_the_main_job_writes_its_run_folder_and_says_what_to_do_next(torchlin):
 def test_each_config_learns_its_own_data_and_another_file(torchlin, houses, config):
     summary = torchlin("train --config", config.name).summary
     assert summary["metrics"]["val"]["loss"] < 0.85 * summary["constant_metrics"]["val"]["loss"]
+    if "series" in summary:  # houses are no series
+        return
     target, metric = ("city", "accuracy") if summary["classes"] else ("price", "r2")
     run = torchlin(f"train --config {config.name} --data.source=houses.csv --data.target={target}")
     assert run.summary["metrics"]["val"][metric] > 0.85

@@ -60,6 +60,11 @@ class Source:
         module.setup()
         if module.splits["train"].offset is not None:
             raise InputError("An analysis takes no offsets. Model the rate instead, with the exposure as the weight.")
+        if module.splits["train"].windowing:
+            raise InputError(
+                "This analysis holds out rows that would overlap the training windows of a series. "
+                "torchlin train reports the errors of forecasts, and so does torchlin.analysis.backtest."
+            )
         if (examples := getattr(module, "examples", None)) is not None:
             data = TrainingData(np.empty((len(examples.target), 0)), examples.labels, examples.weight, examples.groups)
             source = cls(data, examples, getattr(module, "degree", 1), module.split == "time")

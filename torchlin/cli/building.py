@@ -4,8 +4,9 @@ import inspect
 from typing import Any
 
 from torchlin.cli.class_paths import construct, resolve
+from torchlin.cli.forecasting import window_module
 from torchlin.cli.loss_file import import_losses
-from torchlin.data import TableDataModule
+from torchlin.data import TableDataModule, WindowDataModule
 from torchlin.data.foreign_module import ForeignDataModule
 from torchlin.data.split_module import SplitDataModule
 from torchlin.errors import InputError
@@ -22,13 +23,17 @@ def build_data(settings: dict[str, Any], model: LinearRegressor | LinearClassifi
     theirs = {key: options.pop(key, None) for key in ("class_path", "init_args")}
     if theirs["class_path"]:
         is_common = settings.get("trainer", {}).get("use_distributed_sampler") is not False
-        data = ForeignDataModule(construct(theirs, "data"), model.settings.batch_keys, model.task, is_common)
+        data = construct(theirs, "data")
+        if not isinstance(data, WindowDataModule):
+            data = ForeignDataModule(data, model.settings.batch_keys, model.task, is_common)
         data.notices = [f"Ignored data.{key}, since data.class_path gives the rows." for key in options]
         return data
     if options.get("source") is None:
         raise InputError(
             "data.source is not set. Name a file or a bundled data set there, as in --data.source=diabetes."
         )
+    if data := window_module(options, model):
+        return data
     options["task"] = model.task
     return TableDataModule(**options)
 

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import inspect
 import json
 import os
 from collections.abc import Iterator, Sequence
@@ -20,7 +21,7 @@ from torchlin.cli.building import arguments_of
 from torchlin.cli.config_errors import explain
 from torchlin.cli.processes import from_torchrun
 from torchlin.cli.run_folder import CONFIG, find_checkpoint, run_folder_of, run_name
-from torchlin.data import TableDataModule
+from torchlin.data import TableDataModule, WindowDataModule
 from torchlin.errors import InputError
 from torchlin.models import LinearClassifier, LinearRegressor
 
@@ -170,6 +171,8 @@ def _parser(prog: str) -> LightningArgumentParser:
     for name, purpose in sources.items():  # by hand, since a config cannot hold a DataFrame
         parser.add_argument(f"--data.{name}", type=str | None, help=purpose)
     parser.add_class_arguments(TableDataModule, "data", instantiate=False, skip=set(sources))
+    known = {"series", *inspect.signature(TableDataModule).parameters}
+    parser.add_class_arguments(WindowDataModule, "data", as_group=False, skip=known)
     parser.add_argument(
         "--early_stopping",
         type=EarlyStopping | None,

@@ -40,6 +40,8 @@ class TrainingData:
     """Whether a DataModule has split the rows by time, so that later rows must not help to predict earlier ones."""
     offset: np.ndarray | None = None
     """What is added to each row's scores: one number, or one per output."""
+    windowing: dict[str, Any] | None = None
+    """How a series became these rows."""
 
     @classmethod
     def of(cls, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, offset: Any = None) -> "TrainingData":

@@ -44,7 +44,7 @@ class TableDataModule(SplitDataModule):
     Args:
         source: A CSV, TSV, xlsx, xls, Parquet, JSON Lines, Stata, .npy, .npz or svmlight file, a zip of one table, a
             folder of CSV, Parquet or .npy files, a DataFrame, or one of breast_cancer, diabetes, digits, iris,
-            linnerud, toy_line and wine.
+            linnerud, toy_line, toy_series and wine.
         target: The column to predict, or a list of columns. Without a header, 1 is the first and -1 the last.
         val_fraction: The share of rows held out for validation. It may be 0.
         test_fraction: The share of rows held out for testing. It may be 0.
@@ -53,7 +53,8 @@ class TableDataModule(SplitDataModule):
         split: "random", "stratified", "group" or "time". "auto" goes by groups and time, and stratifies classes.
         groups: A column, such as a patient's number, whose equal values mark rows that belong together. They stay
             in one split and in one fold of cross-validation. The column is not a feature.
-        time: A column of dates or numbers. The earliest rows train, and the latest test.
+        time: A column of dates or numbers. The earliest rows train, and the latest test. A series may have two: its
+            date, and its time of day.
         weight: A column of sample weights. It is not a feature.
         offset: A column that is added to each row's score, and is not a feature. New rows need it too.
         exposure: A column, such as the years of a policy, whose logarithm is added likewise. It suits a log link.
@@ -94,7 +95,7 @@ class TableDataModule(SplitDataModule):
         test_source: str | os.PathLike | pd.DataFrame | None = None,
         split: str = "auto",
         groups: Name = None,
-        time: Name = None,
+        time: Names = None,
         weight: Name = None,
         offset: Name = None,
         exposure: Name = None,

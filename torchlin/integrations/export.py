@@ -44,7 +44,8 @@ def output_names(model: Model) -> list[str]:
     count = model.linear.out_features
     if isinstance(model, LinearClassifier):
         return model.classes_[-count:].astype(str).tolist()
-    names = (model.fitted_state.preparation or {}).get("target_names", [])
+    state = model.fitted_state
+    names = (state.target_names if state.windowing else (state.preparation or {}).get("target_names")) or []
     return list(names) if len(names) == count else [f"y{k}" for k in range(count)]
 
 

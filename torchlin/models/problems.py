@@ -8,6 +8,7 @@ import numpy as np
 
 from torchlin.data.arrays import TrainingData, check_finite, offset_columns
 from torchlin.data.label_matrices import strata_of
+from torchlin.data.splits import window_folds
 from torchlin.errors import InputError
 from torchlin.lazy import lazy
 from torchlin.models.settings import Settings
@@ -55,6 +56,7 @@ class ProblemBuilder:
             preparation=data.preparation,
             mean_weight=mean_weight,
             has_offset=data.offset is not None,
+            windowing=data.windowing,
         )
         if loss.needs_scale:
             loss = adapted_loss(self._scale().problem)
@@ -77,6 +79,9 @@ class ProblemBuilder:
         settings, labels = self.settings, (self.strata, self.data.groups, self.data.weight)
         strata, groups, weight = (None if values is None else self.data.comm.joined(values) for values in labels)
         strata = strata_of(strata) if strata is not None and strata.ndim == 2 else strata
+        if self.data.windowing and isinstance(settings.cv, int):
+            folds = window_folds(settings.cv, settings.cv_split, len(self.rows), self.data.windowing)
+            return weighted_fold_rows(folds, "time", len(self.rows), None, None, weight)
         split = "time" if self._deals_folds and self.data.in_time_order else settings.cv_split
         if self._deals_folds and split == "auto":
             return dealt_folds(settings.cv, len(self.rows), strata, groups, weight)

@@ -55,6 +55,15 @@ class LinearRegressor(LinearModel):
             raise InputError(f'alpha_per_target needs alpha="auto" or "cv", but alpha is {self.settings.alpha}.')
         layer.reset(self, self.settings, kind)
 
+    def forecast(self, series: Any) -> Any:
+        """The `horizon` steps after the end of a series, in its own units, for a model trained on a `WindowDataModule`.
+
+        An array or a tensor gives the same. A pandas object or a file gives one whose index continues its times.
+        """
+        from torchlin.models.forecasting import forecast  # it imports pandas
+
+        return forecast(self, series)
+
     @property
     def coef_(self) -> np.ndarray:
         """Of shape (features,), or (targets, features) if y had columns."""

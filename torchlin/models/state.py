@@ -53,6 +53,8 @@ class FittedState:
     has_ignored: bool = False
     """Whether `ignore_index` has left out some training rows, which `mean_weight` then counts as 0."""
     has_offset: bool = False
+    windowing: dict[str, Any] | None = None
+    """For a model that forecasts, how a series is cut and scaled."""
     calibration: dict[str, Any] | None = None
     """The held-out residuals behind prediction intervals, and the checksum of the weights that left them."""
 

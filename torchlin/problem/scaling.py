@@ -7,13 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from torchlin.errors import InputError
-from torchlin.objective.arrays import EPS, EXTREME, Array, namespace, power_of_two, to_numpy
+from torchlin.objective.arrays import EPS, EXTREME, Array, is_extreme, namespace, power_of_two, to_numpy
 from torchlin.objective.losses import Loss, WithOffset
 from torchlin.objective.penalties import Penalty
 from torchlin.problem.gram import suits_gram
 from torchlin.problem.moments import NotFinite, column_moments
 from torchlin.problem.problem import RIDGE, Problem
 from torchlin.rows.coordinates import Coordinates
+from torchlin.rows.disk import is_windowed
 from torchlin.rows.rows import Rows
 
 
@@ -76,6 +77,11 @@ class Standardisation:
 
     def centre_target(self, rows: Rows) -> tuple[Rows, np.ndarray, np.ndarray]:
         """The rows with a target near zero, what was subtracted from it, and its spread about that."""
+        if rows.comm.sum(is_windowed(rows.target)):
+            spread = _spread_near_zero(rows, self.intercept) if self.loss.quadratic and not self.raw else None
+            if spread is not None:
+                return rows, np.zeros(self.outputs), spread
+            rows = rows.replace(target=rows.array(rows.target))
         if isinstance(self.loss, WithOffset) and self.intercept and not self.raw:
             return _at_null_model(rows, self.loss)
         if self.loss.degree is None or self.raw:
@@ -117,6 +123,13 @@ class Standardisation:
         units = None if min(sizes := scale.tolist()) >= 1 / EXTREME and max(sizes) <= EXTREME else scale
         problem = Problem(rows, self.loss, self.outputs, all_factors, 0.0, RIDGE, self.tol, target_units=units)
         return ScaledProblem(problem, Scaling(shift, gain, factors, target_shift, scale, self.intercept))
+
+
+def _spread_near_zero(rows: Rows, intercept: bool) -> np.ndarray | None:
+    """That of a target which needs no shift, as the windows of a standardised series do not. It copies nothing."""
+    (square,) = rows.comm.sums(np.einsum("i,ij,ij->j", rows.share, rows.target, rows.target))
+    variance = square - intercept * rows.mean(rows.target) ** 2
+    return np.sqrt(variance) if ((2 * variance > square) & ~is_extreme(square)).all() else None
 
 
 def _at_null_model(rows: Rows, loss: WithOffset) -> tuple[Rows, np.ndarray, np.ndarray]:

@@ -15,6 +15,7 @@ from torchlin.rows.communicator import LOCAL, Communicator
 from torchlin.rows.coordinates import Coordinates, from_matrix, square_from_matrix, to_matrix
 from torchlin.rows.dense import DenseMatrix
 from torchlin.rows.device import TorchMatrix
+from torchlin.rows.disk import is_windowed
 from torchlin.rows.matrix import Matrix
 from torchlin.rows.parallel import summed
 from torchlin.rows.sparse import SparseMatrix
@@ -35,7 +36,8 @@ class Rows:
 
     def __init__(self, matrix: Matrix, target: Array, weight: Array | None = None, comm: Communicator = LOCAL) -> None:
         self.matrix, self.comm = matrix, comm
-        self.target = matrix.array(target)
+        stays_a_view = is_windowed(matrix.values) and is_windowed(target) and target.dtype == np.float64
+        self.target = target if stays_a_view else matrix.array(target)
         weight = matrix.array(np.ones(len(target)) if weight is None else weight)
         self.total_weight = comm.sum(weight.sum())
         if self.total_weight == np.inf:
@@ -161,6 +163,8 @@ class Rows:
 
     def mean(self, values: Array) -> np.ndarray:
         """The mean over the rows of each column of `values`."""
+        if is_windowed(values):  # a matrix product would copy them
+            return self.comm.sums(np.einsum("i,ij->j", self.share, values))[0]
         return self.comm.sums(to_numpy(self.share @ values))[0]
 
     def median(self, values: np.ndarray) -> np.ndarray:
@@ -182,6 +186,10 @@ class Rows:
 
         self.total(fill, len(weights))
         return out
+
+    def scores_of(self, span: slice, weights: np.ndarray) -> Array:
+        """Z·Wᵀ for a short run of this process's rows."""
+        return self.matrix.rows(span).times(self._to_matrix(weights))
 
     def correlate(self, u: Array) -> np.ndarray:
         """mean(u·z), in the shape of the weights."""

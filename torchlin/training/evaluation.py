@@ -17,6 +17,7 @@ from torchlin.metrics import Scored
 from torchlin.rows import LOCAL
 from torchlin.training.base import Model
 from torchlin.training.checks import check_columns
+from torchlin.training.running import RunningMetrics
 
 
 class RunCallback(Callback):
@@ -45,6 +46,8 @@ class Evaluation(RunCallback):
         self.columns: dict[str, Any] = {}
         """The `feature_names` and the `preparation` of such a DataModule."""
         self._batches: dict[int, list[Scored]] = defaultdict(list)
+        self._sums: RunningMetrics | None = None
+        """In place of the batches, for the windows of a series."""
 
     @classmethod
     def under(cls, trainer: Trainer, model: Model, stage: str) -> "Evaluation":
@@ -76,7 +79,14 @@ class Evaluation(RunCallback):
         if len(x):
             target, checked = self.labelled(as_target(y, len(x))), as_weight(weight, len(x), may_be_zero=True)
             added = None if offset is None else as_offset(offset, len(x))
-            self._batches[loader].append(score(TrainingData(x, target, checked, offset=added)))
+            scored = score(TrainingData(x, target, checked, offset=added))
+            (self._sums.add if self._sums else self._batches[loader].append)(scored)
+
+    def on_validation_epoch_start(self, trainer: Trainer, model: Model) -> None:
+        self._sums = RunningMetrics(model) if getattr(trainer.val_dataloaders, "windowing", None) else None
+
+    def on_test_epoch_start(self, trainer: Trainer, model: Model) -> None:
+        self._sums = RunningMetrics(model) if getattr(trainer.test_dataloaders, "windowing", None) else None
 
     def on_validation_epoch_end(self, trainer: Trainer, model: Model) -> None:
         self._log(trainer, model, "val", trainer.val_dataloaders)
@@ -86,6 +96,8 @@ class Evaluation(RunCallback):
 
     def _log(self, trainer: Trainer, model: Model, split: str, loaders: Any) -> None:
         """The metrics of the whole split. The loss has no penalty."""
+        if self._sums:
+            log_epoch(model, {f"{name}/{split}": value for name, value in self._sums.result(self.comm).items()})
         for index, rows in self._drain(loaders):
             if model._training is not None and index == 0 and not trainer.sanity_checking:
                 model.target_kind.learn_from_validation(model, rows)

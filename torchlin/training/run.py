@@ -21,6 +21,7 @@ from torchlin.problem.problem import Problem
 from torchlin.training.base import Model, StepContext, Training
 from torchlin.training.checks import check_agreement, check_solver
 from torchlin.training.evaluation import Evaluation, RunCallback, log_epoch
+from torchlin.training.running import measure_in_blocks
 
 Hook = Callable[[Model, Report, Problem], None]
 
@@ -136,7 +137,11 @@ class Run(RunCallback):
         report = self.training.report(trainer.is_last_batch or batches_started(trainer) >= trainer.num_training_batches)
         check_agreement(weights := model.variables.read(), data.comm)
         self.record(model, report, problem)
-        scored = Scored(to_numpy(problem.rows.scores(weights)), data.target, data.weight, data.comm).plus(data.offset)
+        if data.windowing:
+            metrics = measure_in_blocks(model, data, lambda span: problem.rows.scores_of(span, weights))
+        else:
+            scored = Scored(to_numpy(problem.rows.scores(weights)), data.target, data.weight, data.comm)
+            metrics = model.target_kind.measure(model, scored.plus(data.offset))
         others = {"objective/value": report.objective, "objective/gap": report.gap, "lr": self.training.lr}
-        self.logs = {f"{name}/train": value for name, value in model.target_kind.measure(model, scored).items()}
+        self.logs = {f"{name}/train": value for name, value in metrics.items()}
         self.logs |= {name: value for name, value in others.items() if value is not None}

@@ -25,6 +25,10 @@ def run(arguments: Sequence[str]) -> int:
     from torchlin.models import LinearClassifier, scoring
 
     model, _ = open_model(options)
+    if model.fitted_state.windowing:
+        from torchlin.cli import forecasting
+
+        return forecasting.evaluate(model, options)
     rows, classes = open_rows(model, options), model.fitted_state.classes
     labels = classes.astype(str).tolist() if classes is not None and classes.dtype.kind not in "iuf" else None
     labels = None if model.fitted_state.target_names else labels  # each class is then a column of numbers

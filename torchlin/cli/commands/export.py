@@ -44,6 +44,10 @@ def run(arguments: Sequence[str]) -> int:
 def _json(model: "Model", output: str) -> list[str]:
     from torchlin.integrations.export import offset_terms, write_json
 
+    if model.fitted_state.windowing:
+        raise InputError(
+            "JSON starts from a table's raw row, but this model takes a series. Export .onnx, .pt or .csv."
+        )
     write_json(model, output)
     terms = " + ".join(offset_terms(model))
     return [
@@ -127,6 +131,12 @@ def _features(model: "Model", checkpoint: Path) -> list[str]:
     count = counted(model.linear.in_features, "feature")
     if names is None:
         return [f"It takes {count}: the columns of the training matrix, in their order and units, all finite."]
+    if model.fitted_state.windowing:
+        return [
+            f"It takes {count}, in this order: {listing(names)}.",
+            "Its inputs and outputs are standardised, as (value − mean) / scale for each channel. Both are in",
+            f"    torchlin.load({str(checkpoint)!r}).fitted_state.windowing",
+        ]
     lines = [f"It takes {count}, unscaled and finite, in this order: {listing(names)}."]
     if preparation is None or not preparation.has_names:
         return [*lines, f"torchlin.load({str(checkpoint)!r}).feature_names lists them all."]

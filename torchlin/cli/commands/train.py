@@ -26,6 +26,7 @@ from torchlin.cli import Interrupted
 from torchlin.cli.building import build_data, build_model, unused_settings
 from torchlin.cli.commands.summary import show_standard_errors
 from torchlin.cli.config import Config, read_config
+from torchlin.cli.forecasting import draw_forecast
 from torchlin.cli.intervals import calibrate_run
 from torchlin.cli.output import shell_path
 from torchlin.cli.processes import StopAtOnce, started
@@ -151,6 +152,7 @@ def _train(config: Config, model: LinearRegressor | LinearClassifier, data: Spli
     done = Finished(config, best, data, folder, logger, summary, feature_deviations(data))
     if data.comm.rank == 0:
         write_atomically(folder / SUMMARY, json.dumps(summary, indent=2, ensure_ascii=False).encode())
+        draw_forecast(best, data, folder, logger)
         _log_results(done)
     return done
 

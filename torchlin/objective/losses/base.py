@@ -151,7 +151,8 @@ class Loss:
     def derivatives(self, scores: Array, target: Array) -> tuple[Array, Array, Array]:
         """Each row's loss, of shape (rows, 1), and its slope and curvature in each score."""
         if self.kernel is not None and isinstance(scores, np.ndarray):
-            return map_loss(self.address, np.ascontiguousarray(scores), target, self.parameters)
+            # The kernel reads each row as one run of memory, which that of a strided view is not.
+            return map_loss(self.address, np.ascontiguousarray(scores), np.ascontiguousarray(target), self.parameters)
         value, slope, curvature = self._by_autograd(scores, target)
         return value.sum(axis=1, keepdims=True), slope, curvature
 
