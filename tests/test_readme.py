@@ -50,7 +50,8 @@ def test_the_callbacks_example_of_the_command_page_runs_as_written(run):
 
 
 @pytest.mark.parametrize(
-    "page", ["models", "labels", "glm", "alpha", "extending", "diagnosis", "pipelines", "probes", "large-data"]
+    "page",
+    ["models", "labels", "glm", "penalties", "alpha", "extending", "diagnosis", "pipelines", "probes", "large-data"],
 )
 def test_the_examples_of_a_page_run_in_order(run, page):
     assert run("\n".join(python_blocks(f"docs/{page}.md")))["model"].report_.converged

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import torchlin
 from tests.reference import make_data
 from torchlin import InputError, LinearProbe, LinearRegressor, Loss, Penalty, Ridge, analysis
+from torchlin.objective.losses.base import LOSSES
 
 X, Y = make_data("mse", rows=80, columns=4)
 
@@ -187,7 +188,9 @@ def test_a_penalty_that_cannot_be_used_is_explained(options, named):
         LinearRegressor(**options)
 
 
-def test_a_loss_brings_its_link_and_its_valid_targets():
+def test_a_loss_brings_its_link_and_its_valid_targets(monkeypatch):
+    monkeypatch.setitem(LOSSES, "poisson", LOSSES["poisson"])  # so that later tests get the built-in one back
+
     class Poisson(Loss):
         name = "poisson"
 

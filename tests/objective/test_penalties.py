@@ -37,13 +37,13 @@ def test_a_subclass_is_found_by_its_name(monkeypatch):
 
 def test_a_solver_sees_the_penalty_on_scaled_weights_without_the_intercept():
     weights, general = np.array([[1.5, -2.0, 0.0, 7.0]]), ScaledPenalty(ElasticNetPenalty(0.5), 4.0, FACTORS)
-    assert general.value(weights) == ElasticNetPenalty(0.5).scaled(4.0, FACTORS).value(weights) == 18
+    assert general.value(weights) == ElasticNetPenalty(0.5).scaled(4.0, FACTORS, FACTORS).value(weights) == 18
     assert_allclose(general.prox(weights, 0.5), [[0.5, 0, 0, 7]])
 
 
 def test_a_subclass_of_the_elastic_net_keeps_its_own_value():
     doubled = type("Doubled", (ElasticNetPenalty,), {"value": lambda self, w: 2 * w.abs()})()
-    assert doubled.scaled(1.0, FACTORS).value(np.ones((1, 4))) == 7
+    assert doubled.scaled(1.0, FACTORS, FACTORS).value(np.ones((1, 4))) == 7
 
 
 @pytest.mark.parametrize(
@@ -57,6 +57,6 @@ def test_a_subclass_of_the_elastic_net_keeps_its_own_value():
     ],
 )
 def test_a_penalty_that_breaks_the_contract_is_refused(method, function, message):
-    scaled = type("Broken", (Penalty,), {method: function})().scaled(1.0, FACTORS)
+    scaled = type("Broken", (Penalty,), {method: function})().scaled(1.0, FACTORS, FACTORS)
     with pytest.raises(InputError, match=f"Broken.{method}.*{message}|Broken.{method} {message}"):
         getattr(scaled, method)(*(np.ones((2, 4)), 1.0)[: 1 + (method == "prox")])

@@ -16,7 +16,16 @@ from sklearn.linear_model import MultiTaskLasso
 import torchlin
 from tests.reference import REGRESSION, make_data
 from tests.solvers.structured import GLMS, STRUCTURES, Structured
-from torchlin import ConvergenceWarning, InputError, Lasso, LinearRegression, LinearRegressor, regularization_path
+from torchlin import (
+    ConvergenceWarning,
+    InputError,
+    Lasso,
+    LinearRegression,
+    LinearRegressor,
+    analysis,
+    regularization_path,
+)
+from torchlin.analysis.study import Study
 from torchlin.data.arrays import TrainingData
 from torchlin.models.fitting import solvable_problem
 from torchlin.problem.duality import bound_at
@@ -230,3 +239,25 @@ def test_a_subclass_keeps_its_own_bounds(table, tmp_path):
     assert Clipped.load_from_checkpoint(tmp_path / "model.ckpt").bounds == (0, 0)
     with pytest.raises(InputError, match="Build a new one"):
         Lasso().bounds = 0, None
+
+
+def test_an_analysis_keeps_a_tables_groups_and_names(table):
+    options = {"penalty": "group", "alpha": 0.3, "penalty_factors": {"age": 0}, "bounds": {"price": (None, 0.5)}}
+    table.loc[:3, "colour"] = "rare"  # so that the folds have different features
+    folds = [(np.arange(100, 300), np.arange(100)), (np.arange(200), np.arange(200, 300))]
+    study = Study(LinearRegressor(**options), table, "y", cv=folds)
+    for part in study.parts():
+        alone = LinearRegressor(**options).fit(table.iloc[part.train], "y")
+        assert_allclose(study.fit(part).coef_, alone.coef_, atol=1e-5)
+    assert analysis.diagnose(LinearRegressor(**options), table, "y").verdict
+
+
+def test_a_fit_within_bounds_has_no_standard_errors(table):
+    summary = LinearRegressor(penalty="none", bounds={"price": (None, 0.5)}).fit(table, "y").summary()
+    assert list(summary.table) == ["coefficient"]
+    assert "bounds" in summary.note
+
+
+def test_a_diagnosis_takes_lists_although_its_other_models_have_more_features(table):
+    model = Lasso(alpha=0.1, penalty_factors=[0, 1], bounds=(0, [None, 0.5]))
+    assert analysis.diagnose(model, table[["age", "price"]].to_numpy(), table.y).verdict

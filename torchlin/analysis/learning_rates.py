@@ -104,7 +104,7 @@ def search_learning_rate(
 
 def _objectives(study: Study, data: ArrayDataModule, rate: float, epochs: int, log_dir: Any) -> list[float]:
     own = {name: study.model.arguments[name] for name in ("solver", "solver_options")}
-    model: LinearRegressor | LinearClassifier = study.variant(**own, lr=rate, max_iter=epochs)
+    model: LinearRegressor | LinearClassifier = study.variant(**own, **study.whole.structure, lr=rate, max_iter=epochs)
     objectives: list[float] = []
     record = LambdaCallback(on_train_epoch_end=lambda *_: objectives.append(model.report_.objective))
     logger = TensorBoard(log_dir, "", version=f"lr={rate:g}") if log_dir else False

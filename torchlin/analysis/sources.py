@@ -24,6 +24,7 @@ class Features(NamedTuple):
     """Of all rows. Indexing it with positions gives an array or a CSR matrix."""
     numbers: int
     """How many features a polynomial would multiply."""
+    preparation: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,9 @@ class Source:
         if self.examples is not None:
             preparation = self.examples.prepare(train, degree)[0]
             numbers = len(preparation.number_features)
-            return Features(preparation.feature_names, preparation.encode(self.examples.table), numbers)
+            return Features(
+                preparation.feature_names, preparation.encode(self.examples.table), numbers, preparation.to_dict()
+            )
         matrix = self.data.features
         width, is_sparse = matrix.shape[1], scipy.sparse.issparse(matrix)
         names = self.data.feature_names or [f"x{j}" for j in range(width)]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from torchlin.analysis.sources import Source
+from torchlin.analysis.sources import Features, Source
 from torchlin.arguments import count
 from torchlin.data.arrays import TrainingData
 from torchlin.errors import InputError
@@ -18,6 +18,8 @@ from torchlin.models import LinearClassifier, LinearRegressor, regularization_pa
 from torchlin.models.classes import Classes
 from torchlin.models.fitting import EXACT, changed_arguments, loss_argument, unfitted_copy
 from torchlin.models.overconfidence import without_notice
+from torchlin.models.structure import STRUCTURE
+from torchlin.models.structure import Features as NamedFeatures
 from torchlin.selection.folds import fold_rows
 from torchlin.training.copies import builtin_class
 from torchlin.training.overrides import STEP, overridden
@@ -35,6 +37,8 @@ class Part(NamedTuple):
     train_features: Any
     val_features: Any
     names: list[str]
+    structure: dict[str, Any]
+    """The model's penalty factors, bounds and groups, with an entry for each of these features."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +86,8 @@ class Study:
         self.degree = source.degree if degree is None else degree
         self.everything = np.arange(len(source))
         self.features = source.features(self.everything, self.degree)
-        self.whole = Part(self.everything, self.everything[:0], self.features.matrix[self.everything], None, [])
+        matrix, structure = self.features.matrix[self.everything], self._structure(self.features)
+        self.whole = Part(self.everything, self.everything[:0], matrix, None, [], structure)
         self.pinned: dict[str, Any] = {}
         self.reference = self.fit(self.whole)
         """The model on all rows. Its loss judges every other fit."""
@@ -111,13 +116,14 @@ class Study:
     def variant(self, builtin: bool = False, **changes: Any) -> Model:
         """An unfitted copy with the exact solver, and with the α and δ that the reference chose.
 
-        It is of the model's own class, unless it is a `builtin` one to compare with.
+        It is of the model's own class, unless it is a `builtin` one to compare with, which treats all columns alike.
         """
         model, arguments = self.model, dict(EXACT)
         arguments["cv"] = 5 if isinstance(cv := model.arguments["cv"], list) else cv  # row numbers fit no subset
         if isinstance(model.arguments.get("threshold"), str):
             arguments["threshold"] = None
         arguments |= self.pinned | changes
+        arguments |= dict.fromkeys(STRUCTURE) if builtin else {}
         arguments = changed_arguments(model, arguments)
         if self.source.in_time_order and arguments["alpha"] == arguments["cv_split"] == "auto":
             arguments["cv_split"] = "time"
@@ -139,16 +145,17 @@ class Study:
     @without_notice()
     def fit(self, part: Part, counts: np.ndarray | None = None, **changes: Any) -> Model:
         rows = self.rows(part, counts)
-        return self.variant(**changes).fit(rows.features, rows.target, rows.weight, groups=rows.groups)
+        return self.variant(**part.structure | changes).fit(rows.features, rows.target, rows.weight, groups=rows.groups)
 
     def path(self, part: Part, alphas: Any, **changes: Any) -> tuple[np.ndarray, list[Weights]]:
         rows = self.rows(part)
-        path = regularization_path(self.variant(**changes), rows.features, rows.target, rows.weight, alphas=alphas)
+        model = self.variant(**part.structure | changes)
+        path = regularization_path(model, rows.features, rows.target, rows.weight, alphas=alphas)
         return path.alphas, [(np.atleast_2d(w), b) for w, b in zip(path.coefs, path.intercepts, strict=True)]
 
     def part(self, train: np.ndarray, val: np.ndarray, degree: int | None = None) -> Part:
-        names, matrix, _ = self.source.features(train, degree or self.degree)
-        return Part(train, val, matrix[train], matrix[val], names)
+        features = self.source.features(train, degree or self.degree)
+        return Part(train, val, features.matrix[train], features.matrix[val], features.names, self._structure(features))
 
     def parts(self, degree: int | None = None) -> Iterator[Part]:
         return (self.part(train, val, degree) for train, val in self.folds)
@@ -181,6 +188,16 @@ class Study:
         """Whether the rows hold some weight of every class."""
         counted = rows[self.share[rows] > 0]
         return len(counted) > 0 if self.strata is None else len(np.unique(self.strata[counted])) > self.strata.max()
+
+    def _structure(self, features: Features) -> dict[str, Any]:
+        """Fits here are to bare matrices, which know neither the names of columns nor which levels belong together."""
+        settings = self.model.settings
+        if not settings.is_structured:
+            return {}
+        own, other = (
+            NamedFeatures(len(each.names), each.names, each.preparation) for each in (self.features, features)
+        )
+        return own.carried_over(other, settings.penalty == "group", *(getattr(settings, name) for name in STRUCTURE))
 
     def _pins(self) -> dict[str, Any]:
         reference = self.reference

@@ -185,6 +185,8 @@ def _obstacle(model: Model, problem: Problem, report: Report) -> str | None:
         return "the usual formulas do not hold for a subclass's own objective"
     if model.fitted_state.windowing:
         return "the usual formulas need independent rows, and the windows of a series overlap"
+    if problem.penalty.regulariser.is_bounded:
+        return "the usual formulas do not hold for coefficients that bounds may hold back"
     if not problem.penalty.is_zero:
         return 'a penalty biases the coefficients, so intervals around them would mislead; use penalty="none"'
     if not (loss.quadratic or loss.log_odds or loss.is_deviance):

@@ -111,7 +111,7 @@ class Settings:
         check_structure(self.penalty_factors, self.bounds, self.penalty_groups)
         if self.penalty_groups is not None and self.penalty != "group":
             raise InputError(f'penalty_groups needs penalty="group", not {self.penalty!r}.')
-        if self._is_structured and self.penalty not in (*L1_RATIOS, "group"):
+        if self.is_structured and self.penalty not in (*L1_RATIOS, "group"):
             raise InputError(f"penalty_factors and bounds need a built-in penalty. Write them into {self.penalty!r}.")
         self.batch_keys = check_keys(self.batch_keys)
         self.alphas = check_alphas(self.alphas)
@@ -139,16 +139,16 @@ class Settings:
         ratios = self.l1_ratio if isinstance(self.l1_ratio, list) else [self.l1_ratio]
         name = "l1" if self.penalty == "group" else self.penalty
         found = [make_penalty(name, ratio) for ratio in (ratios if name == "elasticnet" else ratios[:1])]
-        return [Features(0).penalty(each.l1_ratio) for each in found] if self._is_structured else found
+        return [Features(0).penalty(each.l1_ratio) for each in found] if self.is_structured else found
 
     def penalty_with(self, l1_ratio: float, features: Features) -> Penalty:
         """The penalty of a fit to these features that has settled on this γ."""
-        if self._is_structured:
+        if self.is_structured:
             return features.penalty(l1_ratio, self.penalty == "group", *(getattr(self, name) for name in STRUCTURE))
         return ElasticNetPenalty(l1_ratio) if self.penalty in L1_RATIOS else self.penalties[0]
 
     @property
-    def _is_structured(self) -> bool:
+    def is_structured(self) -> bool:
         return self.penalty == "group" or self.penalty_factors is not None or self.bounds is not None
 
     def solver_class(self, loss: Loss) -> type[Solver]:

@@ -79,6 +79,24 @@ class Features:
             raise InputError(f"No coefficient of {self.name(j)} lies within its bounds, {lower[j]:g} to {upper[j]:g}.")
         return StructuredPenalty(strengths, groups, lower, upper, l1_ratio)
 
+    def carried_over(self, other: "Features", is_grouped: bool, *given: Any) -> dict[str, Any]:
+        """The arguments `given` for these features, as lists for the `other` features, such as those of a fold.
+
+        A level that only the others have is treated as the rest of its column. Any other new feature, such as a
+        square, has the factor 1, a group of its own and the loosest of the bounds.
+        """
+        own, position = self.penalty(1.0, is_grouped, *given), {name: j for j, name in enumerate(self.names or ())}
+        twins = np.full(other.count, -1)
+        for source, features in other.sources.items():
+            twins[features] = (self.sources.get(source) or [-1])[0]
+        twins = np.array([position.get(name, twin) for name, twin in zip(other.names or (), twins, strict=True)])
+        factors, groups = own.strengths, None
+        if own.groups is not None:
+            factors = factors / np.sqrt(np.bincount(own.groups))[own.groups]
+            groups = np.where(twins < 0, self.count + np.arange(other.count), own.groups[twins])
+        bounds = np.append(own.lower, own.lower.min())[twins], np.append(own.upper, own.upper.max())[twins]
+        return dict(zip(STRUCTURE, (np.append(factors, 1.0)[twins], bounds, groups), strict=True))
+
     def name(self, j: int) -> str:
         return f"feature {j}" if self.names is None else repr(self.names[j])
 

@@ -105,7 +105,7 @@ def test_sgd_takes_the_steps_of_the_cumulative_penalty(storage):
     ids=["unequal l1", "l2 on some columns", "a decay that would underflow"],
 )
 def test_sgd_takes_the_same_steps_on_sparse_and_dense_rows(alpha, l1_ratio, factors, batch_size):
-    penalty = ElasticNetPenalty(l1_ratio).scaled(alpha, np.append(factors, 0.0))
+    penalty = ElasticNetPenalty(l1_ratio).scaled(alpha, np.append(factors, 0.0), np.ones(len(factors) + 1))
     order, results = np.tile(np.arange(N), 10), []
     for features in (X, sp.csr_array(X)):
         rows = Rows.of(features, Y, origin=np.zeros(D))
