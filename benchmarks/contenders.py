@@ -217,13 +217,17 @@ def _glmnet(p: Problem, tol: float) -> Answer:
 
 
 def _adelie(p: Problem, tolerances: tuple[float, ...]) -> Peer:
-    """It is given X in the layout that it prefers, and the conversion is not timed."""
+    """It is given X in the layout that it prefers, and the conversion is not timed.
+
+    From a cold start its steps on the logistic loss can diverge, so a single such fit ends a path of five values.
+    """
+    lambdas = _lambdas(p) * (np.geomspace(10, 1, 5) if p.classes and p.alphas is None else 1)
 
     def solve(tol: float) -> Answer:
         family = getattr(adelie.glm, {"mse": "gaussian", "logistic": "binomial"}.get(p.loss, p.loss))(p.y.astype(float))
         penalty = {"alpha": p.l1_ratio, "groups": None if p.groups is None else np.unique(p.groups, True)[1]}
         whole_path = {"early_exit": False, "adev_tol": 1, "progress_bar": False}
-        state = adelie.grpnet(X, family, lmda_path=_lambdas(p), tol=tol, irls_tol=tol, **penalty, **whole_path)
+        state = adelie.grpnet(X, family, lmda_path=lambdas, tol=tol, irls_tol=tol, **penalty, **whole_path)
         return Answer.along(state.betas.toarray(), state.intercepts)
 
     os.environ.setdefault("OMP_PROC_BIND", "FALSE")  # adelie would tie this process, and so every later peer, to a core

@@ -1,6 +1,6 @@
 """Fits along a falling sequence of α: by a method for whole paths, or else each started from the one before."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from torchlin.problem.duality import bound_at
 from torchlin.problem.eigenbasis import is_ridge, ridge_path
 from torchlin.problem.reporting import OUT_OF_RANGE, is_finished, report_on
 from torchlin.problem.rescaling import in_outer_unit, in_target_unit
-from torchlin.selection.squares import gram_path
+from torchlin.selection.squares import block_path, gram_path
 from torchlin.solvers import Problem, make_solver
 from torchlin.solvers.nonsmooth.path import interior_path
 from torchlin.solvers.smooth.l1_path import l1_path
@@ -91,20 +91,26 @@ def _guesses(problem: Problem, alphas: np.ndarray) -> Iterator[Guess]:
     if problem.separable and not problem.regulariser.is_elastic_net:
         yield from _guesses_per_output(problem, alphas)
     elif not problem.regulariser.is_elastic_net:
-        if problem.loss.smooth and problem.penalty.is_sparse and (problem.outputs == 1 or problem.loss.coupled):
+        if problem.gram_loss is not None and problem.outputs == problem.regulariser.l1_ratio == 1:
+            yield from _proved(problem, alphas, block_path(problem, alphas)) if problem.penalty.is_sparse else ()
+        elif problem.loss.smooth and problem.penalty.is_sparse and (problem.outputs == 1 or problem.loss.coupled):
             yield from l1_path(problem, alphas)
     elif not problem.loss.smooth:
         yield from interior_path(problem, alphas)
     elif problem.gram_loss is not None:
-        for alpha, weights in zip(alphas, gram_path(problem, alphas), strict=True):
-            point = (here := problem.changed(alpha=alpha)).evaluate(weights)
-            yield Guess(weights, point.objective, bound_at(here, point))
+        yield from _proved(problem, alphas, gram_path(problem, alphas))
     elif is_ridge(problem):
         yield from (Guess(point.weights, point.objective, bound) for point, bound in ridge_path(problem, alphas))
     elif problem.separable and problem.regulariser.l1_ratio:
         yield from _guesses_per_output(problem, alphas)
     elif problem.regulariser.l1_ratio:
         yield from l1_path(problem, alphas)
+
+
+def _proved(problem: Problem, alphas: np.ndarray, path: Iterable[np.ndarray]) -> Iterator[Guess]:
+    for alpha, weights in zip(alphas, path, strict=True):
+        point = (here := problem.changed(alpha=alpha)).evaluate(weights)
+        yield Guess(weights, point.objective, bound_at(here, point))
 
 
 def _guesses_per_output(problem: Problem, alphas: np.ndarray) -> Iterator[Guess]:

@@ -138,6 +138,10 @@ class Loss:
                 break
         return valid
 
+    def starting_scores(self, target: Array, offset: Array) -> Array | None:
+        """For a loss on which Newton's method is slow from afar: scores, less the offset, near each row's own best."""
+        return None
+
     def check_target(self, target: np.ndarray) -> None:
         valid = np.asarray(self.valid_targets(target))
         if not valid.all():

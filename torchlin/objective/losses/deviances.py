@@ -19,6 +19,8 @@ from torchlin.objective.losses.soft import SoftLogistic
 Mean = Callable[[Array], np.ndarray]
 STEEPEST = 300.0
 """Beyond this exponent, eˣ continues along its tangent, so that a wild step has a finite loss and gradient."""
+LIFT = 0.3
+"""The share of the null model's mean that a start adds to each target. More suits noisy targets, and less close fits."""
 KNOTS = 1024
 """Tweedie's density takes longer per row than a fit. For more targets than this, a spline in ln y stands in for it."""
 
@@ -84,6 +86,11 @@ class Tweedie(Loss):
         offset = offset - like(centre, offset)
         with np.errstate(all="ignore"):
             return np.log(mean(target * xp.exp((a - 1) * offset)) / mean(xp.exp(a * offset))) - centre
+
+    def starting_scores(self, target: Array, offset: Array) -> Array:
+        """As in iteratively reweighted least squares. The offsets hold the null model, whose mean lifts the zeros."""
+        xp = namespace(target)
+        return xp.log(target * xp.exp(-offset.clip(-STEEPEST, STEEPEST)) + LIFT)
 
     def domain(self, target: Array) -> tuple[Any, Any]:
         xp, unbounded = namespace(target), 0 * target + np.inf

@@ -17,12 +17,18 @@ WEIGHTS_PER_SWEEP = 40
 """A factorisation costs about as much as one sweep for every so many weights."""
 EXACT = 1e-20
 """The progress of a last sweep, as a share of that of all."""
+NOISE = 1e-14
+"""A change of this relative size is rounding."""
 
 
 class BlockLasso:
-    """Minimises q(x) + Σ l1·‖factors·x_block‖ in the box, for quadratics q that share the Hessian H."""
+    """Minimises q(x) + Σ l1·‖factors·x_block‖ in the box, for quadratics q that share the Hessian H.
 
-    def __init__(self, H: np.ndarray, x: np.ndarray, blocks: Blocks) -> None:
+    The pull on a weight may be left out of balance by the share `slack` of its l1, which costs a gap that share of R.
+    """
+
+    def __init__(self, H: np.ndarray, x: np.ndarray, blocks: Blocks, slack: float = 0.0) -> None:
+        self.slack = max(slack, NOISE)
         self.blocks, self.x, order = blocks, x.copy(), blocks.order
         self.H = np.ascontiguousarray(H if (np.diff(order) == 1).all() else H[np.ix_(order, order)])
         self.metric = _majorant(self.H, blocks.starts)
@@ -34,13 +40,13 @@ class BlockLasso:
         order, starts = self.blocks.order, self.blocks.starts
         return float(l1[order][starts[:-1]] @ self._norms(x[order]))
 
-    def minimise(self, gradient: np.ndarray, l1: np.ndarray, accuracy: float = EXACT) -> np.ndarray:
+    def minimise(self, gradient: np.ndarray, l1: np.ndarray) -> np.ndarray:
         """Move `x` to the minimum, given the gradient of q at `x`. Returns the gradient of q at the minimum."""
         order, total, decrease = self.blocks.order, 0.0, np.inf
         x, g, l1 = self.x[order], gradient[order], l1[order]
         sweeps = 2 if self._factor is not None else 3 + np.count_nonzero(x) // WEIGHTS_PER_SWEEP
         for _ in range(MOST_ROUNDS):
-            total, is_done = _sweeps(self.H, self.metric, g, l1, x, *self.blocks[1:], sweeps, total, accuracy)
+            total, is_done = _sweeps(self.H, self.metric, g, l1, x, *self.blocks[1:], sweeps, total, self.slack)
             if is_done:
                 break
             for _ in range(MOST_BLOCKED):
@@ -93,7 +99,7 @@ def _majorant(H: np.ndarray, starts: np.ndarray) -> np.ndarray:
 @kernel
 def _sweeps(
     H: np.ndarray, metric: np.ndarray, g: np.ndarray, l1: np.ndarray, x: np.ndarray, starts: np.ndarray,
-    factors: np.ndarray, lower: np.ndarray, upper: np.ndarray, most: int, total: float, accuracy: float,
+    factors: np.ndarray, lower: np.ndarray, upper: np.ndarray, most: int, total: float, slack: float,
 ) -> tuple[float, bool]:  # fmt: skip
     """Take a proximal step in each block in turn. Returns the progress of all sweeps, and whether it has ended."""
     z = np.empty(len(x))
@@ -114,11 +120,13 @@ def _sweeps(
             for i in range(start, stop):
                 change = z[i] - x[i]
                 if change != 0:
-                    if abs(change) > 1e-14 * (abs(x[i]) + strength * factors[i] / metric[i]):  # more than rounding
+                    # The last weight ends the sweep in balance, so it needs only to disturb the others little.
+                    limit = strength if i < len(x) - 1 else l1.max()
+                    if abs(change) > NOISE * abs(x[i]) + slack * limit * factors[i] / metric[i]:
                         gain += metric[i] * change * change
                     _move(H, g, x, i, z[i])
         total += gain
-        if gain <= accuracy * total:
+        if gain <= EXACT * total:
             return total, True
     return total, False
 

@@ -72,6 +72,11 @@ def l1_path(problem: Problem, alphas: np.ndarray) -> Iterator[Guess]:
             precision /= 30
 
 
+def path_slack(problem: Problem) -> float:
+    """A `BlockLasso`'s slack: well within the gap, and none where more digits cost little."""
+    return 0.0 if problem.is_small else problem.tol / 30
+
+
 def _is_proved(problem: Problem, guess: Guess) -> bool:
     return problem.gap(guess.objective, guess.bound) <= problem.allowed_gap(guess.objective)
 
@@ -115,9 +120,9 @@ class WorkingSet:
         if loss.coupled:  # the intercepts could all move together, so hold their sum in place
             intercepts = np.broadcast_to(problem.factors == 0, chosen.shape)[chosen]
             hessian[np.ix_(intercepts, intercepts)] += 1 / problem.outputs**2
-        start = weights[chosen]
+        start, slack = weights[chosen], path_slack(problem)
         self.model = (
-            FactoredLasso(hessian, start) if unit.separable else BlockLasso(hessian, start, unit.blocks(chosen))
+            FactoredLasso(hessian, start) if unit.separable else BlockLasso(hessian, start, unit.blocks(chosen), slack)
         )
         self.unit = unit
         self.solved, self.is_stuck = 0, False

@@ -4,8 +4,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from torchlin.objective.losses import WithOffset
 from torchlin.problem.hessian import Hessian, MatrixHessian, ProductHessian, basis_for, hessian, is_explicit
-from torchlin.problem.problem import Problem
+from torchlin.problem.problem import Point, Problem
 from torchlin.problem.separation import SEPARABLE, separates
 from torchlin.rows import Rows
 from torchlin.solvers.base import Names, Solver
@@ -89,8 +90,10 @@ class Newton(Solver):
         return self
 
     def _start(self) -> np.ndarray:
-        """The far-off first steps are taken on the sample alone."""
+        """The far-off first steps are taken on the sample alone, or saved by a start from the targets."""
         problem = self.problem
+        if (start := self._start_from_targets()) is not None:
+            return start
         if self.sample is problem.rows or problem.linear_term is not None:
             return problem.zeros()
         pilot = Newton(problem.changed(rows=self.sample), problem.zeros())
@@ -98,6 +101,20 @@ class Newton(Solver):
         pilot.sample = self.sample if misses_columns(fewer) else fewer
         pilot.descend(NEAR * pilot.objective, max_steps=3)
         return pilot.descend(NEAR * pilot.objective, max_steps=8).weights
+
+    def _start_from_targets(self) -> np.ndarray | None:
+        """Minimise the quadratic model of each row's loss around a score near its target, as IRLS begins."""
+        problem, rows, loss = self.problem, self.problem.rows, self.problem.loss
+        if not isinstance(loss, WithOffset) or problem.linear_term is not None or not is_explicit(problem):
+            return None
+        if (scores := loss.inner.starting_scores(*loss.parts(rows.target))) is None:
+            return None
+        _, slope, curvature = loss.derivatives(scores, rows.target)
+        at_zero = Point(problem.zeros(), np.nan, rows.correlate(slope - curvature * scores), None)
+        start = newton_step(hessian(problem, rows, curvature, rows.precision), at_zero, 0.0, 0.0)
+        # The quadratic model underrates the loss of an outlying row, which grows exponentially.
+        shortened = (start * length for length in (1, 0.5, 0.25))
+        return next((each for each in shortened if problem.evaluate(each).objective < problem.baseline), 0 * start)
 
     def _step(self) -> None:
         problem, point, fresh = self.problem, self.point, self.stale
