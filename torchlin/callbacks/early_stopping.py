@@ -4,14 +4,14 @@ import copy
 import math
 from typing import Any
 
-from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch import LightningModule, Trainer, callbacks
 
 from torchlin.callbacks.monitoring import mode_for, selects_an_epoch
 from torchlin.errors import DivergenceError, InputError
-from torchlin.lightning_internals import ConditionalEarlyStopping
+from torchlin.training.checks import averaging_callbacks
 
 
-class EarlyStopping(ConditionalEarlyStopping):
+class EarlyStopping(callbacks.EarlyStopping):
     """Stops when a metric no longer improves. However training ends, the model is left as it was at its best.
 
     It does nothing for an exact solver, or when it monitors a `/val` metric and there are no validation rows.
@@ -22,6 +22,9 @@ class EarlyStopping(ConditionalEarlyStopping):
         patience: How many epochs without such a change end the run.
         mode: "min" if lower is better, "max" if higher is. None is "max" for scores such as R² and accuracy.
         options: Passed to Lightning's `EarlyStopping`.
+
+    Attributes:
+        has_stopped: whether it is this callback that has ended the run.
     """
 
     def __init__(
@@ -35,13 +38,39 @@ class EarlyStopping(ConditionalEarlyStopping):
         mode = mode_for(monitor, mode)
         if patience < 0 or not 0 <= min_delta < math.inf:
             raise InputError(f"patience and min_delta must be numbers of at least 0, not {patience} and {min_delta}.")
+        # This class decides when to check, and calls Lightning's hook for the end of an epoch to do so.
+        self._at_epoch_end, options["check_on_train_epoch_end"] = options.get("check_on_train_epoch_end"), True
         super().__init__(monitor=monitor, min_delta=min_delta, patience=patience, mode=mode, **options)
+        self.has_stopped = False
         # Lightning's `best_score` passes over improvements smaller than `min_delta`. These keep the very best.
         self._best_value: float | None = None
         self._best_state: dict[str, Any] | None = None
 
-    def prepare_check(self, trainer: Trainer) -> bool:
-        model = trainer.lightning_module
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if self._at_epoch_end is None:
+            self._at_epoch_end = trainer.val_check_interval == 1.0 and trainer.check_val_every_n_epoch == 1
+        if stage == "fit" and (averaging := averaging_callbacks(trainer)):
+            raise InputError(
+                f"torchlin's EarlyStopping would replace the average of {type(averaging[0]).__name__} with the weights "
+                "of one epoch. Use Lightning's EarlyStopping, or in a config set early_stopping: null."
+            )
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._at_epoch_end:
+            self._check(trainer, pl_module)
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if not self._at_epoch_end and trainer.state.fn == "fit" and not trainer.sanity_checking:
+            self._check(trainer, pl_module)
+
+    def _check(self, trainer: Trainer, model: LightningModule) -> None:
+        if self._prepare_check(trainer, model):
+            was_stopping, trainer.should_stop = trainer.should_stop, False
+            super().on_train_epoch_end(trainer, model)
+            self.has_stopped, trainer.should_stop = trainer.should_stop, trainer.should_stop or was_stopping
+
+    def _prepare_check(self, trainer: Trainer, model: LightningModule) -> bool:
+        """Keeps the weights if they are the best so far. Returns whether there is anything to check."""
         if trainer.fast_dev_run or not selects_an_epoch(trainer, model, self.monitor):  # type: ignore[attr-defined]
             return False
         logged = trainer.callback_metrics

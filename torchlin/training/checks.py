@@ -4,7 +4,7 @@ import warnings
 from typing import Any
 
 import numpy as np
-from lightning.pytorch import Trainer
+from lightning.pytorch import Callback, Trainer, callbacks
 from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy
 
 from torchlin.errors import InputError, TorchlinError
@@ -30,6 +30,17 @@ def check_solver(trainer: Trainer, solver: str) -> None:
     limit = trainer.limit_train_batches
     if not (trainer.fast_dev_run or (isinstance(limit, float) and limit == 1)):  # type: ignore[attr-defined]
         warnings.warn(f"The solver {solver!r} reads all training rows, and ignores limit_train_batches.", stacklevel=2)
+
+
+def averaging_callbacks(trainer: Trainer) -> list[Callback]:
+    """Those that keep an average of the weights in a copy of the model."""
+    return callbacks_of(trainer, "StochasticWeightAveraging", "WeightAveraging")
+
+
+def callbacks_of(trainer: Trainer, *names: str) -> list[Callback]:
+    """The Trainer's instances of these classes of Lightning's. Not every version has every class."""
+    kinds = tuple(getattr(callbacks, name) for name in names if hasattr(callbacks, name))
+    return [callback for callback in trainer.callbacks if isinstance(callback, kinds)]  # type: ignore[attr-defined]
 
 
 def check_processes(trainer: Trainer, solver: str) -> None:
