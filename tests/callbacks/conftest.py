@@ -39,7 +39,7 @@ def fit(tmp_path):
             limit_val_batches=1.0 if validate else 0,
             **defaults | options,
         )
-        trainer.fit(Scripted(losses, exact), [0.0], [0.0], ckpt_path=ckpt_path, weights_only=True)
+        trainer.fit(Scripted(losses, exact), [0.0], [0.0], ckpt_path=ckpt_path)
         return trainer
 
     return fit

@@ -23,7 +23,7 @@ def batches(features=X, target=y, size=128):
 def train(model, loader=None, val=None, checkpoint=None, **options):
     quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}
     trainer = Trainer(**quiet | {"enable_checkpointing": False} | options)
-    trainer.fit(model, batches() if loader is None else loader, val, ckpt_path=checkpoint, weights_only=True)
+    trainer.fit(model, batches() if loader is None else loader, val, ckpt_path=checkpoint)
     return trainer
 
 

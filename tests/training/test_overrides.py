@@ -388,4 +388,4 @@ def test_a_run_on_a_step_of_ones_own_resumes_exactly(trainer, tmp_path):
 
     whole, half = run(), run(stop=2)
     assert (whole != half).any()
-    assert_array_equal(run(ckpt_path=tmp_path / "last.ckpt", weights_only=True), whole)
+    assert_array_equal(run(ckpt_path=tmp_path / "last.ckpt"), whole)

@@ -127,7 +127,7 @@ def test_resumed_run_ends_like_an_unbroken_one(trainer, tmp_path, loss, solver):
         return model, runner
 
     run([Stop()])[1].save_checkpoint(tmp_path / "half.ckpt")
-    resumed, whole = run(ckpt_path=tmp_path / "half.ckpt", weights_only=True)[0], run()[0]
+    resumed, whole = run(ckpt_path=tmp_path / "half.ckpt")[0], run()[0]
     assert_allclose(resumed.coef_, whole.coef_, atol=1e-12 if whole.exact else 0)
 
 

@@ -48,7 +48,8 @@ class EarlyStopping(callbacks.EarlyStopping):
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if self._at_epoch_end is None:
-            self._at_epoch_end = trainer.val_check_interval == 1.0 and trainer.check_val_every_n_epoch == 1
+            interval = getattr(trainer, "val_check_interval", None)  # unset if it is a time
+            self._at_epoch_end = interval == 1.0 and trainer.check_val_every_n_epoch == 1
         if stage == "fit" and (averaging := averaging_callbacks(trainer)):
             raise InputError(
                 f"torchlin's EarlyStopping would replace the average of {type(averaging[0]).__name__} with the weights "

@@ -42,6 +42,7 @@ class TensorBoard(TensorBoardLogger):
         self._has_charts = False
         self._curves: dict[str, Any] = {}
         self._run_settings: dict[str, Any] = {}
+        self._results_step: int | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_curves": {}}
@@ -51,6 +52,7 @@ class TensorBoard(TensorBoardLogger):
         if not self._has_charts:
             self.experiment.add_custom_scalars(CHARTS)
             self._has_charts = True
+        step = step if self._results_step is None else self._results_step
         super().log_metrics(metrics, step)
         for tag, value in metrics.items():
             name, _, split = tag.partition("/")
@@ -95,7 +97,9 @@ class TensorBoard(TensorBoardLogger):
         seed = {"seed": global_seed()} if "PL_GLOBAL_SEED" in os.environ else {}
         self.save()  # so that hparams.yaml holds only what a model's constructor takes
         others = {name: value for name, value in varied.items() if name not in HPARAMS}
-        self.log_hyperparams(seed | self._run_settings | dict(self.hparams) | others, results, step)
+        self._results_step = step  # Lightning 2.4 takes no step here, and would log the results at 0
+        self.log_hyperparams(seed | self._run_settings | dict(self.hparams) | others, results)
+        self._results_step = None
         self.finalize("success")
 
 

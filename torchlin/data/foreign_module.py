@@ -6,25 +6,28 @@ from typing import Any
 
 import numpy as np
 from lightning.pytorch import LightningDataModule
-from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from torchlin.data.batch_forms import Keys
 from torchlin.data.loaders import batch_size_of, first_loader
 from torchlin.data.shards import gather_shard
 from torchlin.data.split_module import SplitDataModule
 from torchlin.errors import InputError
+from torchlin.lightning_internals import old_package_class
 from torchlin.rows import LOCAL, Communicator
 
 STAGES = {"train": "fit", "val": "fit", "test": "test"}
 
 
 def loaders_of(module: Any, splits: tuple[str, ...] = tuple(STAGES), comm: Communicator = LOCAL) -> dict[str, Any]:
-    """The loaders that the module defines, after the calls that a Trainer would make."""
+    """The loaders that the module defines, after the calls that a Trainer would make. It may be pytorch_lightning's."""
+    kinds = (LightningDataModule, old_package_class("LightningDataModule"))
+    base = next((kind for kind in kinds if isinstance(module, kind)), None)
 
     def defines(split: str) -> bool:
-        return is_overridden(f"{split}_dataloader", module, LightningDataModule)
+        name = f"{split}_dataloader"
+        return getattr(getattr(module, name), "__func__", None) is not getattr(base, name)
 
-    if not isinstance(module, LightningDataModule) or not defines("train"):
+    if base is None or not defines("train"):
         raise InputError(
             f"data.class_path must give a LightningDataModule with a train_dataloader, not {type(module)}."
         )

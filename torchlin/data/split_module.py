@@ -1,5 +1,6 @@
 """What the DataModules share: the task, the seed, the three splits and Lightning's hooks."""
 
+import mmap
 import warnings
 from abc import ABC, abstractmethod
 from dataclasses import replace
@@ -7,6 +8,7 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
 from lightning.pytorch import LightningDataModule
 
 from torchlin.data.arrays import TrainingData, as_tensor, for_batches
@@ -16,6 +18,7 @@ from torchlin.data.loaders import gather, in_order
 from torchlin.data.shards import communicator_of
 from torchlin.data.splits import check_fractions, quantile_strata, split_by_time, split_groups, split_rows
 from torchlin.errors import InputError
+from torchlin.lightning_internals import explain_to_old_package
 from torchlin.objective.losses.base import HAS_CLASSES
 from torchlin.rows import LOCAL, Communicator
 
@@ -58,6 +61,9 @@ class SplitDataModule(LightningDataModule, ABC):
         self.test_fraction = test_fraction
         self.batch_size = batch_size
         self.seed: int | None = seed
+        # One more than the seed that several processes have taken, or 0. Those that a Trainer spawns or forks work on
+        # copies of this module, but share this memory with the original.
+        self._taken_seed = torch.frombuffer(mmap.mmap(-1, 8), dtype=torch.int64)
         self.task = task
         self.split = "auto"
         self.allow_zero_length_dataloader_with_multiple_devices = True  # for prediction; other loaders are padded
@@ -66,6 +72,7 @@ class SplitDataModule(LightningDataModule, ABC):
         self.classes: list[str] | None = None
         self.preparation: Preparation | None = None
         self.notices: list[str] = []
+        explain_to_old_package()
 
     def setup(self, stage: str | None = None) -> None:
         """Reads and splits the rows, once: a second split could move test rows into training."""
@@ -75,13 +82,21 @@ class SplitDataModule(LightningDataModule, ABC):
         if not self.splits:
             self.task = self.task or model_task
             if self.seed is None:
-                self.seed = global_seed()
+                self.seed = self._take_seed()
             try:
                 self._load()
             except BaseException:
                 self.splits = {}  # so that a second call does not take half of the splits for all
                 raise
         self._check_text_target(_has_classes(model_task))
+
+    def _take_seed(self) -> int:
+        """The same in all processes, and in every later call of a Trainer that starts them anew."""
+        taken = self._taken_seed.numpy()
+        seed = self.comm.first(int(taken[0]) - 1 if taken[0] else global_seed())
+        if self.comm.size > 1:
+            taken[0] = seed + 1
+        return seed
 
     @property
     def has_classes(self) -> bool | None:

@@ -15,9 +15,9 @@ from torchlin.data.arrays import as_tensor
 from torchlin.data.batch_forms import Batch, features_of, has_offset
 from torchlin.data.inputs import offset_of, training_data
 from torchlin.errors import InputError, NotFittedError
-from torchlin.lightning_internals import class_only_method
+from torchlin.lightning_internals import check_package, class_only_method, explain_to_old_package
 from torchlin.metrics import Scored
-from torchlin.models import checkpoints, explanation, fitting, incremental, layer, legacy, scoring
+from torchlin.models import checkpoints, explanation, fitting, incremental, layer, legacy, scoring, scripting
 from torchlin.models.settings import Settings, plain
 from torchlin.models.state import CHANGED, FittedState
 from torchlin.models.structure import STRUCTURE
@@ -32,6 +32,8 @@ from torchlin.problem.scaling import Scaling
 from torchlin.training.base import StepContext, Training
 from torchlin.training.checks import check_trainer
 from torchlin.training.evaluation import Evaluation
+from torchlin.training.overrides import overridden
+from torchlin.training.rate_finding import adopt_rate
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -134,6 +136,7 @@ class LinearModel(LightningModule):
         super().__init__()
         self.settings = Settings.checked(self.task, given)
         self._constructed_with = checkpoints.subclass_arguments(self)
+        explain_to_old_package()
 
     # The objective
 
@@ -187,12 +190,15 @@ class LinearModel(LightningModule):
     # Lightning's hooks. `setup` also gives the Trainer the callbacks that report on each epoch.
 
     def configure_callbacks(self) -> Any:
+        check_package(self.trainer.datamodule)  # type: ignore[attr-defined]
         if self.trainer.state.fn == "fit":  # this hook runs before the processes are connected
             check_trainer(self.trainer, self.settings.solver)
         return []
 
     def setup(self, stage: str) -> None:
         self.save_hyperparameters(dict(self.hparams))  # for loggers; it searches the stack, too slow for a constructor
+        if not overridden(self, ["configure_optimizers"]):  # otherwise `hparams.lr` may be the subclass's own
+            adopt_rate(self, self.settings.lr)
         fitting.set_up(self, self.trainer, stage)
 
     def configure_optimizers(self) -> Any:
@@ -217,9 +223,14 @@ class LinearModel(LightningModule):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["torchlin"] = checkpoints.describe(self)
+        if "current_model_state" in checkpoint:  # `WeightAveraging` has put its copy's state in place of the model's
+            current = checkpoint["current_model_state"]
+            checkpoint["state_dict"] |= {name: current[name] for name in (*layer.SCALES, "_extra_state")}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoints.restore(self, checkpoint)
+        if "current_model_state" in checkpoint and not checkpoint.get("optimizer_states"):
+            del checkpoint["current_model_state"]  # `WeightAveraging` would load it, with the scales of other rows
 
     @class_only_method
     def load_from_checkpoint(cls, checkpoint_path: Any, *arguments: Any, **options: Any) -> Self:
@@ -345,6 +356,12 @@ class LinearModel(LightningModule):
     def to_linear(self, dtype: torch.dtype | None = None) -> nn.Linear:
         """A plain `nn.Linear` on raw features, with all scaling folded in. `dtype` defaults to the model's."""
         return layer.folded(self, dtype or self.linear.weight.dtype)
+
+    def to_torchscript(self, file_path: Any = None, method: Any = "script", *arguments: Any, **options: Any) -> Any:
+        """`model(x)` as TorchScript. With the default method it takes dense rows, and is a copy on the CPU."""
+        if method == "script":
+            return scripting.scripted(self, file_path)
+        return super().to_torchscript(file_path, method, *arguments, **options)
 
     def _scored(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Scored:
         return scoring.scored(self, scoring.rows_with_target(self, X, y, sample_weight, offset))

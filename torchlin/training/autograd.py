@@ -22,6 +22,7 @@ from torchlin.problem.reporting import report_on
 from torchlin.rows import serial_blas
 from torchlin.solvers.reference import reference_bound
 from torchlin.training.base import Training, without_certificate
+from torchlin.training.checks import callbacks_of, check_planned_rate
 from torchlin.training.loop import Loop
 from torchlin.training.optimizers import ConfiguredDriver, DefaultDriver, Driver, PlainDriver
 from torchlin.training.options import parse_options
@@ -93,16 +94,22 @@ class AutogradTraining(Training):
         options = parse_options(self.model.settings.solver_options or {})
         # In this unit, a rate or a clipping limit means the same in dollars and in millions.
         unit = float(self.model.target_scale.max()) ** (self.problem.loss.degree or 0)
-        if options.optimizer or options.lr_scheduler or self.model.settings.lr:
+        # A rate that is found will be given to a torch optimizer, so that is the one to search with.
+        is_searching = self.trainer is not None and callbacks_of(self.trainer, "LearningRateFinder")
+        if options.optimizer or options.lr_scheduler or self.model.settings.lr or is_searching:
             self._configured = ConfiguredDriver(self.step, self.plan, unit, options, self._stored, self.trainer)
         else:
             clips = self.trainer is not None and self.trainer.gradient_clip_val
             self._configured = DefaultDriver(self.step, self.plan, unit if clips else 1.0, options)
+        if self.trainer is not None and self._configured.follows_plan:
+            check_planned_rate(self.trainer)
         return self._configured.configuration()
 
     def use(self, optimizers: Sequence[Optimizer]) -> None:
         if not optimizers:
             raise InputError("configure_optimizers gave no optimizer, so nothing would train.")
+        if hasattr(self, "driver") and self.driver.optimizer in optimizers:
+            return
         if self._configured is not None and self._configured.optimizer in optimizers:
             self.driver = self._configured
         else:
@@ -113,6 +120,7 @@ class AutogradTraining(Training):
                 f"The checkpoint was trained by {self._stored['optimizer']}, and cannot be resumed by {name}. "
                 "Keep its optimizer and lr, or start a new run."
             )
+        self._remove_hooks()
         self._hooks = [p.register_hook(self._rescale) for p in self.model.parameters() if p.requires_grad]
         if self.problem.regulariser.is_bounded:
             self._project()
@@ -129,11 +137,21 @@ class AutogradTraining(Training):
         self.gradient_factor = self.driver.start_batch(rows, int(self.problem.rows.comm.sum(rows)))
         self.step.module.__dict__["_step"] = self.step.context
 
+    def start_sweep(self) -> None:
+        """For the batches of Lightning's learning rate finder, which come without a call of `start_batch`."""
+        self.gradient_factor, self.step.module.__dict__["_step"] = 1 / self.driver.unit, self.step.context
+
     def _rescale(self, gradient: Tensor) -> Tensor | None:
         return None if self.gradient_factor == 1 else gradient * self.gradient_factor
 
     def report(self, epoch_has_ended: bool) -> Report:
         return self._certify(self._review(epoch_has_ended))
+
+    def report_as_they_are(self) -> Report:
+        """On weights that something else has put in the model, such as their average."""
+        self.gradient_factor = 1.0
+        with serial_blas():
+            return self._certify(self.step.value())
 
     def _review(self, epoch_has_ended: bool) -> float:
         self.epochs, self.gradient_factor = self.epochs + epoch_has_ended, 1.0
@@ -164,6 +182,9 @@ class AutogradTraining(Training):
 
     def __exit__(self, *error: Any) -> None:
         super().__exit__()
+        self._remove_hooks()
+
+    def _remove_hooks(self) -> None:
         for hook in self._hooks:
             hook.remove()
 

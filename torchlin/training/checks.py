@@ -11,6 +11,8 @@ from torchlin.errors import InputError, TorchlinError
 from torchlin.rows import Communicator
 from torchlin.solvers import SOLVERS
 
+AVERAGING = ("StochasticWeightAveraging", "WeightAveraging")
+
 
 def check_trainer(trainer: Trainer, solver: str) -> None:
     check_processes(trainer, solver)
@@ -20,6 +22,13 @@ def check_trainer(trainer: Trainer, solver: str) -> None:
         raise InputError('Half-precision weights cannot hold an optimum. Use precision="bf16-mixed" or "32-true".')
     if trainer.reload_dataloaders_every_n_epochs:  # type: ignore[attr-defined]
         raise InputError("J is defined by one set of rows. Remove reload_dataloaders_every_n_epochs.")
+    _refuse(trainer, "ModelPruning", "replaces the weights that J is minimised over", 'For zeros, use penalty="l1".')
+    _refuse(
+        trainer,
+        "BatchSizeFinder",
+        "changes the batches after the steps have been planned for them",
+        "Give the loader its batch_size. It has no effect on an exact solver.",
+    )
 
 
 def check_solver(trainer: Trainer, solver: str) -> None:
@@ -27,14 +36,30 @@ def check_solver(trainer: Trainer, solver: str) -> None:
     for name, default in (("gradient_clip_val", 0), ("accumulate_grad_batches", 1)):
         if getattr(trainer, name) not in (None, default):
             raise InputError(f'The solver {solver!r} takes its own steps. Remove {name}, or use solver="autograd".')
-    limit = trainer.limit_train_batches
+    cause = f"works on an optimizer's steps, and the solver {solver!r} takes its own"
+    for name in (*AVERAGING, "GradientAccumulationScheduler"):
+        _refuse(trainer, name, cause, 'Remove it, or use solver="autograd".')
+    advice = 'Use solver="autograd". An exact solver has no rate, and search_learning_rate serves the others.'
+    _refuse(trainer, "LearningRateFinder", cause, advice)
+    limit, name = trainer.limit_train_batches, "overfit_batches" if trainer.overfit_batches else "limit_train_batches"
     if not (trainer.fast_dev_run or (isinstance(limit, float) and limit == 1)):  # type: ignore[attr-defined]
-        warnings.warn(f"The solver {solver!r} reads all training rows, and ignores limit_train_batches.", stacklevel=2)
+        warnings.warn(f"The solver {solver!r} reads all training rows, and ignores {name}.", stacklevel=2)
+
+
+def check_planned_rate(trainer: Trainer) -> None:
+    """For autograd with a rate that is derived from the data, and falls over the steps that are planned."""
+    cause = "changes the number of steps, which the learning rate has been planned for"
+    _refuse(trainer, "GradientAccumulationScheduler", cause, "Use accumulate_grad_batches, or give the model an lr.")
+
+
+def _refuse(trainer: Trainer, name: str, cause: str, advice: str) -> None:
+    for callback in callbacks_of(trainer, name):
+        raise InputError(f"{type(callback).__name__} {cause}. {advice}")
 
 
 def averaging_callbacks(trainer: Trainer) -> list[Callback]:
     """Those that keep an average of the weights in a copy of the model."""
-    return callbacks_of(trainer, "StochasticWeightAveraging", "WeightAveraging")
+    return callbacks_of(trainer, *AVERAGING)
 
 
 def callbacks_of(trainer: Trainer, *names: str) -> list[Callback]:

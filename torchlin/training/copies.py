@@ -1,13 +1,13 @@
 """Copies of a model of any subclass. They are made without calling its constructor, whose arguments are unknown."""
 
 import copy
+import inspect
 from collections.abc import Iterable
 from typing import Any
 
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from torchlin.lightning_internals import without_compiled_steps
 from torchlin.training.base import Model
 
 
@@ -23,13 +23,21 @@ def duplicate(model: Model, kind: Any = None, shared: Iterable[Any] = ()) -> Mod
     """A deep copy, as an instance of `kind` if that is given. The `shared` objects are not copied."""
     twin = object.__new__(kind or type(model))
     memo = {id(model): twin} | {id(value): value for value in (model.fitted_state, *shared)}
-    for name, value in without_compiled_steps(model.__getstate__() | {"_pieces": None}).items():
+    for name, value in (model.__getstate__() | {"_pieces": None, "_compiler_ctx": None}).items():
+        if _wraps_own_method(model, name, value):
+            continue
         try:
             with _Detaching():
                 twin.__dict__[name] = copy.deepcopy(value, memo)
         except TypeError:  # an open file or a lock, which the two then share
             twin.__dict__[name] = copy.copy(value) if isinstance(value, dict | list) else value
     return twin
+
+
+def _wraps_own_method(model: Model, name: str, value: Any) -> bool:
+    """As a step does that a Trainer has compiled. It is bound to that very model, so a copy must go without it."""
+    method = inspect.unwrap(value) if inspect.isfunction(value) else None
+    return inspect.ismethod(method) and method.__self__ is model and method.__func__ is getattr(type(model), name, None)
 
 
 class _Detaching(TorchFunctionMode):

@@ -34,6 +34,8 @@ class Driver(ABC):
     optimizer: Any
     lr: float
     """The learning rate of the latest step."""
+    follows_plan = True
+    """Whether that rate depends on how many steps the plan has left."""
 
     def __init__(self, step: TrainedStep, plan: Plan, unit: float) -> None:
         self.step, self.plan, self.unit = step, plan, unit
@@ -95,11 +97,12 @@ class PlainDriver(Driver):
     """For any optimizer. Unless the processes have unequal batches, a `unit` of 1 leaves its gradients untouched."""
 
     advice = "remove configure_optimizers"
+    follows_plan = False
 
     def __init__(self, step: TrainedStep, plan: Plan, unit: float, optimizer: Any, state: dict[str, Any]) -> None:
         super().__init__(step, plan, unit)
         self.optimizer, self.lr, self.steps = optimizer, float(optimizer.param_groups[0]["lr"]), state.get("steps", 0)
-        self.rows, self.ceiling = (0, 0), math.nan
+        self.rows, self.ceiling = (1, step.problem.rows.comm.size), math.nan
         optimizer.register_step_pre_hook(self._before_step)
 
     def start_batch(self, own_rows: int, all_rows: int) -> float:
@@ -163,7 +166,7 @@ class ConfiguredDriver(PlainDriver):
         state: dict[str, Any],
         trainer: Trainer | None,
     ) -> None:
-        self.step, self.plan, self.unit, model = step, plan, unit, step.model
+        self.step, self.plan, self.unit, self.trainer, model = step, plan, unit, trainer, step.model
         spec = options.optimizer or ClassSpec("optimizer", "SGD", {})
         kind, arguments = spec.resolve(), spec.init_args | ({"lr": model.settings.lr} if model.settings.lr else {})
         if kind in (optim.SparseAdam, getattr(optim, "Muon", None)):
@@ -172,6 +175,7 @@ class ConfiguredDriver(PlainDriver):
         if "lr" not in arguments and (kind in RATES or kind in (optim.SGD, optim.ASGD)):
             arguments["lr"] = RATES.get(kind) or self.stable_rate(arguments)
             self.decaying_rate = None if options.lr_scheduler else arguments["lr"]
+        self.follows_plan = self.decaying_rate is not None
         if kind is optim.LBFGS:
             arguments.setdefault("line_search_fn", "strong_wolfe")
         super().__init__(step, plan, unit, spec.make(kind, model.parameters(), arguments), state)
@@ -200,7 +204,8 @@ class ConfiguredDriver(PlainDriver):
             self.threshold = None
 
     def _before_step(self, optimizer: optim.Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if self.decaying_rate is not None:
+        # A callback may have brought a scheduler, which then sets the rate.
+        if self.decaying_rate is not None and not (self.trainer and self.trainer.lr_scheduler_configs):
             optimizer.param_groups[0]["lr"] = self.decaying_rate * self.plan.remaining(self.steps)
         return super()._before_step(optimizer, args, kwargs)
 

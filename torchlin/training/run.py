@@ -13,14 +13,16 @@ from torchlin.data.loaders import batch_size_of, batches_of, batching_of, is_sha
 from torchlin.data.shards import gather_shard
 from torchlin.data.split_module import SplitDataModule
 from torchlin.errors import InputError
-from torchlin.lightning_internals import batches_started, given_loader, train_on
+from torchlin.lightning_internals import given_loader, train_on
 from torchlin.metrics import Scored
 from torchlin.objective.arrays import to_numpy
 from torchlin.problem.certificate import Report
 from torchlin.problem.problem import Problem
+from torchlin.training.autograd import AutogradTraining
 from torchlin.training.base import Model, StepContext, Training
-from torchlin.training.checks import check_agreement, check_solver
+from torchlin.training.checks import averaging_callbacks, callbacks_of, check_agreement, check_solver, check_trainer
 from torchlin.training.evaluation import Evaluation, RunCallback, log_epoch
+from torchlin.training.rate_finding import RateFinding
 from torchlin.training.running import measure_in_blocks
 
 Hook = Callable[[Model, Report, Problem], None]
@@ -62,7 +64,10 @@ class Run(RunCallback):
         self.data, self.training, self.record, self.advise = rows.data, training, record, advise
         self.has_moved = False
         """Whether the weights have moved since the last report."""
+        self.is_last_batch = False
         self.logs: dict[str, float] = {}
+        self.check_val_every_n_epoch = trainer.check_val_every_n_epoch
+        check_trainer(trainer, training.model.settings.solver)  # a subclass may have its own `configure_callbacks`
         if training.sees_all_rows:
             check_solver(trainer, training.model.settings.solver)
         train_on(trainer, loader := rows.loader(training.model.fitted_state.classes), training.sees_all_rows)
@@ -78,12 +83,18 @@ class Run(RunCallback):
 
     def attach(self, trainer: Trainer, model: Model) -> None:
         super().attach(trainer, model)
+        trainer.should_stop = False  # older versions of Lightning keep it from the Trainer's last fit
+        for callback in averaging_callbacks(trainer):
+            callback.setup(trainer, model, "fit")  # again, since it copied the model before that had its layer
+        if isinstance(self.training, AutogradTraining) and callbacks_of(trainer, "LearningRateFinder"):
+            RateFinding(self.training).attach(trainer, model)
         self.training.__enter__()
         model._step = StepContext(own_batches=isinstance(trainer.train_dataloader, Batches))
 
     def detach(self, trainer: Trainer, model: Model) -> None:
         super().detach(trainer, model)
         self.training.__exit__()
+        trainer.check_val_every_n_epoch = self.check_val_every_n_epoch
 
     def on_fit_start(self, trainer: Trainer, model: Model) -> None:
         self.training.use(trainer.optimizers)
@@ -97,10 +108,17 @@ class Run(RunCallback):
     def on_train_batch_start(self, trainer: Trainer, model: Model, batch: Any, batch_idx: int) -> None:
         self.training.start_batch(batch)
         self.has_moved = True
+        self.is_last_batch = trainer.is_last_batch or batch_idx + 1 >= trainer.num_training_batches
 
     def on_train_batch_end(self, trainer: Trainer, model: Model, outputs: Any, batch: Any, batch_idx: int) -> None:
-        if trainer.is_last_batch or batch_idx + 1 == trainer.num_training_batches:
+        if self.is_last_batch:
             self._report(trainer, model)
+            trainer.should_stop |= self.training.done or trainer.current_epoch + 1 == trainer.max_epochs
+        trainer.should_stop |= trainer.global_step == trainer.max_steps
+        # The last weights are validated, since that tunes their threshold. Lightning does so for a run that is told
+        # to stop, but only in an epoch that `check_val_every_n_epoch` allows, and None allows any.
+        if trainer.should_stop and trainer.check_val_every_n_epoch != 1:
+            trainer.check_val_every_n_epoch = None
 
     def on_validation_start(self, trainer: Trainer, model: Model) -> None:
         self._report(trainer, model)
@@ -111,6 +129,8 @@ class Run(RunCallback):
         trainer.should_stop |= self.training.done
 
     def on_train_end(self, trainer: Trainer, model: Model) -> None:
+        if isinstance(self.training, AutogradTraining) and averaging_callbacks(trainer):
+            self.record(model, self.training.report_as_they_are(), self.training.problem)
         if (report := model.fitted_state.report) is not None and not trainer.fast_dev_run:  # type: ignore[attr-defined]
             self.training.warn_if_short(report, "max_iter" if self.training.done else "the Trainer's max_epochs")
             self.advise(model, report, self.training.problem)
@@ -134,7 +154,7 @@ class Run(RunCallback):
         if not self.has_moved:
             return
         self.has_moved, problem, data = False, self.training.problem, self.data
-        report = self.training.report(trainer.is_last_batch or batches_started(trainer) >= trainer.num_training_batches)
+        report = self.training.report(self.is_last_batch or trainer.is_last_batch)
         check_agreement(weights := model.variables.read(), data.comm)
         self.record(model, report, problem)
         if data.windowing:
