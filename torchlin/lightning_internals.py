@@ -47,7 +47,7 @@ def train_on(trainer: Trainer, loader: Any, one_batch_per_epoch: bool) -> None:
     limits: Any = trainer.limit_train_batches, getattr(trainer, "val_check_interval", None)  # unset if it is a time
     _private(trainer, "fit_loop._data_source.instance")  # setting a name that has gone would raise no error
     trainer.fit_loop._data_source.instance = loader
-    if one_batch_per_epoch:
+    if one_batch_per_epoch and trainer.limit_train_batches:
         trainer.limit_train_batches = trainer.val_check_interval = 1
     try:
         with warnings.catch_warnings():

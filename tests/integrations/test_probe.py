@@ -205,7 +205,7 @@ def test_the_callback_survives_a_resume(network, callback, tmp_path, at_epoch_en
     first, second = callback(), callback()
     saving = ModelCheckpoint(tmp_path, save_on_train_epoch_end=at_epoch_end)
     train(network, [first, saving], 2)
-    train(network, [second, ModelCheckpoint(tmp_path)], 4, ckpt_path=saving.best_model_path, weights_only=True)
+    train(network, [second, ModelCheckpoint(tmp_path)], 4, ckpt_path=saving.best_model_path)
     assert [row["epoch"] for row in second.history] == [2, 2, 4, 4]
     assert second.history[:2] == first.history
 
@@ -214,7 +214,7 @@ def test_the_callback_survives_a_resume(network, callback, tmp_path, at_epoch_en
 def test_a_step_checkpoint_loses_no_probe(network, callback, tmp_path, step):
     whole, resumed = callback(), callback()
     train(network, [whole, ModelCheckpoint(tmp_path, "{step}", every_n_train_steps=step, save_top_k=-1)], 4)
-    train(network, [resumed], 4, ckpt_path=tmp_path / f"step={step}.ckpt", weights_only=True)
+    train(network, [resumed], 4, ckpt_path=tmp_path / f"step={step}.ckpt")
     assert [row["epoch"] for row in resumed.history] == [2, 2, 4, 4]
     assert all(row in whole.history for row in resumed.history if 5 * row["epoch"] <= step)
 

@@ -5,6 +5,7 @@ import contextlib
 import inspect
 import json
 import os
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +14,6 @@ from typing import Any
 import torch
 from jsonargparse import Namespace
 from lightning.pytorch import Trainer
-from lightning.pytorch.cli import LightningArgumentParser, LRSchedulerTypeTuple
 
 from torchlin.callbacks import EarlyStopping
 from torchlin.callbacks.checkpoints import LAST
@@ -24,6 +24,10 @@ from torchlin.cli.run_folder import CONFIG, find_checkpoint, run_folder_of, run_
 from torchlin.data import TableDataModule, WindowDataModule
 from torchlin.errors import InputError
 from torchlin.models import LinearClassifier, LinearRegressor
+
+with warnings.catch_warnings():
+    warnings.simplefilter("ignore", DeprecationWarning)  # older versions of Lightning make a deprecated call here
+    from lightning.pytorch.cli import LightningArgumentParser, LRSchedulerTypeTuple
 
 # Tables are float64, which not every accelerator has, and the compiled solvers run on the CPU.
 TRAINER_DEFAULTS = {"accelerator": "cpu", "devices": 1, "enable_model_summary": False, "num_sanity_val_steps": 0}

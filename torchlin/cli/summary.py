@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from lightning.pytorch import Trainer
-from lightning.pytorch.callbacks.early_stopping import EarlyStoppingReason
 
 from torchlin.callbacks import EarlyStopping
 from torchlin.cli import forecasting
@@ -111,9 +110,9 @@ def decision_of(model: LinearClassifier) -> dict[str, Any]:
 def why_training_ended(trainer: Trainer, last: Model, stopping: EarlyStopping | None) -> str:
     if is_finished(last.report_):
         return "the solver converged"
-    if stopping is not None and stopping.stopping_reason is EarlyStoppingReason.PATIENCE_EXHAUSTED:
+    if stopping is not None and stopping.has_stopped and stopping.wait_count >= max(stopping.patience, 1):
         return f"early stopping, as {stopping.monitor} had not improved for {stopping.wait_count} epochs"
-    if stopping is not None and stopping.stopping_reason is not EarlyStoppingReason.NOT_STOPPED:
+    if stopping is not None and stopping.has_stopped:
         return f"early stopping, as {stopping.monitor} crossed its threshold"
     if trainer.max_epochs is not None and 0 <= trainer.max_epochs <= trainer.current_epoch:
         return "it reached trainer.max_epochs"

@@ -29,6 +29,8 @@ def check_trainer(trainer: Trainer, solver: str) -> None:
         "changes the batches after the steps have been planned for them",
         "Give the loader its batch_size. It has no effect on an exact solver.",
     )
+    if not hasattr(trainer.lightning_module, "backbone"):
+        _refuse(trainer, "BackboneFinetuning", "needs a backbone", "Put the model in your module as its head.")
 
 
 def check_solver(trainer: Trainer, solver: str) -> None:

@@ -66,6 +66,7 @@ class DefaultDriver(Driver):
         super().__init__(step, plan, unit)
         self.proximal, gradient_scale = options.proximal, unit * plan.batch_size * plan.accumulated
         self.optimizer = PreconditionedSGD(step.model.parameters(), step.objective(plan, self.proximal), gradient_scale)
+        self.optimizer.param_groups[0]["weight_decay"] = 0.0  # `LearningRateMonitor` takes every optimizer to have one
 
     def start_batch(self, own_rows: int, all_rows: int) -> float:
         """Every row counts the same, also those of a short last batch, or the batches' noise would not cancel."""

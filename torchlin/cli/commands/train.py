@@ -129,7 +129,7 @@ def _train(config: Config, model: LinearRegressor | LinearClassifier, data: Spli
         [LambdaCallback(on_train_start=claim_folder), StopAtOnce(), checkpoints],
     )
     try:
-        trainer.fit(model, datamodule=data, ckpt_path=config.checkpoint, weights_only=True)
+        trainer.fit(model, datamodule=data, ckpt_path=config.checkpoint)  # `load` has found it to be plain data
     except MisconfigurationException as error:
         raise InputError(f"The trainer section cannot be used: {error}") from error
     except SystemExit as stop:  # Lightning exits with 0 on SIGTERM, and with 1 on Ctrl-C
