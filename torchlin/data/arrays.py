@@ -10,7 +10,7 @@ from torch import Tensor
 
 from torchlin.data.names import column_names, target_names
 from torchlin.errors import InputError
-from torchlin.objective.arrays import namespace, to_numpy
+from torchlin.objective.arrays import has_float64, namespace, to_numpy
 from torchlin.rows import LOCAL, Communicator
 from torchlin.rows.disk import is_mapped
 from torchlin.rows.spill import take_rows
@@ -42,6 +42,8 @@ class TrainingData:
     """What is added to each row's scores: one number, or one per output."""
     windowing: dict[str, Any] | None = None
     """How a series became these rows."""
+    device: torch.device | None = None
+    """That of the user's features, if they were a dense tensor that is not on the CPU."""
 
     @classmethod
     def of(cls, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, offset: Any = None) -> "TrainingData":
@@ -57,7 +59,10 @@ class TrainingData:
             check_finite(features, "X")  # a pass over the rows skips those of weight 0, and would miss their NaN
         target, groups = as_target(y, rows), as_groups(groups, rows)
         offset = None if offset is None else as_offset(offset, rows)
-        return cls(features, target, weight, groups, column_names(X), target_names=target_names(X, y), offset=offset)
+        names, device = column_names(X), X.device if _is_on_a_device(X) else None
+        return cls(
+            features, target, weight, groups, names, target_names=target_names(X, y), offset=offset, device=device
+        )
 
     def take(self, rows: np.ndarray | slice) -> "TrainingData":
         """The rows at these positions. A slice of dense rows shares their memory or their file."""
@@ -88,10 +93,14 @@ def _take(features: Any, rows: np.ndarray | slice) -> Any:
     return take_rows(features, np.arange(span.start, span.stop, span.step))
 
 
+def _is_on_a_device(X: Any) -> bool:
+    return isinstance(X, Tensor) and not X.is_cpu and X.layout == torch.strided
+
+
 def as_features(X: Any) -> Any:
-    """A NumPy array in any layout, a CSR matrix in canonical form, or a dense tensor that is not on the CPU."""
+    """A NumPy array in any layout, a CSR matrix in canonical form, or a dense tensor on a device that has float64."""
     is_sparse = scipy.sparse.issparse(X) or (isinstance(X, Tensor) and X.layout != torch.strided)
-    if isinstance(X, Tensor) and not (is_sparse or X.is_cpu or X.is_complex()):
+    if _is_on_a_device(X) and has_float64(X.device) and not X.is_complex():
         X = X.detach()
     elif not is_sparse:
         X = _as_numbers(X, "X")

@@ -92,7 +92,7 @@ class ClassifierTarget(TargetKind):
             raise InputError('class_weight="balanced" needs the class counts. Call calibrate(features, target) first.')
         if state.class_weights is None and not (state.has_ignored or self._is_ignored(y, state.classes).any()):
             return weight
-        factor = torch.from_numpy(self._factors(*self._given(state, y), state)).to(getattr(y, "device", "cpu"))
+        factor = torch.from_numpy(self._factors(*self._given(state, y), state))
         return factor if weight is None else weight * factor.to(weight.device)
 
     def tune(self, model: Model, rows: Scored, criterion: str) -> None:

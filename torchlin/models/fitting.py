@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import torch
 from lightning.pytorch import Trainer
-from torch import Tensor
 
 from torchlin.data.arrays import TrainingData
 from torchlin.data.batch_forms import Batch
@@ -21,6 +20,7 @@ from torchlin.models.inference import standard_errors
 from torchlin.models.overconfidence import warn_if_overconfident
 from torchlin.models.problems import ProblemBuilder, naming_bad_values
 from torchlin.models.state import FittedState
+from torchlin.objective.arrays import beside
 from torchlin.objective.losses import SquaredHinge
 from torchlin.problem.certificate import Report
 from torchlin.problem.problem import Problem
@@ -35,6 +35,7 @@ from torchlin.training.copies import builtin_class, duplicate
 from torchlin.training.evaluation import Evaluation
 from torchlin.training.overrides import STEP, overridden
 from torchlin.training.run import Run, TrainerRows
+from torchlin.training.transfer import to_device
 
 EXACT: dict[str, Any] = {"solver": "auto", "lr": None, "max_iter": None, "solver_options": None, "in_features": None}
 """The arguments of a copy that is to reach its optimum, whatever solver the model has."""
@@ -63,10 +64,11 @@ def _train(model: Model, data: TrainingData, warm: bool, dtype: torch.dtype | No
         if model.has_layer
         else None
     )
+    home = None if data.device is None else layer.device_of(model)
     try:
+        if data.device is not None:
+            model.to(data.device)
         layer.install(model, scaled.scaling, state, dtype or data.dtype, warm)
-        if isinstance(data.features, Tensor):
-            model.to(data.features.device)
         with Choice(model, scaled.problem, partial(_batches, model, data), None).start() as training:
             record(model, report := training.run(), scaled.problem, data.groups)
     except BaseException:
@@ -75,6 +77,8 @@ def _train(model: Model, data: TrainingData, warm: bool, dtype: torch.dtype | No
         else:
             layer.install(model, *before[:3])
             model.variables.write(before[3])
+        if home is not None:
+            model.to(home)
         raise
     return training, report
 
@@ -117,6 +121,8 @@ def calibrate(model: Model, data: TrainingData, has_target: bool) -> None:
         scaling = replace(old, shift=new.shift, gain=new.gain, factors=new.factors)
     # A feature that is constant now, such as a dead unit of a backbone, may not stay so.
     scaling = replace(scaling, gain=np.where(scaling.gain > 0, scaling.gain, 1.0))
+    if data.device is not None and not model.has_layer:
+        model.to(data.device)
     layer.install(model, scaling, state, model.linear.weight.dtype if model.has_layer else data.dtype, warm=True)
 
 
@@ -203,12 +209,13 @@ def _curves_by_refits(model: Model, builder: ProblemBuilder) -> list[Curve]:
 
     @torch.no_grad()
     def held_out_losses(fitted: Model, rows: TrainingData) -> np.ndarray:
-        ((x, y, weight, offset),) = map(Batch.of, batches_of(rows, fitted.fitted_state.classes, len(rows.target)))
+        (batch,) = batches_of(rows, fitted.fitted_state.classes, len(rows.target))
+        x, y, weight, offset = Batch.of(to_device(batch, fitted.device))
         weight = scoring.relative_weights(fitted, y, weight, None)
         if not search.per_target:
             return np.array([float(fitted.data_loss(x, y, weight, offset))])
         scores = scoring.add_offset(fitted, layer.output(fitted, x) * fitted.target_scale, offset)
-        losses = fitted.target_kind.loss_for(fitted, y).value(scores, fitted.target_kind.encode(fitted, y))
+        losses = fitted.target_kind.loss_for(fitted, y).value(scores, beside(fitted.target_kind.encode(fitted, y), scores))
         return np.average(losses.numpy(force=True), axis=0, weights=rows.weight)
 
     def stage(grids: np.ndarray, l1_ratio: float) -> list[Curve]:

@@ -3,7 +3,7 @@
 import contextlib
 import warnings
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import fields
 
 import numpy as np
@@ -17,6 +17,7 @@ from torchlin.models.settings import Settings
 from torchlin.models.state import FittedState
 from torchlin.models.structure import Features
 from torchlin.models.targets import TargetKind
+from torchlin.objective.arrays import beside, device_for, has_float64
 from torchlin.optim.variables import Variables
 from torchlin.problem.scaling import Scaling
 from torchlin.records import replaced
@@ -29,7 +30,10 @@ COARSE = 1e-2
 
 
 def output(model: Model, x: Tensor) -> Tensor:
-    """linear((x − shift)·gain), in the layer's type. Images are flattened, and sparse rows stay sparse."""
+    """linear((x − shift)·gain), in the layer's type. Images are flattened, and sparse rows stay sparse.
+
+    x may be on any device. The result is on that of the scales, where float64 can be had.
+    """
     layer, x = model.linear, as_tensor(x) if isinstance(x, np.ndarray) else torch.as_tensor(x)
     x = x.to(torch.uint8) if x.dtype == torch.bool else x
     if torch.is_autocast_enabled(x.device.type):  # one small product gains nothing from half precision
@@ -39,18 +43,27 @@ def output(model: Model, x: Tensor) -> Tensor:
         if x.ndim < 3 or x.shape[1:].numel() != layer.in_features:
             raise InputError(f"The model takes {layer.in_features} features, but x has shape {tuple(x.shape)}.")
         x = x.flatten(1)
+    shift, weight = model.shift, layer.weight
+    x = beside(x, shift)
     if x.layout == torch.strided:
-        scores = layer(((x - model.shift) * model.gain).to(layer.weight.dtype))
+        scores = beside(layer(beside(((x - shift) * model.gain).to(weight.dtype), weight)), shift)
     else:
-        weight = layer.weight * model.gain  # centring would fill a sparse batch, so it moves into the bias
-        scores = torch.sparse.mm(x.double(), weight.T) - weight @ model.shift
-        scores = (scores if layer.bias is None else scores + layer.bias).to(layer.weight.dtype)
+        gained = beside(weight, shift) * model.gain  # centring would fill a sparse batch, so it moves into the bias
+        scores = torch.sparse.mm(x.double(), gained.T) - gained @ shift
+        scores = (scores if layer.bias is None else scores + beside(layer.bias, shift)).to(weight.dtype)
     return scores.detach() if model._step.detach_scores else scores
 
 
 def require(model: Model) -> None:
     if not model.has_layer:
         raise NotFittedError("The model has no weights yet. Call fit, train it with a Trainer, or give it in_features.")
+
+
+def device_of(model: Model) -> torch.device:
+    """Where the model has been put. `model.device` misses the moves of a parent that is no LightningModule."""
+    if not model.has_layer or (model.linear.weight.dtype == torch.float64 and not has_float64(model.device)):
+        return model.device
+    return model.linear.weight.device
 
 
 def scaling_of(model: Model) -> Scaling:
@@ -97,19 +110,21 @@ def install(model: Model, scaling: Scaling, state: FittedState, dtype: torch.dty
         with torch.inference_mode(False):
             return install(model, scaling, state, dtype, warm)
     shape, weights = (len(scaling.target_scale), len(scaling.gain)), None
-    device = model.shift.device if model.has_layer else model.device
+    device = device_for(dtype, device_of(model))
     if not model.has_layer:
         model._modules["linear"] = _zero_layer(shape, scaling.intercept, dtype, device)
     else:
         if warm and model.linear.weight.shape == shape and (old := model.variables.read()).any():
             weights = old if model.scaling.equals(scaling) else scaling.from_user(*model.user_weights())
-        if model.linear.weight.is_inference():  # as after a copy in that mode; it could never be changed or trained
+        # A weight that was copied in inference mode could never be changed or trained.
+        if model.linear.weight.is_inference() or model.linear.weight.device != device:
             model.linear = _zero_layer(shape, scaling.intercept, dtype, device)
         model.linear.out_features, model.linear.in_features = shape
         for parameter in model.linear.parameters():
             parameter.grad = None
             parameter.data = torch.zeros(shape[: parameter.ndim], dtype=dtype, device=device)
     scales = {name: torch.from_numpy(getattr(scaling, name).copy()) for name in SCALES}
+    device = device_for(torch.float64, device)
     model._buffers.update(scales if device.type == "cpu" else {name: s.to(device) for name, s in scales.items()})
     record_dtype(model, dtype)
     set_state(model, state)
@@ -146,7 +161,21 @@ def keeping_float64_scales(model: Model) -> Iterator[None]:
     yield
     for name, scale in scales.items():
         if getattr(model, name).dtype != torch.float64:
-            model._buffers[name] = scale.to(getattr(model, name).device)
+            model._buffers[name] = scale.to(device_for(torch.float64, getattr(model, name).device))
+
+
+def sparing_float64(convert: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    """A conversion of `Module.to` that leaves float64 tensors on the CPU if their destination cannot hold them."""
+
+    def spare(tensor: Tensor) -> Tensor:
+        try:
+            return convert(tensor)
+        except TypeError:
+            if tensor.dtype != torch.float64:
+                raise
+            return tensor.cpu()
+
+    return spare
 
 
 def folded(model: Model, dtype: torch.dtype) -> nn.Linear:
@@ -159,7 +188,7 @@ def folded(model: Model, dtype: torch.dtype) -> nn.Linear:
             "a column's mean dwarfs its spread. Use to_linear(torch.float64).",
             stacklevel=3,
         )
-    layer = _zero_layer(coefficients.shape, scaling.intercept, dtype, model.shift.device)
+    layer = _zero_layer(coefficients.shape, scaling.intercept, dtype, device_for(dtype, device_of(model)))
     weights = np.column_stack([coefficients, intercepts]) if scaling.intercept else coefficients
     Variables(layer, torch.ones_like(model.target_scale)).write(weights)
     return layer

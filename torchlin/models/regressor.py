@@ -17,7 +17,7 @@ from torchlin.models.module import LinearModel
 from torchlin.models.settings import plain
 from torchlin.models.state import FittedState
 from torchlin.models.targets import Encoded, TargetKind
-from torchlin.objective.arrays import to_numpy
+from torchlin.objective.arrays import like, to_numpy
 from torchlin.objective.losses import Loss, WithOffset
 from torchlin.wording import warn_of
 
@@ -144,7 +144,7 @@ class Quantities(TargetKind):
         target, shift = y[:, None] if y.ndim == 1 else y, model.target_shift
         if target.shape[1:] != shift.shape:
             raise InputError(f"The model has {len(shift)} outputs, but y has shape {tuple(y.shape)}.")
-        target = target.to(shift.device, torch.float64)
+        target = like(target, shift)
         return torch.hstack([target, shift.expand_as(target)]) if model.loss_function.is_deviance else target - shift
 
     def predictions(self, model: LinearModel, scores: Tensor) -> Any:

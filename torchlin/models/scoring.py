@@ -22,7 +22,7 @@ from torchlin.data.names import (
 )
 from torchlin.errors import InputError
 from torchlin.metrics import Scored
-from torchlin.objective.arrays import Array, is_extreme, namespace, to_numpy
+from torchlin.objective.arrays import Array, beside, is_extreme, like, namespace, to_numpy
 from torchlin.rows import Rows
 from torchlin.rows.coordinates import Coordinates
 from torchlin.training.base import Model
@@ -72,7 +72,7 @@ def add_offset(model: Model, scores: Tensor, offset: Tensor | None) -> Tensor:
     if offset is None:
         _check_none_is_needed(model)
         return scores
-    return scores + offset_columns(torch.as_tensor(offset).to(scores), scores.shape[1], model.loss_function.coupled)
+    return scores + offset_columns(like(offset, scores), scores.shape[1], model.loss_function.coupled)
 
 
 def _check_none_is_needed(model: Model) -> None:
@@ -109,7 +109,7 @@ def calibration_rows(model: Model, X: Any, y: Any) -> TrainingData:
 def like_input(values: Any, X: Any) -> Any:
     """A tensor on the device of a tensor X, if the values are numbers, and otherwise an array."""
     if isinstance(X, Tensor) and (isinstance(values, Tensor) or values.dtype.kind in "biuf"):
-        return as_tensor(values).to(X.device)
+        return beside(as_tensor(values), X)
     return to_numpy(values)
 
 
@@ -117,7 +117,8 @@ def relative_weights(model: Model, y: Any, weight: Any, mean_weight: float | Non
     """The rows' weights times those of their classes, divided by `mean_weight`, or else by their own mean."""
     if (weight := model.target_kind.weigh(model, y, weight)) is None:
         return None
-    return weight / (mean_weight or weight.mean().clamp(min=1e-300))
+    weight = weight / (mean_weight or weight.mean().clamp(min=1e-300))
+    return beside(weight, y) if isinstance(y, Tensor) else weight
 
 
 def check_batch(scores: Tensor, target: Tensor, weight: Tensor | None) -> None:

@@ -11,6 +11,7 @@ from torchlin.data.arrays import TrainingData, as_tensor
 from torchlin.errors import InputError
 from torchlin.metrics import Scored
 from torchlin.models.state import FittedState
+from torchlin.objective.arrays import device_for
 from torchlin.objective.losses import Loss
 from torchlin.rows.disk import total_memory
 from torchlin.training.base import Model
@@ -83,11 +84,10 @@ class TargetKind(ABC):
 
     def weigh(self, model: Model, y: Any, weight: Any) -> Tensor | None:
         """The weight of each row's loss, in float64, or None if all are equal."""
-        return (
-            None
-            if weight is None
-            else (as_tensor(weight) if hasattr(weight, "dtype") else torch.tensor(weight)).double()
-        )
+        if weight is None:
+            return None
+        weight = as_tensor(weight) if hasattr(weight, "dtype") else torch.tensor(weight)
+        return weight.to(device_for(torch.float64, weight.device)).double()
 
     @abstractmethod
     def predictions(self, model: Model, scores: Tensor) -> Any: ...

@@ -8,6 +8,7 @@ import torch
 
 Array: TypeAlias = Any
 """Values with one row per training row: a NumPy array, or a tensor if the rows are on a device."""
+CPU = torch.device("cpu")
 EPS = float(np.finfo(np.float64).eps)
 EXTREME = 1e50
 """Beyond this size, or below its inverse, a product of a few squares may leave float64's range."""
@@ -32,9 +33,35 @@ def to_numpy(array: Array) -> np.ndarray:
     return array.detach().cpu().numpy() if isinstance(array, torch.Tensor) else np.asarray(array)
 
 
+def has_float64(device: torch.device) -> bool:
+    """Apple's MPS has none, and refuses to make such a tensor."""
+    if device.type in ("cpu", "cuda"):
+        return True
+    try:
+        torch.empty(0, dtype=torch.float64, device=device)
+    except TypeError:
+        return False
+    return True
+
+
+def device_for(dtype: torch.dtype, device: torch.device) -> torch.device:
+    """`device`, or the CPU if that cannot hold this type."""
+    return CPU if dtype == torch.float64 and not has_float64(device) else device
+
+
+def beside(values: torch.Tensor, reference: Any) -> torch.Tensor:
+    """`values` on the device of `reference`, which is the CPU for all but a tensor. They are rounded if need be."""
+    device = reference.device if isinstance(reference, torch.Tensor) else CPU
+    if values.device == device:
+        return values
+    return (values.float() if values.dtype == torch.float64 and not has_float64(device) else values).to(device)
+
+
 def like(values: Any, reference: Array) -> Array:
     """`values` in the library and floating type of `reference`, and on its device."""
     if isinstance(reference, torch.Tensor):
+        if isinstance(values, torch.Tensor):  # in two steps, so that MPS is not asked to convert from or to float64
+            return beside(values, reference).to(reference.dtype)
         return torch.as_tensor(values, dtype=reference.dtype, device=reference.device)
     return np.asarray(to_numpy(values), dtype=reference.dtype)
 

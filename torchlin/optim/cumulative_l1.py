@@ -11,6 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor, optim
 
+from torchlin.objective.arrays import beside, like
+
 Group = dict[str, Any]
 
 
@@ -58,10 +60,10 @@ class CumulativeThreshold:
     @torch.no_grad()
     def __call__(self, optimizer: optim.Optimizer, *hook_arguments: Any) -> None:
         step = EFFECTIVE_STEPS[type(optimizer)](optimizer.param_groups[0], optimizer.state.get(self.weight, {}))
-        self.total += step * self.strength
-        free = self.weight + self.applied
+        self.total += like(step, self.strength) * self.strength
+        free = beside(self.weight, self.applied) + self.applied
         self.applied = free.clamp(-self.total, self.total)
-        self.weight.copy_(free - self.applied)
+        self.weight.copy_(beside(free - self.applied, self.weight))
 
     def fade(self) -> None:
         """Forget half of the past, whose gradients were taken at other weights. The weights stay where they are."""

@@ -38,7 +38,7 @@ class Objective(ABC):
 
     def __init__(self, problem: Problem, variables: Variables, plan: Plan, proximal: bool) -> None:
         self.problem, self.variables, self.plan, self.proximal = problem, variables, plan, proximal
-        self.scale, self.device = variables.scale.numpy(force=True), variables.weight.device
+        self.scale, self.device = variables.scale.numpy(force=True), variables.device
 
     @abstractmethod
     def precondition(

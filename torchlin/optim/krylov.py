@@ -175,7 +175,7 @@ class _Metric:
     """The covariance of the columns for each output, plus a diagonal. It takes flat arrays."""
 
     def __init__(self, problem: Problem, variables: Variables, diagonal: np.ndarray | float) -> None:
-        rows, device, self.variables = problem.rows, variables.weight.device, variables
+        rows, device, self.variables = problem.rows, variables.device, variables
         self.size, diagonal = problem.outputs * rows.width, diagonal + np.zeros(variables.spread(problem.factors).size)
         ridge, self.others = RIDGE + diagonal[: self.size].reshape(variables.layer_shape), 1 + diagonal[self.size :]
         self.layer: Preconditioner

@@ -50,7 +50,7 @@ class PreconditionedSGD(torch.optim.Optimizer):
 
     An epoch at rate 1 thus travels about as far as one step of Newton's method, whatever the batch size, and the noise
     of its batches largely cancels. `lr` is 1 unless a scheduler changes it. A step reads `.grad`, and runs on the
-    parameters' device. The training loop calls `start_batch` before each batch and `end_epoch` after each epoch.
+    variables' device. The training loop calls `start_batch` before each batch and `end_epoch` after each epoch.
 
     A nonsmooth penalty is applied as in regularised dual averaging (Xiao 2010): the epoch's summed gradient meets its
     summed penalty, so the noise of one batch cannot move a weight off zero. Between two such proximal steps, the
@@ -61,7 +61,7 @@ class PreconditionedSGD(torch.optim.Optimizer):
         """`gradient_scale` times `.grad` must be the gradient of the objective, summed over the step's rows."""
         super().__init__(params, {"lr": 1.0})
         plan = objective.plan
-        self.gradient_scale, self.rows = gradient_scale, 0
+        self.gradient_scale, self.rows, self._latest_rows = gradient_scale, 0, 0
         self.peak = self.rate = max(1.0, LEAST_PASSES * plan.rows / (plan.steps * plan.step_rows))
         self.minimise(objective)
 
@@ -73,7 +73,7 @@ class PreconditionedSGD(torch.optim.Optimizer):
 
     def start_batch(self, rows: int) -> None:
         """Count the rows whose gradient the next step will find. The first batch of an epoch measures H."""
-        self.rows += rows
+        self.rows, self._latest_rows = self.rows + rows, rows
         if self.preconditioner is not None:
             return
         progress, variables = self.progress, self.objective.variables
@@ -94,7 +94,7 @@ class PreconditionedSGD(torch.optim.Optimizer):
             self.start_batch(0 if self.rows else self.objective.plan.step_rows)
             assert self.preconditioner is not None
             self._descend(self.preconditioner, self.objective.variables.gradient(parts))
-        self.rows = 0
+        self.rows = self._latest_rows = 0
         return value
 
     def _descend(self, preconditioner: Preconditioner, gradient: Tensor) -> None:
@@ -154,6 +154,8 @@ class PreconditionedSGD(torch.optim.Optimizer):
         progress.step_multiplier = (progress.step_multiplier * np.where(kept == 1, FASTER, SLOWER)).clip(SLOWEST, 1)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
+        if self.rows > self._latest_rows:  # a gradient scaler has met an overflow, and left a step out
+            self.rows, self.progress.steps = self._latest_rows, self.progress.steps + 1
         if not set_to_none:
             return super().zero_grad(set_to_none)
         for parameter in self.param_groups[0]["params"]:  # torch's bookkeeping takes longer than this loop

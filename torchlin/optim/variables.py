@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from torchlin.lazy import lazy
-from torchlin.objective.arrays import Array
+from torchlin.objective.arrays import Array, beside, like
 
 
 class Variables:
@@ -15,6 +15,7 @@ class Variables:
 
     With `others`, the parameters that a subclass has added, the array is a single row in which these follow the layer.
     They are multiplied by the largest scale, so that a typical change has the same size in all of the variables.
+    Tensors of variables are on the device of `scale`, which is the CPU if the layer's has no float64.
     """
 
     def __init__(self, layer: nn.Linear, scale: Tensor, others: Sequence[Tensor] = ()) -> None:
@@ -27,13 +28,17 @@ class Variables:
         """As a column."""
         return self._scale.unsqueeze(1)
 
+    @property
+    def device(self) -> torch.device:
+        return self._scale.device
+
     def read(self) -> np.ndarray:
         if self.others:
             return self._join([parameter.detach() for parameter in self.parameters], self.scale).numpy(force=True)
         # A small fit reads its weights five times, and NumPy joins small arrays faster than torch does.
         values = np.empty(self.layer_shape)
         for parameter, part in zip(self.parameters, self._parts(values), strict=True):
-            part[...] = (parameter.double() if parameter.dtype is torch.bfloat16 else parameter).numpy(force=True)
+            part[...] = (parameter.float() if parameter.dtype is torch.bfloat16 else parameter).numpy(force=True)
         return values * self._scale.numpy(force=True)[:, None]
 
     def write(self, values: np.ndarray) -> None:
@@ -43,11 +48,11 @@ class Variables:
             parts = self._parts(values.reshape(self.layer_shape) / self._scale.numpy(force=True)[:, None])
             pairs = zip(self.parameters, map(torch.from_numpy, parts), strict=True)
         for parameter, part in pairs:
-            parameter.detach().copy_(part)
+            parameter.detach().copy_(beside(part, parameter))
 
     def subtract(self, change: Tensor) -> None:
         for parameter, part in self._split(change):
-            parameter.detach().sub_(part)
+            parameter.detach().sub_(beside(part, parameter))
 
     def gradient(self, parts: Sequence[Tensor | None]) -> Tensor:
         """The gradient in the variables, from the gradients in the parameters."""
@@ -56,7 +61,7 @@ class Variables:
 
     def change(self, values: np.ndarray) -> list[Tensor]:
         """The change of each parameter that a change of the variables makes."""
-        return [part.to(parameter) for parameter, part in self._split(self.tensor(values))]
+        return [like(part, parameter) for parameter, part in self._split(self.tensor(values))]
 
     def spread(self, per_column: np.ndarray) -> np.ndarray:
         """One value per column of the layer, in the shape of the variables. The other parameters get zeros."""
@@ -64,13 +69,14 @@ class Variables:
         return np.append(layer, np.zeros(sum(p.numel() for p in self.others)))[None] if self.others else layer
 
     def tensor(self, values: np.ndarray) -> Tensor:
-        return torch.from_numpy(values).to(self.weight.device)
+        return torch.from_numpy(values).to(self.device)
 
     def _parts(self, layer: Array) -> list[Array]:
         """Views of the weights and of the bias."""
         return [layer] if self.bias is None else [layer[:, :-1], layer[:, -1]]
 
     def _join(self, parts: list[Tensor], factor: Tensor) -> Tensor:
+        parts = [beside(part, factor) for part in parts]
         layer = (parts[0] if self.bias is None else torch.column_stack(parts[:2])) * factor
         if not self.others:
             return layer

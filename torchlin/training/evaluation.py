@@ -14,10 +14,12 @@ from torchlin.data.batch_forms import Batch, Keys
 from torchlin.data.shards import communicator_of, counted_rows
 from torchlin.data.split_module import SplitDataModule
 from torchlin.metrics import Scored
+from torchlin.objective.arrays import CPU
 from torchlin.rows import LOCAL
 from torchlin.training.base import Model
 from torchlin.training.checks import check_columns
 from torchlin.training.running import RunningMetrics
+from torchlin.training.transfer import spare_float64, stop_sparing
 
 
 class RunCallback(Callback):
@@ -65,10 +67,12 @@ class Evaluation(RunCallback):
     def attach(self, trainer: Trainer, model: Model) -> None:
         super().attach(trainer, model)
         model._evaluation = self
+        spare_float64(trainer.strategy)
 
     def detach(self, trainer: Trainer, model: Model) -> None:
         super().detach(trainer, model)
         model._evaluation = None
+        stop_sparing(trainer.strategy)
 
     def labelled(self, y: np.ndarray) -> np.ndarray:
         return y if self.labels is None else self.labels[y]
@@ -119,5 +123,7 @@ class Evaluation(RunCallback):
 def log_epoch(model: Model, values: dict[str, float]) -> None:
     if model._training is not None:
         values = values | {"step": model.current_epoch}  # so that the curves of all solvers share an axis
-    tensors = {name: torch.tensor(value, dtype=torch.float64) for name, value in values.items()}
-    model.log_dict(tensors, batch_size=1, sync_dist=model.trainer.world_size > 1, reduce_fx="max")  # all are equal
+    is_shared = model.trainer.world_size > 1
+    device = model.trainer.strategy.root_device if is_shared else CPU  # NCCL reduces nothing that is on the CPU
+    tensors = {name: torch.tensor(value, dtype=torch.float64, device=device) for name, value in values.items()}
+    model.log_dict(tensors, batch_size=1, sync_dist=is_shared, reduce_fx="max")  # all are equal

@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import replace
+from dataclasses import fields, replace
 from itertools import islice
 from types import SimpleNamespace
 from typing import Any
@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import torch
 from lightning.pytorch import Trainer
-from lightning.pytorch.utilities import move_data_to_device
 from torch import Tensor
 
 from torchlin.data.batch_forms import features_of
@@ -21,9 +20,11 @@ from torchlin.errors import InputError
 from torchlin.lazy import lazy
 from torchlin.objective.losses import Loss
 from torchlin.optim.variables import Variables
+from torchlin.problem.scaling import Scaling
 from torchlin.rows import Communicator
 from torchlin.training.base import Model, StepContext
 from torchlin.training.copies import builtin_class, duplicate
+from torchlin.training.transfer import to_device
 
 STEP = ("training_step", "unpack", "data_loss", "penalty_value")
 """The methods that together state the objective."""
@@ -40,8 +41,9 @@ def overridden(model: Model, names: Iterable[str]) -> list[str]:
 
 
 def stand_in(model: Model, trainer: Trainer | None, builtin: bool = False) -> Model:
-    """A copy that shares the model's parameters. Its step logs nothing, and moves no weight and no metric."""
-    twin = duplicate(model, builtin_class(model) if builtin else None, shared=model.parameters())
+    """A copy that shares the model's parameters and scales. Its step logs nothing, and moves no weight and no metric."""
+    scales = (model._buffers[field.name] for field in fields(Scaling) if field.name in model._buffers)
+    twin = duplicate(model, builtin_class(model) if builtin else None, shared=[*model.parameters(), *scales])
     twin.__dict__.update(log=ignore, _losses=(losses := []))
     for name in STEP if builtin else ():
         twin.__dict__.pop(name, None)
@@ -57,9 +59,10 @@ def ignore(*arguments: Any, **options: Any) -> None:
 
 def step_function(model: Model) -> Callable[[Any, int], Tensor | None]:
     """Gives the loss of `training_step`. As in Lightning, that may take no index, return a dict, or skip a batch."""
-    arguments = len(inspect.signature(model.training_step).parameters)
+    arguments, device = len(inspect.signature(model.training_step).parameters), model.device
 
     def loss(batch: Any, index: int) -> Tensor | None:
+        batch = to_device(batch, device)
         result = model.training_step(batch, index) if arguments > 1 else model.training_step(batch)
         return result["loss"] if isinstance(result, dict) else result
 
@@ -124,7 +127,7 @@ class StepMean:
     def adds_the_penalty_once(self) -> bool:
         """Whether the step is α times the model's penalty plus other terms, so that a proximal step may apply it."""
         twin, penalty = self.twin, self.model.penalty_function
-        mark = torch.zeros((), dtype=torch.float64, device=twin.device, requires_grad=True)
+        mark = twin.factors.new_zeros((), requires_grad=True)
         marked: Any = SimpleNamespace(total=lambda weights: penalty.total(weights) + mark)
         twin._step, slope = replace(self.context, penalty=marked), None
         for batch in self._first_batch:
@@ -192,5 +195,5 @@ class StepMean:
 
     def _loss(self, twin: Model, batch: Any, index: int) -> Tensor | None:
         twin._losses.clear()
-        loss = step_function(twin)(move_data_to_device(batch, twin.device), index)
+        loss = step_function(twin)(batch, index)
         return twin._losses[0] if twin._losses else loss
