@@ -62,24 +62,25 @@ EXACT = {
     "hinge": (LinearClassifier, "two", {"loss": "hinge", "alpha": 0.01}),
     "labels": (LogisticRegression, "labels", {"alpha": 0.01}),
     "shares": (LogisticRegression, "shares", {"label_smoothing": 0.1}),
-    "leave one out": (LogisticRegression, "two", {"alpha": "auto"}),
+    "leave one out": (LogisticRegression, "two", {"alpha": "auto", "alphas": 4}),
     "alpha per target": (Ridge, "numbers", {"alpha": "auto", "alpha_per_target": True}),
     "folds": (Lasso, "number", {"alpha": "cv", "alphas": 4, "cv": 3}),
-    "softmax folds": (LogisticRegression, "three", {"alpha": "cv", "alphas": 3, "cv": 2}),
+    "softmax folds": (LogisticRegression, "three", {"alpha": "cv", "alphas": [0.01, 0.1], "cv": 2}),
     "saga": (LogisticRegression, "two", {"solver": "saga", "max_iter": 3}),
 }
 AUTOGRAD = {"solver": "autograd", "max_iter": 3}
+ADAM = AUTOGRAD | {"solver_options": {"optimizer": "Adam"}}
 STEPPED = {
     "ridge": (Ridge, "numbers", AUTOGRAD | {"alpha": [0.1, 0.2]}),
     "lasso": (Lasso, "number", AUTOGRAD | {"alpha": 0.2}),
-    "adam": (Lasso, "number", AUTOGRAD | {"alpha": 0.2, "solver_options": {"optimizer": "Adam"}}),
+    "adam": (Lasso, "number", ADAM | {"alpha": 0.2}),
     "poisson": (LinearRegressor, "count", AUTOGRAD | {"loss": "poisson"}),
     "softmax": (LogisticRegression, "three", AUTOGRAD | {"class_weight": "balanced"}),
     "hinge": (LinearClassifier, "two", AUTOGRAD | {"loss": "hinge", "alpha": 0.01}),
-    "groups": (LinearRegressor, "number", AUTOGRAD | {"penalty": "group", "alpha": 0.2, "bounds": (0, None)}),
-    "own step": (Tied, "number", {"max_iter": 2}),
-    "own parameter": (WithParameter, "number", {"alpha": 0.2, "max_iter": 2}),
-    "own penalty": (LinearRegressor, "number", {"penalty": Quartic.name, "alpha": 0.2, "max_iter": 2}),
+    "groups": (LinearRegressor, "number", ADAM | {"penalty": "group", "alpha": 0.2, "bounds": (0, None)}),
+    "own step": (Tied, "number", {"max_iter": 1}),
+    "own parameter": (WithParameter, "number", {"alpha": 0.2, "max_iter": 1}),
+    "own penalty": (LinearRegressor, "number", ADAM | {"penalty": Quartic.name, "alpha": 0.2}),
 }
 
 

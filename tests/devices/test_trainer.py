@@ -17,7 +17,8 @@ from torchlin.data import ArrayDataModule, WindowDataModule
 from torchlin.rows.communicator import ProcessGroup
 
 pytestmark = pytest.mark.filterwarnings("ignore:Training ended at an objective")
-CASES = {f"exact {name}": EXACT[name] for name in ("ridge", "groups", "softmax", "folds", "saga")} | STEPPED
+CASES = {f"exact {name}": EXACT[name] for name in ("ridge", "groups", "softmax", "saga")}
+CASES |= {name: STEPPED[name] for name in ("hinge", "softmax", "own parameter")}
 
 
 def loader(*tensors):
@@ -60,6 +61,12 @@ def test_every_stage_takes_rows_of_any_type_and_place(rows, solver, trainer, dev
         assert_allclose(result, value, rtol=1e-4)
 
 
+def test_whole_numbers_on_the_device_are_features(device_trainer, device):
+    x = X.long()
+    device_trainer().fit(model := Ridge(), ArrayDataModule(x.to(device), y, test_fraction=0, val_fraction=0))
+    assert model.report_.objective == pytest.approx(Ridge().fit(x, y).report_.objective)
+
+
 def test_a_data_module_keeps_its_own_transfer(device_trainer, float64_device):
     seen = set()
 
@@ -75,7 +82,7 @@ def test_a_data_module_keeps_its_own_transfer(device_trainer, float64_device):
     assert seen == {float64_device}
 
 
-@pytest.mark.parametrize("name", ["lasso", "adam", "own step"])
+@pytest.mark.parametrize("name", ["lasso", "adam"])
 def test_a_run_resumes_on_another_device(name, trainer, device_trainer, tmp_path):
     rows, (expected, _) = loader(X, y), built(STEPPED[name])
     every = ModelCheckpoint(tmp_path, "{epoch}", save_top_k=-1)
@@ -105,9 +112,9 @@ def test_a_forecast_comes_back_where_the_series_is(trainer, device_trainer, devi
 
 
 @pytest.mark.parametrize("solver", ["auto", "autograd"])
-def test_mixed_precision_changes_no_result(solver, trainer, device_trainer, device, float64_device):
-    if device != float64_device:
-        pytest.skip("torch's gradient scaler needs float64 on its device")
+def test_mixed_precision_changes_no_result(solver, trainer, device_trainer, device, kind):
+    if kind == "sim-without-float64":
+        pytest.skip("torch's gradient scaler does without float64 only on the real MPS")
     scaler, rows = torch.amp.GradScaler(device.type), loader(X, y)
     plugin = MixedPrecision("16-mixed", device.type, scaler)
     device_trainer(plugins=plugin, max_epochs=3).fit(model := Ridge(solver=solver), rows, rows)

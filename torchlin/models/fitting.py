@@ -215,7 +215,9 @@ def _curves_by_refits(model: Model, builder: ProblemBuilder) -> list[Curve]:
         if not search.per_target:
             return np.array([float(fitted.data_loss(x, y, weight, offset))])
         scores = scoring.add_offset(fitted, layer.output(fitted, x) * fitted.target_scale, offset)
-        losses = fitted.target_kind.loss_for(fitted, y).value(scores, beside(fitted.target_kind.encode(fitted, y), scores))
+        losses = fitted.target_kind.loss_for(fitted, y).value(
+            scores, beside(fitted.target_kind.encode(fitted, y), scores)
+        )
         return np.average(losses.numpy(force=True), axis=0, weights=rows.weight)
 
     def stage(grids: np.ndarray, l1_ratio: float) -> list[Curve]:

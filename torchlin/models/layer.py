@@ -36,14 +36,14 @@ def output(model: Model, x: Tensor) -> Tensor:
     """
     layer, x = model.linear, as_tensor(x) if isinstance(x, np.ndarray) else torch.as_tensor(x)
     x = x.to(torch.uint8) if x.dtype == torch.bool else x
-    if torch.is_autocast_enabled(x.device.type):  # one small product gains nothing from half precision
-        with torch.autocast(x.device.type, enabled=False):
+    shift, weight = model.shift, layer.weight
+    if torch.is_autocast_enabled(weight.device.type):  # one small product gains nothing from half precision
+        with torch.autocast(weight.device.type, enabled=False):
             return output(model, x)
     if x.ndim == 0 or x.shape[-1] != layer.in_features:
         if x.ndim < 3 or x.shape[1:].numel() != layer.in_features:
             raise InputError(f"The model takes {layer.in_features} features, but x has shape {tuple(x.shape)}.")
         x = x.flatten(1)
-    shift, weight = model.shift, layer.weight
     x = beside(x, shift)
     if x.layout == torch.strided:
         scores = beside(layer(beside(((x - shift) * model.gain).to(weight.dtype), weight)), shift)

@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from torchlin.data.arrays import TrainingData, as_features, as_offset, as_tensor, check_finite, offset_columns

@@ -96,7 +96,7 @@ class BuiltInObjective(Objective):
     def _values(self, loss: Loss, weights: np.ndarray, scores: Array) -> np.ndarray:
         rows = self.problem.rows
         with torch.no_grad():
-            losses = loss.value(torch.as_tensor(scores), as_tensor(rows.target))
+            losses = loss.value(as_tensor(scores), as_tensor(rows.target))
         penalties = [R.value(part) for R, part in zip(self.penalties, np.split(weights, self.terms), strict=True)]
         return (rows.mean(rows.matrix.array(losses)) + penalties)[:, None]
 

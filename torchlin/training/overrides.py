@@ -2,7 +2,8 @@
 
 import inspect
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import fields, replace
 from itertools import islice
 from types import SimpleNamespace
@@ -41,7 +42,7 @@ def overridden(model: Model, names: Iterable[str]) -> list[str]:
 
 
 def stand_in(model: Model, trainer: Trainer | None, builtin: bool = False) -> Model:
-    """A copy that shares the model's parameters and scales. Its step logs nothing, and moves no weight and no metric."""
+    """A copy that shares the parameters and the scales. Its step logs nothing, and moves no weight and no metric."""
     scales = (model._buffers[field.name] for field in fields(Scaling) if field.name in model._buffers)
     twin = duplicate(model, builtin_class(model) if builtin else None, shared=[*model.parameters(), *scales])
     twin.__dict__.update(log=ignore, _losses=(losses := []))
@@ -67,6 +68,17 @@ def step_function(model: Model) -> Callable[[Any, int], Tensor | None]:
         return result["loss"] if isinstance(result, dict) else result
 
     return loss
+
+
+@contextmanager
+def _seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seeds the generators of the CPU and of a GPU, and restores them afterwards."""
+    is_gpu = device.type in ("cuda", "mps")
+    with torch.random.fork_rng([device] * is_gpu, device_type=device.type if is_gpu else "cpu"):
+        torch.default_generator.manual_seed(seed)
+        if is_gpu:
+            torch.get_device_module(device).set_rng_state(torch.Generator(device).manual_seed(seed).get_state(), device)
+        yield
 
 
 class StepMean:
@@ -163,10 +175,8 @@ class StepMean:
     ) -> tuple[float, np.ndarray]:
         variables, keys = self.variables, None if self.context.own_batches else self.model.settings.batch_keys
         before, total, gradient, rows = variables.read(), 0.0, np.zeros_like(weights), 0
-        twin.__dict__["_step"], devices = replace(self.context, **context), [twin.device] * (twin.device.type == "cuda")
-        with self.comm.together(), torch.random.fork_rng(devices):
-            for generator in (torch.default_generator, *(torch.cuda.default_generators[d.index] for d in devices)):
-                generator.manual_seed(self.seed)
+        twin.__dict__["_step"] = replace(self.context, **context)
+        with self.comm.together(), _seeded(self.seed, twin.device):
             variables.write(weights)
             try:
                 for index, batch in enumerate(batches):
