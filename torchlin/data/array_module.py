@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
+import torch
 from torch import Tensor
 
 from torchlin.data.arrays import TrainingData, as_features, as_offset, as_target, as_tensor, as_weight, check_finite
 from torchlin.data.names import as_frames, column_names, target_names
 from torchlin.data.split_module import SplitDataModule
+from torchlin.objective.arrays import device_for
 from torchlin.rows.disk import is_mapped
 
 
@@ -50,7 +52,8 @@ class ArrayDataModule(SplitDataModule):
         check_finite(features, "X")
         if not (scipy.sparse.issparse(features) or is_mapped(features)):
             features = X.detach() if isinstance(X, Tensor) else as_tensor(features)
-            features = features if features.is_floating_point() else features.double()
+            if not features.is_floating_point():
+                features = features.to(device_for(torch.float64, features.device)).double()
         self._features, rows = features, features.shape[0]
         target = as_target(y, rows)
         self._labels = None

@@ -23,7 +23,7 @@ from torchlin.models.state import CHANGED, FittedState
 from torchlin.models.structure import STRUCTURE
 from torchlin.models.summary import Summary
 from torchlin.models.targets import TargetKind
-from torchlin.objective.arrays import like
+from torchlin.objective.arrays import beside, like
 from torchlin.objective.losses import Loss
 from torchlin.objective.penalties import Penalty, PerOutputPenalty
 from torchlin.optim.variables import Variables
@@ -156,33 +156,35 @@ class LinearModel(LightningModule):
         scoring.check_batch(scores, target, weight)
         scores = scoring.add_offset(self, scores, offset)
         losses = (self._step.loss or self.target_kind.loss_for(self, y)).value(scores, target.to(scores.device))
-        total = losses.sum() if weight is None else losses.sum(dim=1) @ weight.to(losses)
-        return total / max(len(losses), 1)
+        total = losses.sum() if weight is None else losses.sum(dim=1) @ like(weight, losses)
+        return beside(total / max(len(losses), 1), self.linear.weight)
 
     def penalty_value(self) -> Tensor:
         """α·R(w), in float64. With an α per target, it is the sum of each target's own."""
         alpha, penalty = self.alpha_, self._step.penalty or self.penalty_function
+        weights = like(self.penalised_weights(), self.factors)
         if isinstance(alpha, np.ndarray):
-            return PerOutputPenalty(penalty, alpha).value(self.penalised_weights())
+            return beside(PerOutputPenalty(penalty, alpha).value(weights), self.linear.weight)
         if np.isnan(alpha):
             raise InputError(
                 f'alpha="{self.settings.alpha}" needs rows to choose from. Call calibrate(features, target) first.'
             )
-        return penalty.total(self.penalised_weights()) * alpha
+        return beside(penalty.total(weights) * alpha, self.linear.weight)
 
     def penalised_weights(self) -> Tensor:
         """The w that R sees, of shape (outputs, features): with `standardize`, that of standardised columns."""
-        return self.linear.weight * (self.factors * self.target_scale[:, None])
+        weight = self.linear.weight
+        return weight * beside(self.factors * self.target_scale[:, None], weight)
 
     def forward(self, x: Tensor) -> Tensor:
         """The raw scores, of shape (rows, outputs)."""
         scores = layer.output(self, x)
-        return torch.addcmul(self.target_shift.to(scores.dtype), scores, self.target_scale.to(scores.dtype))
+        return beside(torch.addcmul(self.target_shift.to(scores.dtype), scores, self.target_scale.to(scores.dtype)), x)
 
     def objective(self, x: Tensor, y: Tensor, weight: Tensor | None = None, *, offset: Tensor | None = None) -> Tensor:
         """The weighted mean loss of these rows plus the penalty, for a head inside another module."""
         weight = scoring.relative_weights(self, y, weight, mean_weight=None)
-        return (self.data_loss(x, y, weight, offset) + self.penalty_value()).to(self.linear.weight.dtype)
+        return beside((self.data_loss(x, y, weight, offset) + self.penalty_value()).to(self.linear.weight.dtype), x)
 
     # Lightning's hooks. `setup` also gives the Trainer the callbacks that report on each epoch.
 
@@ -459,7 +461,7 @@ class LinearModel(LightningModule):
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         with layer.keeping_float64_scales(self):
-            return super()._apply(fn, recurse)
+            return super()._apply(layer.sparing_float64(fn), recurse)
 
     def get_extra_state(self) -> Tensor:
         return self.fitted_state.to_tensor()

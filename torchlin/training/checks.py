@@ -14,8 +14,6 @@ from torchlin.solvers import SOLVERS
 
 def check_trainer(trainer: Trainer, solver: str) -> None:
     check_processes(trainer, solver)
-    if trainer.strategy.root_device.type == "mps":
-        raise InputError('MPS has no float64, which the scales need. Pass accelerator="cpu" to the Trainer.')
     if trainer.precision in ("bf16-true", "16-true"):
         raise InputError('Half-precision weights cannot hold an optimum. Use precision="bf16-mixed" or "32-true".')
     if trainer.reload_dataloaders_every_n_epochs:  # type: ignore[attr-defined]
