@@ -38,7 +38,7 @@ class Objective(ABC):
 
     def __init__(self, problem: Problem, variables: Variables, plan: Plan, proximal: bool) -> None:
         self.problem, self.variables, self.plan, self.proximal = problem, variables, plan, proximal
-        self.scale, self.device = variables.scale.numpy(force=True), variables.weight.device
+        self.scale, self.device = variables.scale.numpy(force=True), variables.device
 
     @abstractmethod
     def precondition(
@@ -96,7 +96,7 @@ class BuiltInObjective(Objective):
     def _values(self, loss: Loss, weights: np.ndarray, scores: Array) -> np.ndarray:
         rows = self.problem.rows
         with torch.no_grad():
-            losses = loss.value(torch.as_tensor(scores), as_tensor(rows.target))
+            losses = loss.value(as_tensor(scores), as_tensor(rows.target))
         penalties = [R.value(part) for R, part in zip(self.penalties, np.split(weights, self.terms), strict=True)]
         return (rows.mean(rows.matrix.array(losses)) + penalties)[:, None]
 

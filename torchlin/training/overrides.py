@@ -2,8 +2,9 @@
 
 import inspect
 import math
-from collections.abc import Callable, Iterable
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import fields, replace
 from itertools import islice
 from types import SimpleNamespace
 from typing import Any
@@ -11,7 +12,6 @@ from typing import Any
 import numpy as np
 import torch
 from lightning.pytorch import Trainer
-from lightning.pytorch.utilities import move_data_to_device
 from torch import Tensor
 
 from torchlin.data.batch_forms import features_of
@@ -21,9 +21,11 @@ from torchlin.errors import InputError
 from torchlin.lazy import lazy
 from torchlin.objective.losses import Loss
 from torchlin.optim.variables import Variables
+from torchlin.problem.scaling import Scaling
 from torchlin.rows import Communicator
 from torchlin.training.base import Model, StepContext
 from torchlin.training.copies import builtin_class, duplicate
+from torchlin.training.transfer import to_device
 
 STEP = ("training_step", "unpack", "data_loss", "penalty_value")
 """The methods that together state the objective."""
@@ -40,8 +42,9 @@ def overridden(model: Model, names: Iterable[str]) -> list[str]:
 
 
 def stand_in(model: Model, trainer: Trainer | None, builtin: bool = False) -> Model:
-    """A copy that shares the model's parameters. Its step logs nothing, and moves no weight and no metric."""
-    twin = duplicate(model, builtin_class(model) if builtin else None, shared=model.parameters())
+    """A copy that shares the parameters and the scales. Its step logs nothing, and moves no weight and no metric."""
+    scales = (model._buffers[field.name] for field in fields(Scaling) if field.name in model._buffers)
+    twin = duplicate(model, builtin_class(model) if builtin else None, shared=[*model.parameters(), *scales])
     twin.__dict__.update(log=ignore, _losses=(losses := []))
     for name in STEP if builtin else ():
         twin.__dict__.pop(name, None)
@@ -57,13 +60,25 @@ def ignore(*arguments: Any, **options: Any) -> None:
 
 def step_function(model: Model) -> Callable[[Any, int], Tensor | None]:
     """Gives the loss of `training_step`. As in Lightning, that may take no index, return a dict, or skip a batch."""
-    arguments = len(inspect.signature(model.training_step).parameters)
+    arguments, device = len(inspect.signature(model.training_step).parameters), model.device
 
     def loss(batch: Any, index: int) -> Tensor | None:
+        batch = to_device(batch, device)
         result = model.training_step(batch, index) if arguments > 1 else model.training_step(batch)
         return result["loss"] if isinstance(result, dict) else result
 
     return loss
+
+
+@contextmanager
+def _seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seeds the generators of the CPU and of a GPU, and restores them afterwards."""
+    is_gpu = device.type in ("cuda", "mps")
+    with torch.random.fork_rng([device] * is_gpu, device_type=device.type if is_gpu else "cpu"):
+        torch.default_generator.manual_seed(seed)
+        if is_gpu:
+            torch.get_device_module(device).set_rng_state(torch.Generator(device).manual_seed(seed).get_state(), device)
+        yield
 
 
 class StepMean:
@@ -124,7 +139,7 @@ class StepMean:
     def adds_the_penalty_once(self) -> bool:
         """Whether the step is α times the model's penalty plus other terms, so that a proximal step may apply it."""
         twin, penalty = self.twin, self.model.penalty_function
-        mark = torch.zeros((), dtype=torch.float64, device=twin.device, requires_grad=True)
+        mark = twin.factors.new_zeros((), requires_grad=True)
         marked: Any = SimpleNamespace(total=lambda weights: penalty.total(weights) + mark)
         twin._step, slope = replace(self.context, penalty=marked), None
         for batch in self._first_batch:
@@ -160,10 +175,8 @@ class StepMean:
     ) -> tuple[float, np.ndarray]:
         variables, keys = self.variables, None if self.context.own_batches else self.model.settings.batch_keys
         before, total, gradient, rows = variables.read(), 0.0, np.zeros_like(weights), 0
-        twin.__dict__["_step"], devices = replace(self.context, **context), [twin.device] * (twin.device.type == "cuda")
-        with self.comm.together(), torch.random.fork_rng(devices):
-            for generator in (torch.default_generator, *(torch.cuda.default_generators[d.index] for d in devices)):
-                generator.manual_seed(self.seed)
+        twin.__dict__["_step"] = replace(self.context, **context)
+        with self.comm.together(), _seeded(self.seed, twin.device):
             variables.write(weights)
             try:
                 for index, batch in enumerate(batches):
@@ -192,5 +205,5 @@ class StepMean:
 
     def _loss(self, twin: Model, batch: Any, index: int) -> Tensor | None:
         twin._losses.clear()
-        loss = step_function(twin)(move_data_to_device(batch, twin.device), index)
+        loss = step_function(twin)(batch, index)
         return twin._losses[0] if twin._losses else loss
