@@ -28,8 +28,8 @@ class Batches:
 
     Every row appears once per epoch. With `shuffle`, the order is a function of the seed and the epoch alone, so a
     resumed run repeats exactly. `features` is a dense tensor, a memory-mapped array, which is shuffled by blocks, or
-    a SciPy CSR matrix, whose batches are sparse COO tensors. `groups`, one label per row, is not part of a batch:
-    cross-validation reads it to keep groups whole.
+    a SciPy CSR matrix, whose batches are sparse COO tensors. The other parts are tensors or memory-mapped arrays.
+    `groups`, one label per row, is not part of a batch: cross-validation reads it to keep groups whole.
 
     `team` is the communicator of several processes, and the rows are then this process's shard. All processes get the
     same number of batches, some perhaps empty, and the batches of one step add up to about `batch_size` rows.
@@ -40,20 +40,20 @@ class Batches:
     """Whether the rows were split by time. The choice of α reads it."""
     windowing: dict[str, Any] | None = None
     """For the windows of a series, how they were cut and scaled."""
-    offset: Tensor | None = None
+    offset: Any = None
 
     def __init__(
         self,
         features: Any,
-        target: Tensor,
-        weight: Tensor | None = None,
+        target: Any,
+        weight: Any = None,
         *,
         batch_size: int,
         shuffle: bool,
         seed: int,
         groups: np.ndarray | None = None,
         team: Communicator = LOCAL,
-        offset: Tensor | None = None,
+        offset: Any = None,
     ) -> None:
         check_batch_size(batch_size)
         self.features = features
@@ -80,7 +80,7 @@ class Batches:
         count, steps = len(self.target), len(self)
         per_row = [self.target] if self.weight is None else [self.target, self.weight]
         if self.offset is not None:
-            per_row = [self.target, torch.ones(count).double() if self.weight is None else self.weight, self.offset]
+            per_row = [self.target, np.broadcast_to(1.0, count) if self.weight is None else self.weight, self.offset]
         order = self.sampler.draw(count, self.features) if self.shuffle else None
         starts = np.arange(steps + 1)
         starts = np.minimum(starts * self.batch_size, count) if self.comm.size == 1 else starts * count // steps

@@ -146,7 +146,7 @@ def repeatable(loader: Any, size: int | None = None, count: int | None = None) -
             size or -(-loader.batch_size // loader.comm.size),
             None if loader.offset is None else loader.offset[:count],
         )
-        return lambda: Batches(*parts, batch_size=own, shuffle=size is None, seed=0, offset=offset)  # type: ignore[arg-type]
+        return lambda: Batches(*parts, batch_size=own, shuffle=size is None, seed=0, offset=offset)
     order, generator = None, np.random.default_rng(0)
     if (batching := batching_of(loader)) is not None:
         positions, chances = order_of(batching.sampler)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from torchlin.errors import InputError
+from torchlin.rows.blocks import BLOCK_VALUES, blocks, sum_by_blocks
 
 SPLITS = ("auto", "random", "stratified", "group", "time")
 # More bins match the splits' distributions of a quantity more closely, as long as each bin has rows for every split.
@@ -47,24 +48,73 @@ def split_rows(
     when `val_fraction` changes.
     """
     count = len(strata)
-    order = np.random.default_rng(seed).permutation(count)
-    order = order[np.argsort(strata[order], kind="stable")]
-    _, firsts = np.unique(strata[order], return_index=True)
-    pool = np.delete(order, firsts)
-
+    strata = class_positions(strata)
+    members = class_counts(strata)
     sizes = {"test": _size(test_fraction, count), "val": _size(val_fraction, count)}
-    if sum(sizes.values()) > len(pool):
-        classes = f" in {len(firsts):,} classes" if len(firsts) > 1 else ""
+    if sum(sizes.values()) > (pool := count - len(members)):
+        classes = f" in {len(members):,} classes" if len(members) > 1 else ""
         raise InputError(
             f"{count:,} {unit}s{classes} are too few to hold out {sizes['val']:,} for validation and "
             f"{sizes['test']:,} for testing. Lower val_fraction and test_fraction; either may be 0."
             + (" If the target is a quantity, use a regression loss." if classes else "")
         )
-    held = {}
-    for name, size in sizes.items():
-        picks = (2 * np.arange(size) + 1) * len(pool) // max(2 * size, 1)
-        held[name], pool = np.sort(pool[picks]), np.delete(pool, picks)
-    return {"train": np.sort(np.concatenate([order[firsts], pool])), "val": held["val"], "test": held["test"]}
+    # Splits are numbered, with one byte per row. The test rows take their places in the pool, and the rest share out.
+    splits = np.zeros(count, np.int8)
+    if any(sizes.values()):
+        places = 2 * _evenly_spaced(sizes["test"], pool)
+        places[places == 0] = _evenly_spaced(sizes["val"], pool - sizes["test"])
+        _deal(splits, strata, members, np.append(places, np.int8(0)), seed)
+    return {name: np.flatnonzero(splits == number) for number, name in enumerate(("train", "val", "test"))}
+
+
+def _evenly_spaced(size: int, count: int) -> np.ndarray:
+    """`count` zeros, of which `size` are ones."""
+    marks = np.zeros(count, np.int8)
+    for start in range(0, size, BLOCK_VALUES):
+        marks[(2 * np.arange(start, min(start + BLOCK_VALUES, size)) + 1) * count // (2 * size)] = 1
+    return marks
+
+
+def _deal(splits: np.ndarray, strata: np.ndarray, members: np.ndarray, places: np.ndarray, seed: int) -> None:
+    """Gives the shuffled rows of each stratum its run of `places`, in turn. The first of each gets the very last."""
+    order = np.arange(len(strata), dtype=np.min_scalar_type(len(strata)))
+    np.random.default_rng(seed).shuffle(order)
+    starts, dealt = np.cumsum(members - 1) - (members - 1), np.zeros_like(members)
+    for (rows,) in blocks(order):
+        if len(members) == 1:
+            own, counts = np.zeros(len(rows), np.intp), np.array([len(rows)])
+        else:
+            rows = rows[np.argsort(own := strata[rows], kind="stable")]
+            own = np.repeat(np.arange(len(members)), counts := np.bincount(own, minlength=len(members)))
+        ranks = np.arange(len(rows)) + (dealt - np.cumsum(counts) + counts)[own]
+        splits[rows] = places[np.where(ranks > 0, starts[own] + ranks - 1, -1)]
+        dealt += counts
+
+
+def distinct_values(values: np.ndarray) -> np.ndarray:
+    """`np.unique`, without a copy of all values."""
+    return np.unique(np.concatenate([np.unique(block) for (block,) in blocks(values)]))
+
+
+def class_positions(labels: np.ndarray) -> np.ndarray:
+    """Each label's position among the distinct ones, in the narrowest type."""
+    if not len(labels) or (labels.dtype.kind in "biu" and labels.min() == labels.max()):
+        return np.broadcast_to(np.int8(0), len(labels))
+    classes = distinct_values(labels)
+    positions = np.empty(len(labels), np.min_scalar_type(-len(classes)))
+    for block, out in blocks(labels, positions):
+        out[:] = np.searchsorted(classes, block)
+    return positions
+
+
+def class_counts(positions: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
+    """How many of these rows, or of all, each class has."""
+    count = int(positions.max(initial=-1)) + 1
+    if count == 1:
+        return np.array([len(positions if rows is None else rows)])
+    if rows is None:
+        return sum_by_blocks(lambda block: np.bincount(block, minlength=count), positions)
+    return sum_by_blocks(lambda block: np.bincount(positions[block], minlength=count), rows)
 
 
 def split_groups(
@@ -89,11 +139,11 @@ def split_groups(
 
 def split_by_time(times: np.ndarray, val_fraction: float, test_fraction: float) -> dict[str, np.ndarray]:
     """The earliest rows train and the latest test, each in the order of time. Rows of one moment stay together."""
-    order, count = np.argsort(times, kind="stable"), len(times)
-    ordered, rows = times[order], {}
+    order, count = (whole := np.argsort(times, kind="stable")), len(times)
+    rows = {}
     for name, fraction in (("test", test_fraction), ("val", val_fraction)):
         size = _size(fraction, count)
-        cut = np.searchsorted(ordered, ordered[max(0, len(order) - size)]) if size else len(order)
+        cut = np.searchsorted(times, times[order[max(0, len(order) - size)]], sorter=whole) if size else len(order)
         if cut == 0:
             raise InputError(
                 f"The rows have too few different times, {len(np.unique(times)):,}, to hold out the latest. "
@@ -145,7 +195,10 @@ def window_folds(count: int, split: str, rows: int, windowing: dict[str, Any]) -
 def quantile_strata(values: np.ndarray) -> np.ndarray:
     """Each value's quantile bin."""
     bins = int(np.clip(len(values) // BIN_ROWS, 1, MAX_BINS))
-    return np.argsort(np.argsort(values, kind="stable")) * bins // len(values)
+    order, strata = np.argsort(values, kind="stable"), np.zeros(len(values), np.int8)
+    for k in range(1, bins):
+        strata[order[-(-k * len(values) // bins) : -(-(k + 1) * len(values) // bins)]] = k
+    return strata
 
 
 def _size(fraction: float, count: int) -> int:

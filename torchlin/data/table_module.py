@@ -1,8 +1,10 @@
 """The DataModule for files, DataFrames and bundled data sets: what a config's `data` section builds."""
 
+import contextlib
 import os
 import warnings
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,23 +13,26 @@ import numpy as np
 import pandas as pd
 
 from torchlin.data.arrays import TrainingData
-from torchlin.data.cache import Cache, Prepared
+from torchlin.data.cache import Cache
 from torchlin.data.new_rows import NewRows
 from torchlin.data.readers import svmlight
 from torchlin.data.readers.bundled import BUNDLED, load_bundled
 from torchlin.data.readers.files import find_file, suffix_of
 from torchlin.data.readers.folder import files_of
-from torchlin.data.readers.formats import format_of, outgrows, read_table
+from torchlin.data.readers.formats import Share, format_of, outgrows, read_table
 from torchlin.data.readers.layout import Layout
+from torchlin.data.readers.shares import read_pieces, share_of
 from torchlin.data.split_module import MAX_GUESSED_CLASSES, SplitDataModule
-from torchlin.data.splits import choose_split
+from torchlin.data.splits import choose_split, distinct_values
 from torchlin.data.tables.columns import IndexedColumns
-from torchlin.data.tables.encoding import EncodingLog
 from torchlin.data.tables.examples import Examples
 from torchlin.data.tables.options import ColumnOptions, as_texts
 from torchlin.data.tables.preparation import Preparation
 from torchlin.data.tables.table import Table
+from torchlin.data.tables.writing import OutOfOrder, own_rows, write_splits
 from torchlin.errors import InputError
+from torchlin.rows import LOCAL, Communicator, serial_blas
+from torchlin.rows.blocks import map_rows, sum_by_blocks
 from torchlin.rows.disk import Scratch, cache_folder, memory_budget
 from torchlin.rows.spill import SpillBuffer
 from torchlin.wording import Caution, listing
@@ -190,10 +195,8 @@ class TableDataModule(SplitDataModule):
             self._make_splits(self._prepare(*load_bundled(str(self.source))))
         elif self._format(path := find_file(self.source, BUNDLED)) == "svmlight":
             self._load_svmlight(path)
-        elif self.on_disk or (self.on_disk is None and outgrows(path, self.layout, memory_budget() // self.comm.size)):
-            self._load_cached(path)
         else:
-            self._make_splits(self._prepare_file(path))
+            self._load_file(path)
         for name, source in self.held_out.items():
             self._load_held_out(name, source)
         if self.comm.size > 1:
@@ -204,62 +207,96 @@ class TableDataModule(SplitDataModule):
         is_undecided = kind == "csv" and self.layout.format is None and not self.named["target"] and not path.is_dir()
         return "svmlight" if is_undecided and svmlight.looks_like_svmlight(path) else kind
 
-    def _prepare_file(self, path: Path, scratch: Scratch | None = None) -> TrainingData:
-        table = read_table(path, self.layout, scratch)
-        return self._prepare(table, ["y"] if self._format(path) == "numpy" and "y" in table.columns else [])
+    def _load_file(self, path: Path) -> None:
+        """Processes share the files if there are enough. Otherwise each reads all, or maps what one has prepared."""
+        comm, on_disk = self.comm, self.on_disk
+        with comm.together():
+            share = share_of(path, self.layout, comm)
+        if on_disk is None:
+            budget = memory_budget() // comm.size
+            on_disk = comm.led(lambda: outgrows(path, self.layout, budget))
+        whole = self._cache(path, LOCAL) if on_disk else None
+        if share is not None and comm.sum(whole is None or not whole.folder.exists()):
+            with contextlib.suppress(OutOfOrder):
+                return self._load_pieces(path, self._cache(path, comm) if on_disk else None, share, comm)
+            self.notices = []
+        if on_disk:
+            return self._load_pieces(path, whole, None, LOCAL)
+        return self._make_splits(self._prepare(read_table(path, self.layout), self._usual_targets(path)))
 
-    def _prepare(self, table: Table, usual_targets: list[str]) -> TrainingData:
-        """Splits the rows, learns the preparation from the training rows, and encodes all of them."""
-        named = self.named | {"target": self.named["target"] or usual_targets}
-        if not named["target"]:
-            raise InputError(f"Set data.target to the column to predict. {table.name} has {listing(table.columns)}.")
-        table = replace(table, spelling=self.spelling)
-        self.examples = examples = Examples.of(table, named, self.has_classes, self.min_level_rows)
-        self.notices += examples.notices
-        self.classes, groups, weight = examples.classes, examples.groups, examples.weight
-        offset = examples.offset
-        target = examples.target if self.classes else self._numeric_target(examples.target)
-        self._assign_rows(target, groups, examples.times)
-        preparation, readings = examples.prepare(self.rows["train"], self.degree)
-        self.preparation, log = (
-            replace(preparation, encoding=self.layout.encoding, reading=self._reading),
-            EncodingLog(),
-        )
-        encoded = preparation.encode(examples.table, log)
-        leaks = examples.leak_notices(preparation, self.rows["train"], bool(self.has_classes))
-        self.notices += readings + log.notices() + leaks
-        if groups is not None:
-            self.notices.append(f'Kept each of the {groups.max() + 1:,} groups of "{named["groups"][0]}" in one split.')
-        if self.split == "time":
-            order = f'"{named["time"][0]}"' if named["time"] else "the order of the rows"
-            self.notices.append(f"Split by {order}: the earliest rows train, and the latest test.")
-        return TrainingData(encoded, target, weight, groups, offset=offset)
+    def _usual_targets(self, path: Path) -> list[str]:
+        return ["y"] if self._format(path) == "numpy" else []
 
-    def _load_cached(self, path: Path) -> None:
+    def _cache(self, path: Path, comm: Communicator) -> Cache:
         root = Path(self.cache_dir).expanduser() if self.cache_dir else cache_folder()
         splitting = self.split, self.val_fraction, self.test_fraction, self.seed, self.task
         settings = self.named, self.layout, self.spelling, self.degree, self.min_level_rows, splitting
-        cache = Cache(root, path, files_of(path), settings)
+        return Cache(root, path, files_of(path), settings, comm)
 
-        def prepare() -> Prepared:
-            data = self._prepare_file(path, Scratch(root))
-            assert self.preparation is not None
-            parts = {part: values for part in PARTS if (values := getattr(data, part)) is not None}
-            parts["rows"] = np.arange(len(data.target))
-            arrays = {f"{split}-{part}": (parts[part], rows) for split, rows in self.rows.items() for part in parts}
-            notices = [[notice, isinstance(notice, Caution)] for notice in self.notices]
-            preparation = self.preparation.to_dict()
-            return {"preparation": preparation, "task": self.task, "classes": self.classes, "notices": notices}, arrays
+    def _prepare(self, table: Table, usual_targets: list[str]) -> TrainingData:
+        """All rows of a table that is in one piece."""
+        examples, preparation, data = self._learn(replace(table, spelling=self.spelling), usual_targets)
+        encoded, notices = examples.encode(preparation, np.sort(self.rows["train"]), bool(self.has_classes))
+        self.examples, self.notices = examples, self.notices + notices + self._split_notices(examples, data)
+        return replace(data, features=encoded)
 
-        metadata, arrays = cache.open(prepare)
+    def _learn(self, table: Table, usual_targets: list[str]) -> tuple[Examples, Preparation, TrainingData]:
+        """Splits the rows, and learns the preparation from the training rows. The features are left to be encoded."""
+        named = self.named | {"target": self.named["target"] or [n for n in usual_targets if n in table.columns]}
+        if not named["target"]:
+            raise InputError(f"Set data.target to the column to predict. {table.name} has {listing(table.columns)}.")
+        examples = Examples.of(table, named, self.has_classes, self.min_level_rows)
+        self.notices += examples.notices
+        self.classes, table, comm = examples.classes, examples.table, table.comm
+        groups, weight, offset = examples.groups, examples.weight, examples.offset
+        target = examples.target if self.classes else self._numeric_target(examples.target, comm)
+        is_read = self.has_classes is not False or self.split == "stratified"
+        self._assign_rows(
+            _of_all(target, comm) if is_read else np.broadcast_to(0.0, table.all_rows),
+            *(None if values is None else _of_all(values, comm) for values in (groups, examples.times)),
+        )
+        self.rows = {split: own_rows(table, rows) for split, rows in self.rows.items()}
+        train = table.keep(np.sort(self.rows["train"])) if self.split == "time" else self.rows["train"]
+        preparation, readings = examples.prepare(train, self.degree)
+        self.preparation = replace(preparation, encoding=self.layout.encoding, reading=self._reading)
+        self.notices += readings
+        return examples, preparation, TrainingData(None, target, weight, groups, offset=offset)
+
+    def _split_notices(self, examples: Examples, data: TrainingData) -> list[str]:
+        if data.groups is not None:
+            count = int(examples.table.comm.most(float(data.groups.max(initial=0)))) + 1
+            return [f'Kept each of the {count:,} groups of "{self.named["groups"][0]}" in one split.']
+        order = f'"{self.named["time"][0]}"' if self.named["time"] else "the order of the rows"
+        return [f"Split by {order}: the earliest rows train, and the latest test."] * (self.split == "time")
+
+    def _load_pieces(self, path: Path, cache: Cache | None, share: Share | None, comm: Communicator) -> None:
+        """Prepares the table, or this process's share of it, a piece at a time: into the cache, or else in memory."""
+
+        def prepare(buffer: Callable[[str], SpillBuffer]) -> dict[str, Any]:
+            table = read_pieces(path, self.layout, self.spelling, Scratch(cache.root) if cache else None, share, comm)
+            examples, preparation, data = self._learn(table, self._usual_targets(path))
+            del table  # without the rows that lack a target, it would be on disk twice
+            self.notices += write_splits(examples, preparation, data, self.rows, buffer, bool(self.has_classes))
+            notices = [[n, isinstance(n, Caution)] for n in self.notices + self._split_notices(examples, data)]
+            stored = self.preparation and self.preparation.to_dict()
+            return {"preparation": stored, "task": self.task, "classes": self.classes, "notices": notices}
+
+        with serial_blas():  # which keeps one pool of threads
+            if cache is None:
+                buffers: dict[str, SpillBuffer] = defaultdict(SpillBuffer)
+                metadata = prepare(buffers.__getitem__)
+                arrays = {name: buffer.whole() for name, buffer in buffers.items()}
+            else:
+                metadata, arrays = cache.open(prepare)
         self.preparation, self.examples = Preparation.from_dict(metadata["preparation"]), None
         self.task, self.classes = metadata["task"], metadata["classes"]
         self.notices = [Caution(notice) if warns else notice for notice, warns in metadata["notices"]]
-        self.notices.append(f"{'Wrote the' if cache.was_built else 'Found the'} prepared rows in {cache.folder}.")
+        if cache is not None:
+            self.notices.append(f"{'Wrote the' if cache.was_built else 'Found the'} prepared rows in {cache.folder}.")
         for split in ("train", "val", "test"):
             self.rows[split] = arrays[f"{split}-rows"]
             stored: dict[str, Any] = {part: arrays.get(f"{split}-{part}") for part in PARTS}
-            self._make_split(split, TrainingData(**stored))
+            (self._make_split if share is None else self._set_shard)(split, TrainingData(**stored))
 
     def _load_svmlight(self, path: Path) -> None:
         given = self.named | {"target": [], "na_values": self.spelling.na_values, "degree": self.degree != 1}
@@ -289,21 +326,32 @@ class TableDataModule(SplitDataModule):
                 if (values := getattr(chunk, part, None)) is not None:
                     buffers[part].add(values)
         data = TrainingData(**{part: buffer.whole() for part, buffer in buffers.items()})
-        trained = self.splits["train"].target.numpy()
-        if self.has_classes and trained.ndim == 1 and not np.isin(data.target, self.comm.unique(trained)).all():
+        trained = np.asarray(self.splits["train"].target)
+        if (
+            self.has_classes
+            and trained.ndim == 1
+            and not np.isin(data.target, self.comm.unique(distinct_values(trained))).all()
+        ):
             raise InputError(f"data.{name}_source has a class that the training rows lack. Each needs a training row.")
         self._make_split(name, replace(data, target=data.target.astype(trained.dtype)))
         self.notices += [type(notice)(f"In data.{name}_source: {notice}") for notice in rows.notices]
 
-    def _numeric_target(self, values: np.ndarray) -> np.ndarray:
+    def _numeric_target(self, values: np.ndarray, comm: Communicator = LOCAL) -> np.ndarray:
         """A file does not say whether 3 is a label or a quantity. Labels become int64, and quantities float64."""
-        is_whole = (values == values.round()).all() and abs(values).max() < 2**63
-        labels = values.astype(np.int64) if is_whole else values
-        self._infer_task(labels)
-        if (
-            self.has_classes
-            and labels.ndim == 1
-            and (count := len(np.unique(labels))) > max(MAX_GUESSED_CLASSES, len(labels) ** 0.5)
-        ):
+        if self.has_classes is False:
+            return values
+        others = sum_by_blocks(lambda part: np.count_nonzero((part != part.round()) | (abs(part) >= 2**63)), values)
+        labels = values if comm.sum(others) else map_rows(lambda part: part.astype(np.int64), values)
+        self._infer_task(every := _of_all(labels, comm))
+        if not (self.has_classes and labels.ndim == 1):
+            return values
+        if (count := len(distinct_values(every))) > max(MAX_GUESSED_CLASSES, len(every) ** 0.5):
             self.notices.append(f"Read {count:,} different numbers as classes. A quantity needs a regression loss.")
-        return labels if self.has_classes and labels.ndim == 1 else values
+        return labels
+
+
+def _of_all(values: np.ndarray, comm: Communicator) -> np.ndarray:
+    """Those of all processes' rows. Whole numbers, such as classes, travel in the narrowest type that holds them."""
+    if comm.size > 1 and values.dtype.kind == "i":
+        values = values.astype(np.min_scalar_type(min(int(values.min(initial=0)), -int(values.max(initial=0)) - 1)))
+    return comm.joined(values)

@@ -9,7 +9,8 @@ import mmap
 import os
 import sys
 import tempfile
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import IO, Any
@@ -76,8 +77,24 @@ def write_array(file: IO[bytes], values: np.ndarray, offset: int) -> None:
     file.flush()
 
 
-def map_array(file: IO[bytes] | Path, dtype: Any, shape: tuple[int, ...]) -> np.ndarray:
-    return np.empty(shape, dtype) if 0 in shape else np.asarray(np.memmap(file, dtype, "r", shape=shape))
+class _Map(np.memmap):
+    folder: Path | None = None
+
+
+def map_array(file: IO[bytes] | Path, dtype: Any, shape: tuple[int, ...], folder: Path) -> np.ndarray:
+    """`folder` is where arrays that are computed from this one may go."""
+    if 0 in shape:
+        return np.empty(shape, dtype)
+    values = _Map(file, dtype, "r", shape=shape)
+    values.folder = folder
+    return np.asarray(values)
+
+
+def folder_of(values: Any) -> Path | None:
+    """That of `map_array`, for any view of its result. None for other arrays, the user's own maps among them."""
+    while isinstance(values, np.ndarray) and not isinstance(values, _Map):
+        values = values.base
+    return values.folder if isinstance(values, _Map) else None
 
 
 def is_mapped(values: Any) -> bool:
@@ -96,24 +113,30 @@ def is_windowed(values: Any) -> bool:
 
 
 class Scratch:
-    """Moves arrays to disk. Each map takes a file descriptor, so they share a few files, each twice the one before."""
+    """Moves arrays to disk. Each map takes a file descriptor, so they share files that grow with all that is kept."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self._room, self._used = np.empty(0, np.uint8), 0
+        self.folder, self._lock = folder, threading.Lock()
+        self._room, self._used, self._total = np.empty(0, np.uint8), 0, 0
 
     def keep(self, values: np.ndarray) -> np.ndarray:
-        if is_mapped(values):
+        if is_mapped(values) or not values.nbytes:
             return values
-        with writing_to(self.folder):
-            if self._used + values.nbytes > len(self._room):
-                size, self._file = 2 * max(len(self._room), values.nbytes, 2**20), nameless_file(self.folder)
-                self._file.truncate(size)
-                self._room, self._used = map_array(self._file, np.uint8, (size,)), 0
-            if values.nbytes:
-                write_array(self._file, values, self._used)
-        start, self._used = self._used, self._used + -(-values.nbytes // 64) * 64
-        return self._room[start : start + values.nbytes].view(values.dtype).reshape(values.shape)
+        kept = self.written(values.nbytes, lambda file: write_array(file, values, file.tell()))
+        return kept.view(values.dtype).reshape(values.shape)
+
+    def written(self, size: int, write: Callable[[IO[bytes]], Any]) -> np.ndarray:
+        """A map of the `size` bytes that `write` puts into a file."""
+        with self._lock, writing_to(self.folder):
+            if self._used + size > len(self._room):
+                length, self._file = max(self._total // 8, 4 * size, 2**20), nameless_file(self.folder)
+                self._file.truncate(length)
+                self._room, self._used = map_array(self._file, np.uint8, (length,), self.folder), 0
+            self._file.seek(start := self._used)
+            write(self._file)
+            self._file.flush()
+            self._used, self._total = start + -(-size // 64) * 64, self._total + size
+            return self._room[start : start + size]
 
 
 def visiting_order(generator: np.random.Generator, count: int, stored: Any, replace: bool = False) -> np.ndarray:

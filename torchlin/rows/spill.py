@@ -1,5 +1,6 @@
 """Rows that come a block at a time, and move from memory to disk once there are too many."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
@@ -24,10 +25,13 @@ BLOCK_VALUES = 2**21
 
 
 class SpillBuffer:
-    """Dense or sparse rows of one width. With a `path`, they go straight to files whose names begin with it."""
+    """Dense or sparse rows of one width.
 
-    def __init__(self, path: Path | None = None) -> None:
-        self.path = path
+    With a `path` they go straight to files whose names begin with it, and with a `folder` to nameless files there.
+    """
+
+    def __init__(self, path: Path | None = None, folder: Path | None = None) -> None:
+        self.path, self.folder = path, folder
         self._parts: dict[str, _Growing] = {}
         self._layout: tuple[bool, tuple[int, ...]] | None = None
 
@@ -41,9 +45,11 @@ class SpillBuffer:
             raise InputError(f"These rows have {now}, but those before had {before}. Give them all one form.")
         parts = {"dense": block}
         if sp.issparse(block):
-            parts = {"data": block.data, "indices": block.indices.astype(np.int64), "lengths": np.diff(block.indptr)}
+            kept = self.mark()  # only the first block has the 0 that the row pointers begin with
+            starts = block.indptr[bool(kept.get("starts")) :].astype(np.int64) + kept.get("data", 0)
+            parts = {"data": block.data, "indices": block.indices.astype(np.int64), "starts": starts}
         for name in parts.keys() - self._parts.keys():
-            self._parts[name] = _Growing(self.path and self.path.with_name(f"{self.path.name}.{name}"))
+            self._parts[name] = _Growing(self.path and self.path.with_name(f"{self.path.name}.{name}"), self.folder)
         self._layout, length = layout, self.mark()
         try:
             for name, values in parts.items():
@@ -78,18 +84,20 @@ class SpillBuffer:
         self.add(state["rows"])
 
 
-def reopen(path: Path, description: dict[str, Any]) -> Any:
+def reopen(path: Path, description: dict[str, Any], folder: Path) -> Any:
     parts = {
-        name: map_array(path.with_name(f"{path.name}.{name}"), dtype, tuple(shape))
+        name: map_array(path.with_name(f"{path.name}.{name}"), dtype, tuple(shape), folder)
         for name, (dtype, shape) in description["parts"].items()
     }
     return _assembled(parts, description["row"])
 
 
-def buffered(read: Callable[[slice], Any], count: int, row_values: int, path: Path | None = None) -> SpillBuffer:
+def buffered(
+    read: Callable[[slice], Any], count: int, row_values: int, buffer: SpillBuffer | None = None
+) -> SpillBuffer:
     """The `count` rows that `read` gives for runs of positions."""
-    buffer = SpillBuffer(path)
-    for span in _spans(count, row_values):
+    buffer = buffer or SpillBuffer()
+    for span in spans(count, row_values):
         buffer.add(read(span))
     return buffer
 
@@ -102,14 +110,14 @@ def stack(parts: Sequence[Any]) -> Any:
         return sp.vstack(parts, format="csr") if sp.issparse(parts[0]) else np.concatenate(parts)
     buffer = SpillBuffer()
     for part in parts:
-        for span in _spans(part.shape[0], row_values(part)):
+        for span in spans(part.shape[0], row_values(part)):
             buffer.add(part[span])
     return buffer.whole()
 
 
 def row_values(values: Any) -> int:
     """About how many numbers a row of an array, or of anything that is indexed like one, takes to store."""
-    stored = 2 * values.nnz // max(values.shape[0], 1) if hasattr(values, "nnz") else np.prod(values.shape[1:])
+    stored = 2 * values.nnz // max(values.shape[0], 1) if hasattr(values, "nnz") else math.prod(values.shape[1:])
     return max(int(stored), 1)
 
 
@@ -130,7 +138,7 @@ def take_columns(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
     return buffered(lambda span: np.take(values[span], columns, axis=1), len(values), values.shape[1]).whole()
 
 
-def _spans(count: int, width: int) -> Iterator[slice]:
+def spans(count: int, width: int) -> Iterator[slice]:
     step = max(BLOCK_VALUES // max(width, 1), 1)
     return (slice(start, start + step) for start in range(0, max(count, 1), step))
 
@@ -138,16 +146,15 @@ def _spans(count: int, width: int) -> Iterator[slice]:
 def _assembled(parts: dict[str, np.ndarray], row: tuple[int, ...]) -> Any:
     if "dense" in parts:
         return parts["dense"]
-    starts = np.append(0, np.cumsum(parts["lengths"], dtype=np.int64))
-    return sp.csr_array((parts["data"], parts["indices"], starts), (len(starts) - 1, *row))
+    return sp.csr_array((parts["data"], parts["indices"], parts["starts"]), (len(parts["starts"]) - 1, *row))
 
 
 class _Growing:
     """One array that grows along its first axis."""
 
-    def __init__(self, path: Path | None) -> None:
-        self.path, self.folder = path, path.parent if path else cache_folder()
-        self.budget = -1 if path else memory_budget()
+    def __init__(self, path: Path | None, folder: Path | None) -> None:
+        self.path, self.folder = path, path.parent if path else folder or cache_folder()
+        self.budget = -1 if path or folder else memory_budget()
         self.blocks: list[np.ndarray] = []
         self.file: IO[bytes] | None = None
         self.empty, self.length = np.empty(0), 0
@@ -182,7 +189,7 @@ class _Growing:
 
     def whole(self) -> np.ndarray:
         if self.file is not None:
-            return map_array(self.file, self.empty.dtype, self.shape)
+            return map_array(self.file, self.empty.dtype, self.shape, self.folder)
         if len(self.blocks) != 1:
             self.blocks = [np.concatenate([self.empty, *self.blocks])]
         return self.blocks[0]

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote
@@ -61,7 +61,7 @@ def _refuse(error: OSError) -> None:
     raise InputError(f"{error.filename} cannot be read: {error.strerror}.") from error
 
 
-def read_folder(folder: Path, read: Callable[[Path], Iterator[Table]]) -> Iterator[Table]:
+def read_folder(folder: Path, read: Callable[[Path], Iterable[Table]]) -> Iterator[Table]:
     """The chunks of each file, with their columns in the first file's order. A folder such as year=2024 is a column."""
     files = files_of(folder)
     sizes, parts = [file.stat().st_size if file.exists() else 1 for file in files], list(map(str, files))
@@ -76,17 +76,9 @@ def read_folder(folder: Path, read: Callable[[Path], Iterator[Table]]) -> Iterat
                 continue
             chunk = _with_partitions(chunk, file.relative_to(folder).parts[:-1])
             first = first or replace(chunk, arrays=[], places=chunk.places[:1].copy())
-            arrays = _in_order_of(first, chunk)
-            if chunk.separator != first.separator:  # 4,607 in one would be read as the other's cells suggest
-                raise InputError(
-                    f"{file} has {chunk.separator!r} between its cells, but {first.name} has {first.separator!r}, so "
-                    "their numbers and dates may be written differently too. Save all files alike."
-                )
             yield replace(
-                chunk,
+                conformed(first, chunk),
                 name=str(folder),
-                columns=first.columns,
-                arrays=arrays,
                 places=chunk.places + number * PART,
                 parts=parts,
                 notices=notices + [type(notice)(f"{file}: {notice}") for notice in chunk.notices],
@@ -101,6 +93,17 @@ def _with_partitions(chunk: Table, folders: tuple[str, ...]) -> Table:
     values = {name: None if value == _NULL else value for name, value in pairs if name not in chunk.columns}
     arrays = [pa.repeat(pa.scalar(value, TEXT), len(chunk)) for value in values.values()]
     return replace(chunk, columns=[*chunk.columns, *values], arrays=[*chunk.arrays, *arrays])
+
+
+def conformed(first: Table, chunk: Table) -> Table:
+    """A chunk of a later file, with the columns of the `first`."""
+    arrays = _in_order_of(first, chunk)
+    if chunk.separator != first.separator:  # 4,607 in one would be read as the other's cells suggest
+        raise InputError(
+            f"{chunk.name} has {chunk.separator!r} between its cells, but {first.name} has {first.separator!r}, so "
+            "their numbers and dates may be written differently too. Save all files alike."
+        )
+    return replace(chunk, columns=first.columns, arrays=arrays)
 
 
 def _in_order_of(first: Table, chunk: Table) -> list[pa.Array]:

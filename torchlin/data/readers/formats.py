@@ -2,9 +2,10 @@
 
 import codecs
 import contextlib
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from torchlin.data.readers.delimited import read_delimited
 from torchlin.data.readers.files import inner_name, suffix_of
@@ -14,7 +15,6 @@ from torchlin.data.readers.typed import read_json_lines, read_numpy, read_parque
 from torchlin.data.readers.workbook import read_workbook
 from torchlin.data.tables.table import Table
 from torchlin.errors import InputError
-from torchlin.rows.disk import Scratch
 
 READERS: dict[str, Callable[..., Iterator[Table]]] = {
     "csv": read_delimited,
@@ -41,6 +41,8 @@ _WAYS_OUT = {
 UNREAD = {suffix: advice for suffixes, advice in _WAYS_OUT.items() for suffix in suffixes.split()}
 # The most that a file may grow in memory, compressed and plain. A file that fits even so is not read twice to see.
 PACKED_GROWTH, PLAIN_GROWTH = 200, 16
+Share = dict[Path, dict[str, Any]]
+"""The files that one process reads, each with the options that tell its reader which part."""
 
 
 def format_of(path: Path, given: str | None) -> str:
@@ -59,6 +61,15 @@ def format_of(path: Path, given: str | None) -> str:
 
 def read_chunks(path: Path, layout: Layout) -> Generator[Table, None, None]:
     """The rows of a file or a folder, in order. There is at least one."""
+    rows = 0
+    for chunk in read_share(path, layout, None):
+        rows += len(chunk)
+        yield chunk
+    if not rows:
+        raise InputError(f"{path} has no rows.")
+
+
+def read_share(path: Path, layout: Layout, share: Share | None) -> Iterable[Table]:
     try:
         codecs.lookup(layout.encoding)
     except LookupError as error:
@@ -68,16 +79,16 @@ def read_chunks(path: Path, layout: Layout) -> Generator[Table, None, None]:
         kind := format_of(path, layout.format or (layout.as_trained("format") if is_named_alike else None))
     ) not in READERS:
         raise InputError(f"{path} is an svmlight file, but the model was trained on named columns. Give it a table.")
-    rows, read = 0, partial(READERS[kind], layout=layout)
-    for chunk in read_folder(path, read) if path.is_dir() else read(path):
-        rows += len(chunk)
-        yield chunk
-    if not rows:
-        raise InputError(f"{path} has no rows.")
+
+    def read(file: Path) -> Iterable[Table]:
+        options = {} if share is None else share.get(file)
+        return () if options is None else READERS[kind](file, layout=layout, **options)
+
+    return read_folder(path, read) if path.is_dir() else read(path)
 
 
-def read_table(path: Path, layout: Layout, scratch: Scratch | None = None) -> Table:
-    return Table.joined(read_chunks(path, layout), scratch)
+def read_table(path: Path, layout: Layout) -> Table:
+    return Table.joined(read_chunks(path, layout))
 
 
 def outgrows(path: Path, layout: Layout, budget: int) -> bool:

@@ -1,5 +1,6 @@
 """Reads the formats whose values have types: Parquet, JSON Lines, Stata, .npy and .npz. Pickles are refused."""
 
+import contextlib
 import io
 import struct
 import zipfile
@@ -17,22 +18,40 @@ from torchlin.data.tables.table import TEXT, Table, as_array, check_width, tidy
 from torchlin.errors import InputError
 
 # Larger chunks need more memory, and smaller ones more calls for each column.
-CHUNK_CELLS, MIN_CHUNK_ROWS = 2**22, 1024
+CHUNK_CELLS, MIN_CHUNK_ROWS, MAX_CHUNK_ROWS = 2**23, 1024, 2**17
 
 
-def read_parquet(path: Path, layout: Layout) -> Iterator[Table]:
+def read_parquet(path: Path, layout: Layout, groups: list[int] | None = None) -> Iterator[Table]:
+    """`groups` are consecutive row groups to read. None reads all."""
+    with _parquet_file(path) as file:
+        given = file.schema_arrow.names
+        kept = [k for k, name in enumerate(given) if not name.startswith("__index_level_")]  # pandas' row labels
+        names, rows = [tidy(given[k]) for k in kept], file.metadata.num_rows
+        start = sum(file.metadata.row_group(k).num_rows for k in range(groups[0] if groups else 0))
+        for batch in file.iter_batches(_chunk_rows(rows, len(names)), groups):
+            places, start = np.arange(start, start + len(batch)) + 1, start + len(batch)
+            yield Table(str(path), names, [_plain(batch[k]) for k in kept], places, share_read=start / rows)
+
+
+def row_groups(path: Path) -> list[int]:
+    """The length of each in a Parquet file."""
+    with _parquet_file(path) as file:
+        return [file.metadata.row_group(k).num_rows for k in range(file.num_row_groups)]
+
+
+@contextlib.contextmanager
+def _parquet_file(path: Path) -> Iterator[pyarrow.parquet.ParquetFile]:
     try:
         with opened(path, "rb") as stream:
-            file = pyarrow.parquet.ParquetFile(stream, buffer_size=2**16, pre_buffer=False)  # else whole row groups
-            given = file.schema_arrow.names
-            kept = [k for k, name in enumerate(given) if not name.startswith("__index_level_")]  # pandas' row labels
-            names = [tidy(given[k]) for k in kept]
-            start, rows = 0, file.metadata.num_rows
-            for batch in file.iter_batches(max(MIN_CHUNK_ROWS, CHUNK_CELLS // max(1, len(names)))):
-                places, start = np.arange(start, start + len(batch)) + 1, start + len(batch)
-                yield Table(str(path), names, [_plain(batch[k]) for k in kept], places, share_read=start / rows)
+            yield pyarrow.parquet.ParquetFile(stream, buffer_size=2**16, pre_buffer=False)  # else whole row groups
     except pa.ArrowException as error:
         raise InputError(f"{path} is not a Parquet file, or is damaged: {error}") from error
+
+
+def _chunk_rows(rows: int, columns: int) -> int:
+    """The chunks of a file are about equally long, since a short one would be copied to join the next."""
+    most = min(max(MIN_CHUNK_ROWS, CHUNK_CELLS // max(1, columns)), MAX_CHUNK_ROWS)
+    return -(-rows // -(-rows // most)) if rows else most
 
 
 def _plain(array: pa.Array) -> pa.Array:
@@ -97,7 +116,7 @@ def read_numpy(path: Path, layout: Layout) -> Iterator[Table]:
         names, columns = names + list(parts), columns + list(parts.values())
     is_plain = "" in arrays and not arrays[""].dtype.names
     names = layout.names_for(str(path), len(names)) if is_plain else names
-    rows, step = len(next(iter(arrays.values()))), max(MIN_CHUNK_ROWS, CHUNK_CELLS // max(1, len(names)))
+    step = _chunk_rows(rows := len(next(iter(arrays.values()))), len(names))
     for start in range(0, rows, step):
         cells = [as_array(column[start : start + step].astype(column.dtype.newbyteorder("="))) for column in columns]
         places = np.arange(start, min(rows, start + step)) + 1

@@ -1,12 +1,13 @@
 """The cells of a text column: which are missing, a sample to judge them by, and the way from Arrow to NumPy."""
 
+import itertools
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from torchlin.data.tables.table import Table, once_per_column, without
+from torchlin.data.tables.table import HEAD_CELLS, Table, once_per_column, without
 
 # Where numbers, dates or booleans are expected, these can only mean that the value is missing.
 _WORDS = ("na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "nat", "null", "(null)", "none", "nil", "missing", "\\n")
@@ -25,14 +26,32 @@ def valued_text(table: Table, column: str) -> pa.Array:
 @once_per_column
 def sample(table: Table, column: str) -> pa.Array:
     """Evenly spread cells that are not missing."""
-    cells = table.array(column)
-    if len(cells) > SAMPLE:
-        rows = np.linspace(0, len(cells) - 1, SAMPLE).astype(np.int64)
-        picked = Table(table.name, [column], [cells.take(rows)], table.places[rows], spelling=table.spelling)
-        if len(few := valued_text(picked, column).drop_null()) >= MIN_SAMPLE:
+    if table.all_rows > SAMPLE:
+        rows = np.linspace(0, table.all_rows - 1, SAMPLE).astype(np.int64)
+        picked = table.fold(lambda piece: taken(piece.array(column), piece.own(rows)), pa.concat_arrays)
+        if len(few := valued_text(table.with_cells(column, picked), column).drop_null()) >= MIN_SAMPLE:
             return few
-    valued = valued_text(table, column).drop_null()
-    return valued.take(np.arange(0, len(valued), max(1, len(valued) // SAMPLE)))
+    if type(table) is Table:
+        valued = valued_text(table, column).drop_null()
+        return valued.take(np.arange(0, len(valued), max(1, len(valued) // SAMPLE)))
+    starts, counts = zip(*table.each(lambda p: (p.start, len(valued_text(p, column).drop_null()))), strict=True)
+    before, step = dict(zip(starts, itertools.accumulate(counts, initial=0), strict=False)), sum(counts) // SAMPLE or 1
+
+    def spread_cells(piece: Table) -> pa.Array:
+        valued = valued_text(piece, column).drop_null()
+        return valued.take(np.arange(-before[piece.start] % step, len(valued), step))
+
+    return table.fold(spread_cells, pa.concat_arrays)
+
+
+def head(table: Table, column: str) -> pa.Array:
+    """The `valued_text` of the first rows."""
+    cells = table.fold(lambda piece: piece.array(column)[: max(HEAD_CELLS - piece.start, 0)], pa.concat_arrays)
+    return valued_text(table.with_cells(column, cells), column)
+
+
+def taken(cells: pa.Array, rows: np.ndarray | slice) -> pa.Array:
+    return cells[rows] if isinstance(rows, slice) else cells.take(rows)
 
 
 def mostly(cells: pa.Array, pattern: str) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 
 from torchlin.data.tables.dates import DAY, MONTHS, WEEKDAYS, read_dates
 from torchlin.data.tables.encoding import EncodingLog, Entry, one_hot
-from torchlin.data.tables.labels import positions_among, read_booleans, read_cells
+from torchlin.data.tables.labels import cell_positions, read_booleans, read_cells
 from torchlin.data.tables.numbers import read_numbers
 from torchlin.data.tables.table import Table
 from torchlin.data.tables.words import TextColumn
@@ -37,7 +37,7 @@ class NumberColumn:
 
     def _filled(self, values: np.ndarray, log: EncodingLog) -> list[Entry]:
         is_missing = np.isnan(values)
-        log.fill(self.name, count := int(is_missing.sum()))
+        log.fill(self.name, count := int(np.count_nonzero(is_missing)))
         filled = Entry(0, np.where(is_missing, self.median, values) if count else values)
         return [filled, Entry(1, is_missing)] if self.indicator else [filled]
 
@@ -60,6 +60,7 @@ class Cycle(NamedTuple):
     names: tuple[str, ...]
     seconds: float
     position: Callable[[np.ndarray], np.ndarray]
+    """That of whole seconds. It does not change within an hour."""
 
 
 CYCLES = {
@@ -67,6 +68,15 @@ CYCLES = {
     "weekday": Cycle(WEEKDAYS, 7 * DAY, lambda s: (s // DAY + 3) % 7),  # 1970 began on a Thursday
     "hour": Cycle(tuple(map(str, range(24))), DAY, lambda s: s % DAY // 3600),
 }
+
+
+def whole_hours(seconds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each time's position among some hours, and their first seconds. The calendar is then worked out for few times."""
+    whole = np.floor(seconds).astype(np.int64)
+    hours = whole // 3600
+    if not len(hours) or (last := hours.max()) - (first := hours.min()) >= len(hours):
+        return np.arange(len(whole)), whole
+    return hours - first, 3600 * np.arange(first, last + 1)
 
 
 @dataclass(frozen=True)
@@ -84,11 +94,13 @@ class DateColumn(NumberColumn):
     def encode(self, table: Table, log: EncodingLog) -> list[Entry]:
         seconds = read_dates(table, self.name)
         entries = self._filled(seconds / DAY, log)
-        start, whole = len(entries), np.floor(np.nan_to_num(seconds)).astype(np.int64)
+        start, is_missing = len(entries), np.isnan(seconds)
+        codes, hours = whole_hours(np.where(is_missing, self.median * DAY, seconds))
+        codes[is_missing] = -1
         for part, seen in self.cycles.items():
             places = np.full(len(CYCLES[part].names), -1)
             places[seen] = np.arange(len(seen))
-            entries.append(one_hot(np.where(np.isnan(seconds), -1, places[CYCLES[part].position(whole)]), start))
+            entries.append(one_hot(np.append(places[CYCLES[part].position(hours)], -1), codes, start))
             start += len(seen)
         return entries
 
@@ -113,13 +125,15 @@ class CategoryColumn:
         return [f"{self.name}={level}" for level in self.levels] + extra
 
     def encode(self, table: Table, log: EncodingLog) -> list[Entry]:
-        found, count = positions_among(table, self.name, self.levels + self.rare), len(self.levels)
+        codes, found = cell_positions(table, self.name, self.levels + self.rare)
+        found, count = np.append(found, -1), len(self.levels)
         other = count if self.rare else -1
         missing = count + bool(self.rare) if self.indicator else other
         is_unseen = found == count + len(self.rare)
         treatment = "pooled with the rare ones" if self.rare else "given none of the known levels"
-        _count_unseen(table, self.name, is_unseen if self.indicator else is_unseen | (found < 0), log, treatment)
-        return [one_hot(np.where(found < 0, missing, np.where(found < count, found, other)))]
+        is_unseen[-1] = not self.indicator
+        _count_unseen(table, self.name, is_unseen.take(codes) if is_unseen.any() else is_unseen, log, treatment)
+        return [one_hot(np.where(found < 0, missing, np.where(found < count, found, other)), codes)]
 
 
 @dataclass(frozen=True)
@@ -151,7 +165,8 @@ KINDS: dict[str, type[Column]] = {
 
 
 def _count_unseen(table: Table, column: str, is_unseen: np.ndarray, log: EncodingLog, treatment: str) -> None:
-    if is_unseen.any():
+    examples = []
+    if count := int(np.count_nonzero(is_unseen)):
         codes, cells = read_cells(table, column)
         examples = [cells[code].as_py() if code >= 0 else "" for code in np.unique(codes[is_unseen])[:3]]
-        log.unseen(column, int(is_unseen.sum()), examples, treatment)
+    log.unseen(column, count, examples, treatment)

@@ -2,15 +2,17 @@
 
 import datetime
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from torchlin.data.tables.ambiguity import Readings, conventions, settled
+from torchlin.data.tables.ambiguity import Readings, Survey, conventions, read_under, settled
 from torchlin.data.tables.cells import distinct_cells, floats, mask, mostly, sample, spread, valued_text
-from torchlin.data.tables.table import HEAD_CELLS, TEXT, Table, once_per_column
+from torchlin.data.tables.table import HEAD_CELLS, TEXT, Table, once_per_column, once_per_piece
 from torchlin.wording import Caution
 
 DAY = 86_400
@@ -51,13 +53,13 @@ _PARTS = rf"(?i)^{_WEEKDAY}(?P<date>{_DATE}|[12]\d{{7}})?(?:(?:^|T|,? +| at )(?P
 
 def holds_dates(table: Table, column: str) -> bool:
     if not table.is_text(column):
-        kind = table.array(column).type
+        kind = table.type_of(column)
         return pa.types.is_timestamp(kind) or pa.types.is_date(kind) or pa.types.is_time(kind)
     cells = sample(table, column)
     if _are_seasons(cells):
         return False
     if not mostly(cells, _TIMESTAMP):
-        is_declared = pa.types.is_dictionary(table.array(column).type)
+        is_declared = pa.types.is_dictionary(table.type_of(column))
         return not is_declared and bool(
             mask(pc.match_substring_regex(cells, _COMPACT)).sum() > COMPACT_SHARE * len(cells)
         )
@@ -74,31 +76,37 @@ def _are_seasons(cells: pa.Array) -> bool:
     return len(spans) > 1 and all((int(span[:4]) + 1) % 100 == int(span[5:]) for span in spans)
 
 
-@once_per_column
 def read_dates(table: Table, column: str) -> np.ndarray:
     """Seconds, with NaN for missing cells. Anything else that is not a date raises."""
-    readings, spelling = scan_dates(table, column), table.spelling
-    trained = spelling.trained.get(column, {}).get("day_first")
-    orders, doubtful = conventions(table, column, scan_dates, spelling.day_first, trained), readings.doubtful()
-    if len(orders) != 1 and doubtful.any():
+    return table.per_row(date_reader(table, column))
+
+
+@once_per_column
+def date_reader(table: Table, column: str) -> Callable[[Table], np.ndarray]:
+    """Checks all cells, notes their style, and gives the function that reads a piece."""
+    survey, spelling = survey_dates(table, column), table.spelling
+    trained, scan = spelling.trained.get(column, {}).get("day_first"), survey.scan
+    orders = conventions(table, column, survey_dates, spelling.day_first, trained)
+    if len(orders) != 1 and survey.doubtful:
         advice = f"Set {spelling.option('day_first')} to true or false, or write the dates as 2024-03-04."
-        table.refuse(column, doubtful, f"and nothing shows whether the day or the month comes first. {advice}")
+        complaint = f"and nothing shows whether the day or the month comes first. {advice}"
+        table.check(column, lambda piece: scan(piece).doubtful(), complaint)
     day_first = next(iter(orders), None)
-    values = readings.under(day_first)
-    if (is_bad := readings.present & np.isnan(values)).any():
+    if len(survey.conventions) > 1:
         like = "" if day_first is None else f" with the {'day' if day_first else 'month'} first, like the others"
-        table.refuse(column, is_bad, f"which is not a date{like}. {table.way_out(column, 'dates')}")
-    if doubtful.any() and not readings.evidence() and spelling.day_first is None:
+        complaint = f"which is not a date{like}. {table.way_out(column, 'dates')}"
+        table.check(column, lambda piece: scan(piece).present & np.isnan(scan(piece).under(day_first)), complaint)
+    if survey.doubtful and not survey.evidence and spelling.day_first is None:
         source = "as other columns have it" if trained is None else "as in training"
         table.notices.append(f'Read "{column}" with the {"day" if day_first else "month"} first, {source}.')
     zoned = _has_zone(table, column)
     table.styles[column] = ({} if day_first is None else {"day_first": day_first}) | ({"zoned": True} if zoned else {})
-    table.styles[column] |= settled(table, column, scan_dates, spelling.day_first)
-    if column in spelling.trained and zoned != ("zoned" in spelling.trained[column]) and readings.present.any():
+    table.styles[column] |= settled(table, column, survey_dates, spelling.day_first)
+    has_changed = column in spelling.trained and zoned != ("zoned" in spelling.trained[column])
+    if has_changed and any(table.each(lambda piece: scan(piece).present.any())):
         now = "has a time zone, which it lacked" if zoned else "lacks the time zone that it had"
         table.notices.append(Caution(f'"{column}" {now} in training. Times without one are taken to be in UTC.'))
-    codes = missing_dates(spelling.na_values)
-    return np.where(np.isin(values, codes), np.nan, values) if codes else values
+    return partial(read_under, scan, day_first, missing_dates(spelling.na_values))
 
 
 def missing_dates(na_values: Sequence[str]) -> list[float]:
@@ -112,27 +120,46 @@ def missing_dates(na_values: Sequence[str]) -> list[float]:
 
 def _has_zone(table: Table, column: str) -> bool:
     if not table.is_text(column):
-        return getattr(table.array(column).type, "tz", None) is not None
+        return getattr(table.type_of(column), "tz", None) is not None
     return mostly(_with_colons(sample(table, column)), f"{_CLOCK}{_ZONE}$")
 
 
 @once_per_column
-def scan_dates(table: Table, column: str) -> Readings:
-    array = table.array(column)
-    if not (pa.types.is_timestamp(array.type) or pa.types.is_date(array.type)):
-        array = valued_text(table, column)
-        try:
-            array.slice(0, HEAD_CELLS).cast(pa.timestamp("us"))  # Arrow is slow to fail, so the first cells go first
-            array = array.cast(pa.timestamp("us"))
-        except pa.ArrowInvalid:
-            return _parse(array, times_only=mostly(sample(table, column), f"^{_TIME}$") and not _all_dates(array))
+def survey_dates(table: Table, column: str) -> Survey:
+    kind = table.type_of(column)
+    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+        return Survey(lambda piece: _typed(piece.array(column)))
+    if all(table.each(lambda piece: _cast(piece, column) is not None)):
+        return Survey(lambda piece: _cast(piece, column))
+    cells = sample(table, column)
+    times_only = mostly(cells, f"^{_TIME}$") and not _all_dates(cells)
+    return Survey.of(table, column, lambda piece: _parsed(piece, column, times_only))
+
+
+@once_per_piece
+def _cast(table: Table, column: str) -> Any:
+    """The `Readings` of text in ISO 8601, or None if some cell is written otherwise."""
+    cells = valued_text(table, column)
+    try:
+        cells[:HEAD_CELLS].cast(pa.timestamp("us"))  # Arrow is slow to fail, so the first cells go first
+        return _typed(cells.cast(pa.timestamp("us")))
+    except pa.ArrowInvalid:
+        return None
+
+
+@once_per_piece
+def _parsed(table: Table, column: str, times_only: bool) -> Readings:
+    return _parse(valued_text(table, column), times_only)
+
+
+def _typed(array: pa.Array) -> Readings:
     microseconds = array.cast(pa.timestamp("us", getattr(array.type, "tz", None)), safe=False).cast(pa.int64())
     return Readings({None: floats(microseconds) / 1e6}, mask(array.is_valid()))
 
 
 def _all_dates(cells: pa.Array) -> bool:
     """10.03.04 is a date or a time. The column holds dates if its cells mostly have a day and a month."""
-    return mostly(cells.drop_null(), r"^(?:0[1-9]|[12]\d|3[01])\.(?:0[1-9]|1[0-2])\.\d\d$")
+    return mostly(cells, r"^(?:0[1-9]|[12]\d|3[01])\.(?:0[1-9]|1[0-2])\.\d\d$")
 
 
 def _parse(cells: pa.Array, times_only: bool) -> Readings:

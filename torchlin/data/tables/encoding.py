@@ -1,7 +1,7 @@
 """The features of a table's rows before they are laid out as a matrix, and a log of the cells that were filled in."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -37,9 +37,10 @@ class Block(Entry):
         return Block(self.feature + start, scipy.sparse.csr_matrix(parts, self.value.shape))
 
 
-def one_hot(positions: np.ndarray, start: int = 0) -> Entry:
-    """A negative position gives all zeros."""
-    return Entry(np.maximum(positions, 0).astype(np.int32) + start, positions >= 0)
+def one_hot(positions: np.ndarray, codes: np.ndarray, start: int = 0) -> Entry:
+    """Each row has the position that its code picks. A negative position gives all zeros."""
+    codes = codes.astype(np.intp, copy=False)
+    return Entry((np.maximum(positions, 0).astype(np.int32) + start).take(codes), (positions >= 0).take(codes))
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,8 @@ class Encoded:
 
     entries: list[Entry]
     shape: tuple[int, int]
+    firsts: Sequence[int] = ()
+    """The position in `entries` at which each of a table's columns begins."""
 
     @property
     def is_sparse(self) -> bool:
@@ -113,10 +116,17 @@ class EncodingLog:
 
     def unseen(self, column: str, count: int, examples: list[str], treatment: str) -> None:
         self._unseen[column, treatment] += count
-        self._examples[column] = list(dict.fromkeys(self._examples.get(column, []) + examples))[:3]
+        self._examples[column] = sorted(dict.fromkeys(self._examples.get(column, []) + examples), key=bool)[:3]
 
     def note(self, notices: list[str]) -> None:
         self._others |= dict.fromkeys(notices)
+
+    def add(self, later: "EncodingLog") -> None:
+        self._filled.update(later._filled)
+        self._wordless.update(later._wordless)
+        for (column, treatment), count in later._unseen.items():
+            self.unseen(column, count, later._examples[column], treatment)
+        self._others |= later._others
 
     def notices(self) -> list[str]:
         notices = list(self._others)
@@ -124,7 +134,7 @@ class EncodingLog:
             notices.append(f"Filled missing cells with the training median: {joined(filled)}.")
         if wordless := [f'"{column}" ({count:,})' for column, count in self._wordless.items() if count]:
             notices.append(f"Cells without a word that the model knows add nothing to a score: {joined(wordless)}.")
-        for (column, treatment), count in self._unseen.items():
+        for (column, treatment), count in (+self._unseen).items():
             examples = joined([listing([cell]) if cell else "a missing cell" for cell in self._examples[column]])
             seen = f"{counted(count, 'row')} (such as {examples})"
             notices.append(Caution(f'"{column}" has a category that training did not see in {seen}, {treatment}.'))

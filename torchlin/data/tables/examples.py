@@ -1,8 +1,9 @@
 """A table with a target: the rows that a model can learn from, and the preparation that any subset of them gives."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from inspect import unwrap
 from typing import Any
 
@@ -10,15 +11,18 @@ import numpy as np
 
 from torchlin.data.tables import outcomes
 from torchlin.data.tables.columns import CategoryColumn, DateColumn, NamedColumn
-from torchlin.data.tables.dates import scan_dates
+from torchlin.data.tables.dates import survey_dates
+from torchlin.data.tables.encoding import Encoded, EncodingLog
 from torchlin.data.tables.guessing import ColumnLearner, LeftOut, guess_kind, row_counter
-from torchlin.data.tables.leaks import leaking_columns
-from torchlin.data.tables.numbers import scan_numbers
+from torchlin.data.tables.leaks import leaking_columns, sample_rows, sorting_keys
+from torchlin.data.tables.numbers import survey_numbers
 from torchlin.data.tables.options import OFFSETS
 from torchlin.data.tables.preparation import Preparation
-from torchlin.data.tables.table import FEATURE, HEAD_CELLS, StoredColumn, Table
+from torchlin.data.tables.statistics import Tally
+from torchlin.data.tables.table import FEATURE, HEAD_CELLS, Table
 from torchlin.data.tables.words import TextColumn
 from torchlin.errors import InputError
+from torchlin.rows.blocks import map_rows
 from torchlin.wording import Caution, counted, joined, listing
 
 # A column may be named by at most one option of each of these groups.
@@ -34,6 +38,8 @@ MAX_NOTES = 100
 
 @dataclass(frozen=True)
 class Examples:
+    """With several processes, whatever has one value per row covers this process's rows."""
+
     table: Table
     named: dict[str, list[str]]
     """The columns that each option names, spelt as in the table."""
@@ -62,11 +68,13 @@ class Examples:
         if may_be_text and (first in named["categorical"] or outcomes.holds_labels(table, first, has_classes)):
             classes = outcomes.find_labels(table, first, notices)
         target, has_target = outcomes.read_target(table, targets, classes)
-        if not has_target.any():
+        if not (kept := int(table.comm.sum(np.count_nonzero(has_target)))):
             raise InputError(f"{table.name}: no row has a value for {listing(targets)}. Choose another target.")
-        notices += outcomes.dropped_notices(int((~has_target).sum()))
-        counter, dropped = row_counter(table), None if has_target.all() else table.filter(~has_target)
-        table, target = table.filter(has_target), target if has_target.all() else target[has_target]
+        notices += outcomes.dropped_notices(table.all_rows - kept)
+        counter, dropped = row_counter(table), None
+        if kept < table.all_rows:
+            dropped, table = table.filter(~has_target), table.filter(has_target)
+            target = map_rows(lambda values, is_kept: values[is_kept], target, has_target)
         outcomes.reject_total_row(table)
         outcomes.reject_repeated_header(table, first, classes or [], target)
         return cls(table, named, target, has_target, notices, classes, min_level_rows, counter, dropped)
@@ -117,7 +125,7 @@ class Examples:
             else:
                 learner.notices.append(Caution(f'The only feature is "{self.counter}", which counts the rows.'))
         remarks = learner.notices + [Caution(f"Left out {listing(names)}: {why}.") for why, names in left_out.items()]
-        if unnamed := sum(_has_text(table.arrays[k]) for k, name in enumerate(table.columns) if not name):
+        if unnamed := sum(_has_text(table, k) for k, name in enumerate(table.columns) if not name):
             remarks.append(Caution(f"Left out {counted(unnamed, 'column')} without a name."))
         if not columns:
             targets = listing(named["target"])
@@ -153,10 +161,14 @@ class Examples:
         """Words such as a footnote, among the numbers or dates of rows that training skips and `predict` does not."""
         if self.dropped is None or column.kind not in ("number", "date") or not self.dropped.is_text(column.name):
             return []
-        scan, option = (scan_numbers, "decimal") if column.kind == "number" else (scan_dates, "day_first")
-        readings = scan(self.dropped, column.name)
-        is_bad = readings.present & ~np.isfinite(readings.under(self.table.styles[column.name].get(option)))
-        return self.dropped.text(column.name).filter(is_bad).unique()[:MAX_NOTES].to_pylist()
+        survey, option = (survey_numbers, "decimal") if column.kind == "number" else (survey_dates, "day_first")
+        scan, convention = survey(self.dropped, column.name).scan, self.table.styles[column.name].get(option)
+
+        def unreadable(piece: Table) -> Tally:
+            readings = scan(piece)
+            return Tally.of(piece.text(column.name).filter(readings.present & ~np.isfinite(readings.under(convention))))
+
+        return self.dropped.fold(unreadable, partial(Tally.joined, most=MAX_NOTES)).cells[:MAX_NOTES].to_pylist()
 
     def take(self, rows: np.ndarray) -> "Examples":
         """Some of the rows, whose columns' kinds and doubtful cells are read as they were among all."""
@@ -165,8 +177,17 @@ class Examples:
         table.results |= {key: kind for key, kind in self.table.results.items() if key[0] is unwrap(guess_kind)}
         return replace(self, table=table, target=self.target[rows])
 
-    def leak_notices(self, preparation: Preparation, train: np.ndarray, has_classes: bool) -> list[str]:
-        names = leaking_columns(self.table, preparation.named_columns, train, self.target, has_classes)
+    def encode(self, preparation: Preparation, train: np.ndarray, has_classes: bool) -> tuple[Encoded, list[str]]:
+        """The features of a table that is in one piece, and notices on them."""
+        rows, log = sample_rows(train, self.table.comm), EncodingLog()
+        encoded = preparation.encode(self.table, log)
+        keys = sorting_keys(preparation.named_columns, encoded, rows)
+        return encoded, log.notices() + self.leak_notices(preparation, keys, self.target[rows], has_classes)
+
+    def leak_notices(
+        self, preparation: Preparation, keys: Iterable[np.ndarray], target: np.ndarray, has_classes: bool
+    ) -> list[str]:
+        names = leaking_columns(preparation.named_columns, keys, target, has_classes)
         return [
             Caution(
                 f'"{name}" alone gives the target away. If it is not known when a prediction is needed, the scores '
@@ -192,9 +213,9 @@ def resolve(table: Table, named: dict[str, list[str]]) -> dict[str, list[str]]:
     return found
 
 
-def _has_text(cells: Any) -> bool:
-    cells = cells.load() if isinstance(cells, StoredColumn) else cells
-    return any(str(cell or "").strip() for cell in cells[:HEAD_CELLS].tolist())
+def _has_text(table: Table, position: int) -> bool:
+    heads = table.each(lambda piece: piece.arrays[position][: max(HEAD_CELLS - piece.start, 0)].tolist())
+    return any(str(cell or "").strip() for cells in heads for cell in cells)
 
 
 def _describe(columns: Sequence[NamedColumn], styles: dict[str, dict[str, Any]]) -> list[str]:

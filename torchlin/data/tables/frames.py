@@ -61,8 +61,9 @@ def training_data(
     examples, data = examples_of(frame, y, sample_weight, groups, has_classes, offset, **keywords)
     rows = np.arange(len(data.target))
     preparation, notices = examples.prepare(rows)
-    features = as_features(preparation.encode(examples.table).matrix())
-    warn_of(examples.notices + notices + examples.leak_notices(preparation, rows, has_classes))
+    encoded, cautions = examples.encode(preparation, rows, has_classes)
+    features = as_features(encoded.matrix())
+    warn_of(examples.notices + notices + cautions)
     data = replace(data, features=features, feature_names=preparation.feature_names, preparation=preparation.to_dict())
     return data.with_some_weight()
 

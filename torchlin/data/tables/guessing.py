@@ -4,19 +4,30 @@ A column's kind and spelling are judged on all rows, so that a bad cell is repor
 levels and everything else that a feature's value depends on come from the training rows only.
 """
 
+import itertools
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from torchlin.data.tables.cells import floats, mask, sample
-from torchlin.data.tables.columns import CYCLES, BooleanColumn, CategoryColumn, DateColumn, NamedColumn, NumberColumn
-from torchlin.data.tables.dates import DAY, holds_dates, read_dates
-from torchlin.data.tables.labels import count_labels, holds_booleans, read_booleans, read_cells
-from torchlin.data.tables.numbers import holds_numbers, read_numbers, stray_words
+from torchlin.data.tables.cells import floats, mask, sample, taken
+from torchlin.data.tables.columns import (
+    CYCLES,
+    BooleanColumn,
+    CategoryColumn,
+    DateColumn,
+    NamedColumn,
+    NumberColumn,
+    whole_hours,
+)
+from torchlin.data.tables.dates import DAY, date_reader, holds_dates
+from torchlin.data.tables.labels import count_labels, holds_booleans, is_missing_label, read_booleans, tally
+from torchlin.data.tables.numbers import JUDGED_CELLS, holds_numbers, number_reader, stray_words
+from torchlin.data.tables.statistics import count_distinct, median
 from torchlin.data.tables.table import TEXT, Table, once_per_column
 from torchlin.data.tables.words import MIN_WORD_ROWS, TextColumn, holds_sentences
 from torchlin.errors import InputError
@@ -28,6 +39,8 @@ MAX_LEVELS = 200_000
 LEVEL_ROWS, LEVEL_SHARE = 10, 0.01
 # Text that is this often distinct names its row and predicts nothing. In fewer rows, real categories look the same.
 IDENTIFIER_SHARE, IDENTIFIER_MIN_ROWS = 0.9, 10
+# Distinct values are estimated from this many hashes. Within this share of a limit, 6 errors, they are counted.
+HASHES, DOUBT = 2**14, 0.05
 # Sentences that are this often distinct are free text. Those that repeat more are long labels, as in a survey.
 FREE_TEXT_SHARE = 0.2
 # Whole numbers that never repeat may be prices or years, so they must also be called what identifiers are called.
@@ -64,13 +77,13 @@ class LeftOut(Exception):
 
 @once_per_column
 def guess_kind(table: Table, name: str) -> str:
-    if table.array(name).type == TEXT and _casts_to_numbers(sample(table, name)):  # the patterns are slow to compile
+    if table.type_of(name) == TEXT and _casts_to_numbers(sample(table, name)):  # the patterns are slow to compile
         return _number_or_category(table, name)
-    if pa.types.is_boolean(table.array(name).type) or (table.is_text(name) and holds_booleans(table, name)):
+    if pa.types.is_boolean(table.type_of(name)) or (table.is_text(name) and holds_booleans(table, name)):
         return "boolean"
     if holds_dates(table, name):
         return "date"
-    is_declared = pa.types.is_dictionary(table.array(name).type)
+    is_declared = pa.types.is_dictionary(table.type_of(name))
     return _number_or_category(table, name) if holds_numbers(table, name) and not is_declared else "category"
 
 
@@ -83,19 +96,20 @@ def mixed_kind(table: Table, name: str) -> str:
 
     Any other word is a bad cell in a quantity, and is reported when the numbers are read.
     """
-    if not len(words := stray_words(table, name)):
+    if not (words := stray_words(table, name)).rows:
         return ""
-    codes, cells = read_cells(table, name)
-    rows, distinct = int((codes >= 0).sum()), words.unique()
+    found = tally(table, name, most=JUDGED_CELLS)
+    rows, cells, distinct = found.rows, found.cells, words.cells
     if len(cells) <= min(MIXED_LEVELS, rows / MIXED_LEVEL_ROWS):
-        are_many = len(words) >= np.clip(FEW_WORDS_SHARE * rows, FEW_WORDS, MANY_WORDS)
+        are_many = words.rows >= np.clip(FEW_WORDS_SHARE * rows, FEW_WORDS, MANY_WORDS)
         if are_many or _matches(distinct, _BOUND).all():
             return "levels"
     if CODE_NAME.search(name) or POSTAL_NAME.search(name):
         return "codes"
+    distinct = distinct.filter(pc.is_in(distinct, cells)) if len(cells) == JUDGED_CELLS else distinct
     count = (_matches(distinct, r"\d") & ~_matches(distinct, _MEASUREMENT)).sum()
     are_many = count >= (1 if IDENTIFIER_NAME.search(name) else max(FEW_WORDS, FEW_WORDS_SHARE * len(cells)))
-    are_subdivided = len(words) >= FEW_WORDS and _matches(distinct, r"^\d+[ABCabc]$").all()  # family 136A
+    are_subdivided = words.rows >= FEW_WORDS and _matches(distinct, r"^\d+[ABCabc]$").all()  # family 136A
     are_whole = 2 * _matches(cells, r"^\d+$").sum() > len(cells) - len(distinct)
     return "codes" if are_whole and (are_many or are_subdivided) else ""
 
@@ -108,11 +122,16 @@ def row_counter(table: Table) -> str | None:
     """The name of a file's first column, if a tool made that name up and the column counts the rows."""
     name = table.columns[0] if table.is_file and not table.by_position else ""
     is_one_of_a_series = name[-1:] == "1" and name[:-1] + "2" in table.columns and name[0] != "."
-    if not COUNTER_NAME.fullmatch(name) or is_one_of_a_series or not _casts_to_numbers(table.array(name)):
+    if not COUNTER_NAME.fullmatch(name) or is_one_of_a_series:
         return None
-    values = floats(table.array(name))
-    starts = (1,) if name == "X" else (0, 1)
-    return name if any(np.array_equal(values, np.arange(len(table)) + start) for start in starts) else None
+
+    def counts_from(piece: Table) -> set[int]:
+        if not _casts_to_numbers(cells := piece.array(name)):
+            return set()
+        firsts = floats(cells) - np.arange(piece.start, piece.start + len(piece))
+        return {first for first in ((1,) if name == "X" else (0, 1)) if (firsts == first).all()}
+
+    return name if set.intersection(*table.each(counts_from)) else None
 
 
 def _casts_to_numbers(cells: pa.Array) -> bool:
@@ -134,7 +153,7 @@ def holds_codes(table: Table, name: str) -> bool:
 
 @dataclass
 class ColumnLearner:
-    """Learns columns from the rows `train`. `named` lists the columns under each option, which replaces a guess."""
+    """Learns columns from this process's rows `train`. `named` lists each option's columns, which replaces a guess."""
 
     table: Table
     train: np.ndarray
@@ -143,6 +162,9 @@ class ColumnLearner:
     counter: str | None = None
     """The file's row counter, which is left out only once other columns have given features."""
     notices: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.rows = int(self.table.comm.sum(len(self.train)))
 
     def learn(self, name: str) -> NamedColumn:
         """Raises `LeftOut` for a column that cannot help."""
@@ -163,56 +185,100 @@ class ColumnLearner:
     def is_requested(self, name: str) -> bool:
         return any(name in self.named[option] for option in ("features", "numeric", "categorical", "text"))
 
+    def _median(self, read: Callable[[Table], np.ndarray]) -> tuple[float, bool]:
+        """The median of the values that are there, and whether any is not."""
+        middle, count = median(self.table, read, self.train)
+        if not count:
+            raise LeftOut(EMPTY)
+        return middle, count < self.rows
+
+    def _distinct(self, read: Callable[[Table], Any]) -> tuple[int, int]:
+        """How many different values there are, exactly enough to tell an identifier, and how many in all."""
+        distinct, count = count_distinct(self.table, read, HASHES)
+        is_close = count > HASHES and abs(distinct / count - IDENTIFIER_SHARE) < DOUBT
+        return count_distinct(self.table, read, count) if is_close else (distinct, count)
+
     def _number(self, name: str) -> NumberColumn:
-        values = read_numbers(self.table, name)[self.train]
-        column = NumberColumn(name, *_median(values))
+        table, read = self.table, number_reader(self.table, name)
+
+        def values(piece: Table) -> np.ndarray:
+            return read(piece)[piece.own(self.train)]
+
+        def are_whole() -> bool:
+            return not any(table.each(lambda piece: ((own := values(piece)) > np.floor(own)).any()))
+
+        column = NumberColumn(name, *self._median(read))
         is_named = IDENTIFIER_NAME.search(name) and name != self.counter
-        if is_named and not self.is_requested(name) and (values == values.round()).all():
-            self._refuse_identifier(len(np.unique(values)), len(values))
-        is_code = POSTAL_NAME.search(name) and column.median >= 100 and not (values % 1 > 0).any()
-        if is_code and name not in self.named["numeric"]:
+        if is_named and not (self.is_requested(name) or column.indicator) and are_whole():
+            self._refuse_identifier(*self._distinct(values))
+        if POSTAL_NAME.search(name) and column.median >= 100 and name not in self.named["numeric"] and are_whole():
             advice = f"If it holds postal codes, list it under {self._option('categorical')}."
             self.notices.append(Caution(f'Read "{name}" as a quantity. {advice}'))
         return column
 
     def _boolean(self, name: str) -> BooleanColumn:
-        return BooleanColumn(name, *_median(read_booleans(self.table, name)[0][self.train]))
+        return BooleanColumn(name, *self._median(lambda piece: read_booleans(piece, name)[0]))
 
     def _date(self, name: str) -> DateColumn:
-        seconds = read_dates(self.table, name)[self.train]
-        median, indicator = _median(seconds / DAY)
-        whole, cycles = np.floor(seconds[~np.isnan(seconds)]).astype(np.int64), {}
-        for part, cycle in CYCLES.items():
-            seen = np.flatnonzero(np.bincount(cycle.position(whole)))
+        read = date_reader(self.table, name)
+
+        def calendar(piece: Table) -> list[tuple[Any, ...]]:
+            seconds = read(piece)[piece.own(self.train)]
+            codes, hours = whole_hours(seconds := seconds[~np.isnan(seconds)])
+            hours = hours[np.bincount(codes, minlength=len(hours)) > 0]
+            seen = [np.bincount(cycle.position(hours), minlength=len(cycle.names)) for cycle in CYCLES.values()]
+            return [(len(seconds), seconds.min(), seconds.max(), *seen)] if len(seconds) else []
+
+        middle, indicator = self._median(lambda piece: read(piece) / DAY)
+        counts, firsts, lasts, *parts = zip(*itertools.chain(*self.table.each(calendar)), strict=True)
+        first, last, cycles = np.floor(min(firsts)), np.floor(max(lasts)), {}
+        for (part, cycle), found in zip(CYCLES.items(), parts, strict=True):
+            seen = np.flatnonzero(np.any(found, axis=0))
             # Times of day without a date all fall on the first day, and get their hours whatever they span.
-            is_covered = np.ptp(whole) >= CYCLE_SHARE * cycle.seconds or whole.max() - min(whole.min(), 0) < DAY
-            if is_covered and len(seen) > 1 and len(whole) >= LEVEL_ROWS * len(seen):
+            is_covered = last - first >= CYCLE_SHARE * cycle.seconds or last - min(first, 0) < DAY
+            if is_covered and len(seen) > 1 and sum(counts) >= LEVEL_ROWS * len(seen):
                 cycles[part] = seen.tolist()
-        return DateColumn(name, median, indicator, cycles)
+        return DateColumn(name, middle, indicator, cycles)
 
     def _text(self, name: str) -> TextColumn:
         if (column := TextColumn.learn(self.table, name, self.train)) is None:
             raise LeftOut(f"without a word that occurs in {MIN_WORD_ROWS} training rows")
         return column
 
+    def _too_many(self, name: str) -> tuple[int, int] | None:
+        """`_distinct` for a column that surely has too many cells for levels. It is far quicker than listing them."""
+
+        def cells(piece: Table) -> pa.Array:
+            present = taken(piece.text(name), piece.own(self.train)).drop_null()
+            return present.filter(~is_missing_label(present))
+
+        some = sample(self.table, name) if self.rows > MAX_LEVELS else None
+        if some is None or 2 * len(some.unique()) <= len(some):
+            return None
+        distinct, present = self._distinct(cells)
+        return (distinct, present) if distinct > (1 + DOUBT) * MAX_LEVELS else None
+
     def _category(self, name: str) -> CategoryColumn:
-        codes = read_cells(self.table, name)[0][self.train]
-        present = codes[codes >= 0]
-        if not len(present):
+        if estimate := self._too_many(name):
+            distinct, present = estimate
+        else:
+            found = tally(self.table, name, self.train)
+            distinct, present = int(np.count_nonzero(found.counts)), found.rows
+        if not present:
             raise LeftOut(EMPTY)
-        distinct = int(np.count_nonzero(np.bincount(present)))
-        is_varied = distinct >= max(IDENTIFIER_MIN_ROWS, FREE_TEXT_SHARE * len(present))
+        is_varied = distinct >= max(IDENTIFIER_MIN_ROWS, FREE_TEXT_SHARE * present)
         is_prose = is_varied and name not in self.named["categorical"] and holds_sentences(self.table, name)
         prose = f"free text ({self._option('text')} would make features of its words)" if is_prose else ""
         if not self.is_requested(name):
-            self._refuse_identifier(distinct, len(present), prose)
+            self._refuse_identifier(distinct, present, prose)
         if distinct > MAX_LEVELS:
             raise InputError(
-                f'{self.table.name}: column "{name}" has {distinct:,} different values, and the limit for categories '
-                f"is {MAX_LEVELS:,}. Group its values, or list it under {self._option('text' if prose else 'drop')}."
+                f'{self.table.name}: column "{name}" has {"about " * bool(estimate)}{distinct:,} different values, and '
+                f"the limit for categories is {MAX_LEVELS:,}. Group its values, or list it under "
+                f"{self._option('text' if prose else 'drop')}."
             )
-        counts, merged = count_labels(self.table, name, self.train)
-        least = self.min_level_rows or min(LEVEL_ROWS, int(LEVEL_SHARE * len(self.train)))
+        counts, merged = count_labels(self.table, found)
+        least = self.min_level_rows or min(LEVEL_ROWS, int(LEVEL_SHARE * self.rows))
         rare = [level for level, count in counts.items() if count < least]
         if len(rare) == len(counts):
             lacks = f"without a level of {least} rows or more ({self._option('min_level_rows')} lowers that)"
@@ -224,7 +290,7 @@ class ColumnLearner:
             self.notices += self._guess_notices(name)
         pooled = set(rare) if len(rare) > 1 else set()  # pooled alone, a level would stand in for every new one
         levels = [level for level in counts if level not in pooled]
-        return CategoryColumn(name, levels, len(present) < len(codes), rare if pooled else [])
+        return CategoryColumn(name, levels, present < self.rows, rare if pooled else [])
 
     def _guess_notices(self, name: str) -> list[str]:
         """Why a column that looks like numbers is a category."""
@@ -232,12 +298,12 @@ class ColumnLearner:
         if holds_codes(table, name):
             return [f'Read "{name}" as codes, for its leading zeros. If they are quantities, use {numeric}.']
         if (
-            pa.types.is_dictionary(table.array(name).type)
+            pa.types.is_dictionary(table.type_of(name))
             or not holds_numbers(table, name)
             or not (kind := mixed_kind(table, name))
         ):
             return []
-        words = listing(stray_words(table, name).unique()[:2].to_pylist())
+        words = listing(stray_words(table, name).cells[:2].to_pylist())
         advice = f"If it is a quantity, list it under {numeric}, and those cells under {self._option('na_values')}."
         return [Caution(f'Read "{name}" as {kind}, since it has text such as {words} among its numbers. {advice}')]
 
@@ -245,11 +311,3 @@ class ColumnLearner:
 def merging_notices(table: Table, name: str, merged: list[list[str]]) -> list[str]:
     option = table.spelling.option("match_case")
     return [f'Read {listing(one, 4)} in "{name}" as one value. {option} keeps them apart.' for one in merged[:1]]
-
-
-def _median(values: np.ndarray) -> tuple[float, bool]:
-    """The median of the values that are there, and whether any is not."""
-    present = values[~np.isnan(values)]
-    if not len(present):
-        raise LeftOut(EMPTY)
-    return float(np.median(present, overwrite_input=True)), len(present) < len(values)

@@ -2,13 +2,15 @@
 
 import contextlib
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from torchlin.data.tables.cells import MISSING, distinct_cells, mask, sample, spread
-from torchlin.data.tables.table import TEXT, Table, fold, once_per_column, tidy
+from torchlin.data.tables.cells import MISSING, distinct_cells, floats, mask, sample, spread
+from torchlin.data.tables.statistics import Tally
+from torchlin.data.tables.table import TEXT, Table, fold, once_per_column, once_per_piece, tidy
 
 # Among text, the other spellings of "missing" may be meant: "NA" is North America, "None" a risk and "-" a blood group.
 MISSING_LABEL = ("n/a", "#n/a", "<na>", "nan", "null", "(null)", "\\n", "?")
@@ -19,18 +21,40 @@ TRUTH |= dict.fromkeys(("true", "yes", "y", "t", "1", "1.0"), 1.0)
 MAX_BOOLEAN_SPELLINGS = 100
 
 
-@once_per_column
+@once_per_piece
 def read_cells(table: Table, column: str) -> tuple[np.ndarray, pa.Array]:
-    """Each row's position among the column's distinct cells, or -1 if it is missing, and those cells."""
-    codes, cells = distinct_cells(table.text(column))
-    is_missing = mask(pc.is_in(pc.utf8_lower(cells), pa.array(MISSING_LABEL, TEXT)))
-    return (np.where(spread(is_missing, codes, True), -1, codes) if is_missing.any() else codes), cells
+    """Each row's position among a piece's distinct cells, or -1 if it is missing, and those cells."""
+    array, kind = table.array(column), table.type_of(column)
+    if pa.types.is_dictionary(kind):
+        rows, used = distinct_cells(array.indices)
+        stored = array.dictionary.take(used)
+    else:  # the cells are tidied once they are few
+        is_plain = pa.types.is_integer(kind) or kind in (pa.bool_(), pa.float64())
+        rows, stored = distinct_cells(array if is_plain else table.written(column))
+    codes, cells = distinct_cells(table.with_cells(column, stored).text(column))
+    codes = np.where(spread(is_missing_label(cells), codes, True), -1, codes)
+    if not np.array_equal(codes, np.arange(len(codes))):
+        rows = spread(codes, rows, np.int32(-1))
+    return rows, cells
 
 
-def count_labels(table: Table, column: str, rows: np.ndarray | slice) -> tuple[dict[str, int], list[list[str]]]:
-    """How often each label occurs in `rows`, in alphabetical order, and the spellings that were merged."""
-    codes, cells = read_cells(table, column)
-    counts, key = np.bincount(codes[rows] + 1, minlength=len(cells) + 1)[1:], _key(table)
+def is_missing_label(cells: pa.Array) -> np.ndarray:
+    return mask(pc.is_in(pc.utf8_lower(cells), pa.array(MISSING_LABEL, TEXT)))
+
+
+def tally(table: Table, column: str, rows: np.ndarray | slice = slice(None), most: int | None = None) -> Tally:
+    """The distinct cells of all rows, or the first `most`, and how often each is in `rows` and is not missing."""
+
+    def of_piece(piece: Table) -> Tally:
+        codes, cells = read_cells(piece, column)
+        return Tally(cells[:most], np.bincount(codes[piece.own(rows)] + 1, minlength=len(cells) + 1)[1:][:most])
+
+    return table.fold(of_piece, partial(Tally.joined, most=most))
+
+
+def count_labels(table: Table, found: Tally) -> tuple[dict[str, int], list[list[str]]]:
+    """How often each label occurs, in alphabetical order, and the spellings that were merged."""
+    (cells, counts), key = found, _key(table)
     spellings: dict[str, dict[str, int]] = {}
     for cell, count in zip(cells.filter(counts > 0).to_pylist(), counts[counts > 0].tolist(), strict=True):
         alike = spellings.setdefault(key(cell), {})
@@ -41,24 +65,38 @@ def count_labels(table: Table, column: str, rows: np.ndarray | slice) -> tuple[d
 
 
 def positions_among(table: Table, column: str, labels: Sequence[str]) -> np.ndarray:
-    """Each row's position in `labels`; -1 for a missing cell, and `len(labels)` for any other."""
+    """The position of each of a piece's rows in `labels`; -1 for a missing cell, and `len(labels)` for any other."""
+    codes, places = cell_positions(table, column, labels)
+    return spread(places, codes, -1)
+
+
+def cell_positions(table: Table, column: str, labels: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's distinct cell, as in `read_cells`, and the position of each of those in `labels`."""
     codes, distinct = read_cells(table, column)
-    cells = distinct.to_pylist()
+    cells, shared = distinct.to_pylist(), {} if table.decided is None else table.decided
     found: list[int | None] = [None] * len(cells)
     for key in (str, _key(table), as_value):
         if None in found:
-            places = {key(label): place for place, label in enumerate(labels)}
+            known, places = shared.get((key, column), (None, None))
+            if known != labels:  # the pieces of a table share this work
+                places = {key(label): place for place, label in enumerate(labels)}
+                shared[key, column] = labels, places
             found = [places.get(key(cell)) if old is None else old for cell, old in zip(cells, found, strict=True)]
-    return spread(np.array([len(labels) if place is None else place for place in found], dtype=np.int64), codes, -1)
+    return codes, np.array([len(labels) if place is None else place for place in found], dtype=np.int64)
 
 
+@once_per_column
 def holds_booleans(table: Table, column: str) -> bool:
     """Whether the column has words for yes and no, and nothing else."""
-    return _are_booleans(sample(table, column).unique()) and _are_booleans(read_cells(table, column)[1])
+    if not _are_booleans(sample(table, column).unique()):
+        return False
+    return _are_booleans(tally(table, column, most=MAX_BOOLEAN_SPELLINGS).cells)
 
 
 def read_booleans(table: Table, column: str) -> tuple[np.ndarray, np.ndarray]:
-    """0, 1 or NaN for each row, and a mask of the rows with some other word."""
+    """0, 1 or NaN for each of a piece's rows, and a mask of the rows with some other word."""
+    if table.type_of(column) == pa.bool_() and not table.spelling.na_values:
+        return floats(table.array(column)), np.zeros(len(table), dtype=bool)
     codes, cells = read_cells(table, column)
     words = [fold(cell) for cell in cells.to_pylist()]
     is_other = np.array([word not in TRUTH and word not in MISSING for word in words], dtype=bool)

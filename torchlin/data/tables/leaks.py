@@ -1,11 +1,13 @@
 """Finds a column that gives the target away, such as a refund that is paid only after a customer has left."""
 
+from collections.abc import Iterable, Iterator
+
 import numpy as np
 
 from torchlin.data.tables.columns import CategoryColumn, NamedColumn
-from torchlin.data.tables.encoding import EncodingLog
-from torchlin.data.tables.table import Table
+from torchlin.data.tables.encoding import Encoded
 from torchlin.data.tables.words import TextColumn
+from torchlin.rows import Communicator
 
 # With fewer rows, or fewer that differ from the commonest target, an honest column can look perfect by chance. A larger
 # sample costs time and adds nothing.
@@ -14,30 +16,45 @@ MIN_ROWS, MIN_MINORITY_ROWS, SAMPLE = 30, 10, 5000
 UNEXPLAINED = 0.002
 
 
+def sample_rows(train: np.ndarray, comm: Communicator) -> np.ndarray:
+    """This process's part of a sample of the training rows, in their order."""
+    counts = comm.each(len(train)).astype(int)
+    drawn = np.random.default_rng(0).choice(counts.sum(), min(counts.sum(), SAMPLE), replace=False)
+    own = np.sort(drawn) - counts[: comm.rank].sum()
+    return train[own[(own >= 0) & (own < len(train))]]
+
+
+def sorting_keys(columns: list[NamedColumn], encoded: Encoded, rows: np.ndarray | slice) -> Iterator[np.ndarray]:
+    """For each column, a matrix whose rows are the ways in which it orders these rows of a table."""
+    for column, start in zip(columns, encoded.firsts, strict=True):
+        first = encoded.entries[start]
+        if isinstance(column, TextColumn):
+            yield np.empty((0, 0))
+        elif isinstance(column, CategoryColumn):
+            yield np.where(first.value[rows], np.asarray(first.feature)[rows], -1)[None]
+        else:
+            yield np.array([entry.value[rows] for entry in encoded.entries[start : start + 1 + column.indicator]])
+
+
 def leaking_columns(
-    table: Table, columns: list[NamedColumn], rows: np.ndarray, target: np.ndarray, has_classes: bool
+    columns: list[NamedColumn], keys: Iterable[np.ndarray], target: np.ndarray, has_classes: bool
 ) -> list[str]:
     """Sorts the rows by each column, and asks whether neighbours then have the same target.
 
     That finds a copy, any monotone function, a threshold, a relabelling, and a cell that is empty for one class only.
     """
-    # Shuffled, or ties in a file that is sorted by the target would be neighbours in it too.
-    rows = np.random.default_rng(0).permutation(rows)[:SAMPLE]
-    if len(rows) < MIN_ROWS:
+    if len(target) < MIN_ROWS:
         return []
-    targets = [_ranks(values) for values in target[rows].reshape(len(rows), -1).T]
-    names = []
-    for column in columns:
-        if isinstance(column, TextColumn):
-            continue
-        first, *others = column.encode(table, EncodingLog())
-        if unordered := isinstance(column, CategoryColumn):
-            keys = [np.where(first.value, first.feature, -1)[rows]]
-        else:
-            keys = [first.value[rows], *([others[0].value[rows]] if column.indicator else [])]
-        if any(_explains(key, ranks, unordered, has_classes) for key in keys for ranks in targets):
-            names.append(column.name)
-    return names
+    # Shuffled, or ties in a file that is sorted by the target would be neighbours in it too.
+    order = np.random.default_rng(0).permutation(len(target))
+    targets = [_ranks(values) for values in target[order].reshape(len(order), -1).T]
+    return [
+        column.name
+        for column, own in zip(columns, keys, strict=True)
+        if any(
+            _explains(key[order], y, isinstance(column, CategoryColumn), has_classes) for key in own for y in targets
+        )
+    ]
 
 
 def _explains(key: np.ndarray, ranks: np.ndarray, unordered: bool, has_classes: bool) -> bool:

@@ -3,7 +3,8 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,26 @@ from torchlin.lazy import lazy
 
 # The terms are dense, and beyond this degree float64 cannot tell one power from the next.
 MAX_TERMS, MAX_DEGREE = 20_000, 30
+
+
+class Spread(NamedTuple):
+    """One feature in some rows."""
+
+    rows: int
+    mean: float
+    variance: float
+    values: set[float]
+    """Its least and greatest, and another if there is one."""
+
+
+def spreads_of(encoded: Encoded, features: list[int], rows: np.ndarray | slice) -> dict[int, Spread]:
+    spreads = {}
+    for feature, whole in _numbers(encoded, features).items():
+        if len(values := whole[rows]):
+            low, high = values.min(), values.max()
+            some = {low, high, values[np.argmax((values != low) & (values != high))]}
+            spreads[feature] = Spread(len(values), values.mean(), values.var(), some)
+    return spreads
 
 
 @dataclass(frozen=True)
@@ -31,14 +52,19 @@ class Polynomial:
 
     @classmethod
     def learn(cls, encoded: Encoded, features: list[int], train: np.ndarray, degree: int) -> "Polynomial":
+        return cls.of([spreads_of(encoded, features, train)], degree)
+
+    @classmethod
+    def of(cls, pieces: list[dict[int, Spread]], degree: int) -> "Polynomial":
         if isinstance(degree, bool) or not isinstance(degree, int | np.integer) or not 1 <= degree <= MAX_DEGREE:
             raise InputError(f"degree must be a whole number from 1 to {MAX_DEGREE}, not {degree!r}.")
         centres: dict[int, float] = {}
         two_valued = []
-        for feature, whole in _numbers(encoded, features).items():
-            if np.ptp(values := whole[train]):
-                two_valued.append(bool(((values == values.min()) | (values == values.max())).all()))
-                centres[feature] = 0.0 if two_valued[-1] else _centre(values)
+        for feature in max(pieces, key=len):
+            spreads = [piece[feature] for piece in pieces if piece]
+            if (distinct := len({value for spread in spreads for value in spread.values})) > 1:
+                two_valued.append(distinct == 2)
+                centres[feature] = 0.0 if two_valued[-1] else _centre(spreads)
         if (count := count_terms(len(centres) - sum(two_valued), sum(two_valued), degree)) > MAX_TERMS:
             raise InputError(
                 f"Degree {degree} on {len(centres):,} numbers gives {count:,} terms, and the limit is {MAX_TERMS:,}. "
@@ -74,7 +100,7 @@ class Polynomial:
                 products[term] = keep(products[term[:-1]] * products[term[-1:]])
         rows, width = encoded.shape
         added = [Entry(width + position, products[term]) for position, term in enumerate(self.terms)]
-        return Encoded(encoded.entries + added, (rows, width + len(added)))
+        return replace(encoded, entries=encoded.entries + added, shape=(rows, width + len(added)))
 
 
 def count_terms(free: int, two_valued: int, degree: int) -> int:
@@ -89,6 +115,8 @@ def _numbers(encoded: Encoded, features: list[int]) -> dict[int, np.ndarray]:
     return {feature: values[feature] for feature in features}
 
 
-def _centre(values: np.ndarray) -> float:
-    mean, spread = float(values.mean()), float(values.std())
+def _centre(spreads: list[Spread]) -> float:
+    rows, means, variances = np.array([spread[:3] for spread in spreads]).T
+    mean = float(rows / rows.sum() @ means)
+    spread = math.sqrt(rows / rows.sum() @ (variances + (means - mean) ** 2))
     return round(mean, -math.floor(math.log10(spread))) if abs(mean) > spread > 0 else 0.0

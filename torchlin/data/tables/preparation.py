@@ -1,7 +1,7 @@
 """What was learnt about a table's columns, so that new rows become features exactly as the training rows did."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
@@ -12,7 +12,7 @@ from torchlin.data.names import as_frame
 from torchlin.data.tables.columns import KINDS, Column, IndexedColumns, NamedColumn
 from torchlin.data.tables.encoding import Encoded, EncodingLog, Entry
 from torchlin.data.tables.outcomes import read_offset
-from torchlin.data.tables.polynomial import Polynomial
+from torchlin.data.tables.polynomial import Polynomial, spreads_of
 from torchlin.data.tables.table import Spelling, Table
 from torchlin.data.tables.words import TextColumn
 from torchlin.errors import InputError
@@ -91,21 +91,25 @@ class Preparation:
         given = given or Spelling(prefix="")
         return replace(given, na_values=tuple(self.na_values), match_case=self.match_case, trained=self.styles)
 
-    def encode(self, table: Table, log: EncodingLog | None = None) -> Encoded:
+    def encode(self, table: Table, log: EncodingLog | None = None, keep: Callable[[Any], Any] = np.asarray) -> Encoded:
+        """The features of a table, or of one piece of it. `keep` may move each array to disk."""
         entries: list[Entry] = []
-        width, log = 0, log or EncodingLog()
+        width, firsts, log = 0, [], log or EncodingLog()
         for column in self.named_columns:
-            entries += [entry.shifted(width, table.keep) for entry in column.encode(table, log)]
+            firsts.append(len(entries))
+            entries += [entry.shifted(width, keep) for entry in column.encode(table, log)]
             width += len(column.feature_names)
         log.note(table.notices)
-        encoded = Encoded(entries, (len(table), width))
-        return self.polynomial.extend(encoded, table.keep) if self.polynomial else encoded
+        encoded = Encoded(entries, (len(table), width), firsts)
+        return self.polynomial.extend(encoded, keep) if self.polynomial else encoded
 
     def with_degree(self, degree: int, table: Table, train: np.ndarray) -> "Preparation":
         """This preparation, which has no polynomial yet, with the powers and products of its numbers and booleans."""
         if degree == 1:
             return self
-        return replace(self, polynomial=Polynomial.learn(self.encode(table), self.number_features, train, degree))
+        features = self.number_features
+        spreads = table.each(lambda piece: spreads_of(self.encode(piece), features, piece.own(train)))
+        return replace(self, polynomial=Polynomial.of(spreads, degree))
 
     @property
     def number_features(self) -> list[int]:

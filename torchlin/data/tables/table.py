@@ -2,11 +2,12 @@
 
 import contextlib
 import functools
+import itertools
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NoReturn, TypeVar
+from typing import IO, Any, NoReturn, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from torchlin.errors import InputError
+from torchlin.rows import LOCAL
 from torchlin.rows.disk import Scratch
+from torchlin.rows.spill import SpillBuffer
 from torchlin.wording import listing, printable, suggest
 
 # Above a table of every human gene. Each column costs a millisecond or two, however few its rows.
@@ -55,35 +58,30 @@ class Spelling:
         return self.prefix + name if self.prefix else "y" if name == "target" else f"{name}="
 
 
-@dataclass(frozen=True)
-class StoredColumn:
-    """Some rows of a column whose chunks lie on disk."""
-
-    chunks: Sequence[pa.Array]
-    rows: np.ndarray | None = None
-
-    def take(self, rows: np.ndarray) -> "StoredColumn":
-        return StoredColumn(self.chunks, rows if self.rows is None else self.rows[rows])
-
-    def load(self) -> pa.Array:
-        return concatenated(self.chunks) if self.rows is None else concatenated(self.chunks).take(self.rows)
+def common_type(types: Sequence[pa.DataType]) -> pa.DataType:
+    """Files of one folder may differ in a column's type, as when one has whole numbers alone, or nothing."""
+    if len(set(types)) == 1:
+        return types[0]
+    try:
+        return pa.unify_schemas([pa.schema({"": kind}) for kind in types], promote_options="permissive").types[0]
+    except pa.ArrowException:
+        return TEXT
 
 
 def concatenated(chunks: Sequence[pa.Array]) -> pa.Array:
-    """Files of one folder may differ in a column's type, as when one has whole numbers alone, or nothing."""
-    if len({chunk.type for chunk in chunks}) > 1:
-        try:
-            schemas = [pa.schema({"": chunk.type}) for chunk in chunks]
-            kind = pa.unify_schemas(schemas, promote_options="permissive").types[0]
-        except pa.ArrowException:
-            kind = TEXT
-        chunks = [chunk.cast(kind, safe=False) for chunk in chunks]
-    return chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)
+    if len(chunks) == 1:
+        return chunks[0]
+    kind = common_type([chunk.type for chunk in chunks])
+    return pa.concat_arrays([chunk if chunk.type == kind else chunk.cast(kind, safe=False) for chunk in chunks])
 
 
 @dataclass
 class Table:
-    """Named columns: Arrow arrays of text or typed values, or pandas Series or `StoredColumn`s, converted when used."""
+    """Named columns: Arrow arrays of text or typed values, or pandas Series, which are converted when used.
+
+    Whatever depends on all rows is asked of a table's pieces, through `fold`, so that it also serves a `PiecedTable`.
+    Any other table is its own only piece.
+    """
 
     name: str
     columns: list[str]
@@ -107,16 +105,24 @@ class Table:
     header_place: str = ""
     """What a message adds to the table's name to point at its header."""
     is_file: bool = True
+    start: int = 0
+    """The position of the first row among those of the whole table."""
+    decided: dict[tuple[Any, ...], Any] | None = None
+    """For a piece of a larger table, the `results` of that table."""
+    comm = LOCAL
 
     def __post_init__(self) -> None:
         check_width(self.name, self.columns)
         self.positions = {name: position for position, name in enumerate(self.columns)}
-        self.results: dict[tuple[Any, str], Any] = {}
-        self.recent: dict[tuple[Any, str], Any] = {}
-        """With a `scratch`, the results that last only until another column is read."""
+        self.results: dict[tuple[Any, ...], Any] = {}
 
     def __len__(self) -> int:
         return len(self.places)
+
+    @property
+    def all_rows(self) -> int:
+        """The number of rows in all processes."""
+        return len(self)
 
     @classmethod
     def of(cls, frame: pd.DataFrame, name: str = "The DataFrame") -> "Table":
@@ -124,14 +130,33 @@ class Table:
         return cls(name, columns, [series for _, series in frame.items()], frame.index.to_numpy(), is_file=False)
 
     @classmethod
-    def joined(cls, chunks: Iterable["Table"], scratch: Scratch | None = None) -> "Table":
-        """With a `scratch` the cells are kept on disk, and one column at a time comes into memory to be read."""
-        kept = [chunk if scratch is None else _on_disk(chunk, scratch) for chunk in chunks]
-        join = concatenated if scratch is None else StoredColumn
-        arrays = [join(parts) for parts in zip(*(chunk.arrays for chunk in kept), strict=True)]
-        places = kept[0].keep(np.concatenate([chunk.places for chunk in kept]))
-        notices = [notice for chunk in kept for notice in chunk.notices]
-        return replace(kept[0], arrays=arrays, places=places, notices=notices)
+    def joined(cls, chunks: Iterable["Table"]) -> "Table":
+        kept = list(chunks)
+        arrays = [concatenated(parts) for parts in zip(*(chunk.arrays for chunk in kept), strict=True)]
+        places = np.concatenate([chunk.places for chunk in kept])
+        return replace(kept[0], arrays=arrays, places=places, notices=[n for chunk in kept for n in chunk.notices])
+
+    def fold(self, function: Callable[["Table"], Result], combine: Callable[[list[Result]], Result]) -> Result:
+        """Combines the results of all pieces of all processes, in order. `function` must not fold in its turn."""
+        return function(self)
+
+    def each(self, function: Callable[["Table"], Result]) -> list[Result]:
+        return self.fold(lambda piece: [function(piece)], lambda parts: list(itertools.chain(*parts)))
+
+    def per_row(self, function: Callable[["Table"], np.ndarray]) -> np.ndarray:
+        """The values that `function` gives for the rows of each piece of this process."""
+        return function(self)
+
+    def part(self, values: np.ndarray, piece: "Table") -> np.ndarray:
+        """The way back from `per_row`."""
+        return values[piece.start - self.start :][: len(piece)]
+
+    def own(self, rows: np.ndarray | slice) -> np.ndarray | slice:
+        """The positions in this piece of some sorted rows of the whole table."""
+        if self.decided is None or isinstance(rows, slice):
+            return rows
+        first, last = np.searchsorted(rows, [self.start, self.start + len(self)])
+        return slice(None) if last - first == len(self) else rows[first:last] - self.start
 
     def take(self, rows: np.ndarray) -> "Table":
         return replace(self, arrays=[array.take(rows) for array in self.arrays], places=self.places[rows])
@@ -139,9 +164,18 @@ class Table:
     def filter(self, is_kept: np.ndarray) -> "Table":
         return self if is_kept.all() else self.take(np.flatnonzero(is_kept))
 
-    def keep(self, values: np.ndarray) -> np.ndarray:
-        """`values`, moved to disk if that is where the table is."""
-        return values if self.scratch is None else self.scratch.keep(values)
+    def keep(self, values: Any) -> Any:
+        """An array, or a tuple or dict of arrays, moved to disk if that is where the table is."""
+        if self.scratch is None or values is None:
+            return values
+        if isinstance(values, tuple):
+            return getattr(values, "_make", tuple)(map(self.keep, values))
+        if isinstance(values, dict):
+            return {key: self.keep(value) for key, value in values.items()}
+        return stored_arrays([values], self.scratch)[0] if isinstance(values, pa.Array) else self.scratch.keep(values)
+
+    def new_buffer(self) -> SpillBuffer:
+        return SpillBuffer(folder=self.scratch.folder if self.scratch else None)
 
     def place(self, row: int) -> str:
         if not self.parts:
@@ -185,9 +219,12 @@ class Table:
         values = self.arrays[self.positions[column]]
         return values if isinstance(values, pa.Array) else _converted(self, column)
 
+    def type_of(self, column: str) -> pa.DataType:
+        return self.array(column).type
+
     def value_type(self, column: str) -> pa.DataType:
         """The type of the cells, whether or not they are dictionary-encoded."""
-        kind = self.array(column).type
+        kind = self.type_of(column)
         return kind.value_type if pa.types.is_dictionary(kind) else kind
 
     def is_text(self, column: str) -> bool:
@@ -218,6 +255,14 @@ class Table:
         holds = f"holds {printable(listing([cell]))}" if cell else "is empty"
         raise InputError(f'{self.place(row)}: column "{column}" {holds}, {complaint}')
 
+    def check(self, column: str, find: Callable[["Table"], np.ndarray], complaint: str) -> None:
+        """Refuses the first cell, if any, that `find` marks in a piece."""
+        self.each(lambda piece: piece.refuse(column, is_bad, complaint) if (is_bad := find(piece)).any() else None)
+
+    def with_cells(self, column: str, cells: pa.Array) -> "Table":
+        """A table of some of a column's cells, to read them as this one would. It does not know their places."""
+        return Table(self.name, [column], [cells], np.arange(len(cells)), spelling=self.spelling)
+
     def way_out(self, column: str, holds: str) -> str:
         """What to do about a cell that is no number or no date. No option changes how a trained model reads."""
         if column in self.spelling.trained:
@@ -229,38 +274,48 @@ class Table:
         )
 
 
-def _on_disk(chunk: Table, scratch: Scratch) -> Table:
-    batch, stream = pa.record_batch(chunk.arrays, names=[""] * len(chunk.arrays)), pa.BufferOutputStream()
-    with pa.ipc.new_stream(stream, batch.schema) as writer:
-        writer.write_batch(batch)
-    stored = scratch.keep(np.frombuffer(stream.getvalue(), np.uint8))
-    arrays = pa.ipc.open_stream(pa.py_buffer(stored)).read_next_batch().columns
-    return replace(chunk, arrays=arrays, places=scratch.keep(chunk.places), scratch=scratch)
+def stored_arrays(arrays: list[pa.Array], scratch: Scratch) -> list[pa.Array]:
+    """Arrays of one length, on disk."""
+    batch = pa.record_batch(arrays, names=[""] * len(arrays))
+
+    def write(sink: IO[bytes]) -> None:
+        with pa.ipc.new_stream(sink, batch.schema) as writer:
+            writer.write_batch(batch)
+
+    write(counter := pa.MockOutputStream())
+    return pa.ipc.open_stream(pa.py_buffer(scratch.written(counter.size(), write))).read_next_batch().columns
 
 
-def once_per_column(function: Callable[[Table, str], Result]) -> Callable[[Table, str], Result]:
-    """Caches the result in the table, so that each fold of a cross-validation does not parse the cells again."""
+def once_per_piece(function: Callable[..., Result]) -> Callable[..., Result]:
+    """Caches the arrays that are parsed from a column, so that no later step or fold parses its cells again."""
 
     @functools.wraps(function)
-    def cached(table: Table, column: str) -> Result:
-        key = function, column
-        for cache in (table.results, table.recent):
-            if key in cache:
-                return cache[key]
-        if any(other != column for _, other in table.recent):
-            table.recent.clear()
-        result: Any = function(table, column)
-        if table.scratch is None or isinstance(result, np.ndarray | str):
-            return table.results.setdefault(key, table.keep(result) if isinstance(result, np.ndarray) else result)
-        return table.recent.setdefault(key, result)
+    def cached(table: Table, *arguments: Any) -> Result:
+        if (key := (function, *arguments)) not in table.results:
+            table.results[key] = table.keep(function(table, *arguments))
+        return table.results[key]
 
     return cached
 
 
-@once_per_column
+def once_per_column(function: Callable[[Table, str], Result]) -> Callable[[Table, str], Result]:
+    """Caches what is decided on all rows. A piece gets the answer of its table, which must have been asked before."""
+
+    @functools.wraps(function)
+    def cached(table: Table, column: str) -> Result:
+        key = function, column
+        if table.decided is not None:
+            return table.decided[key]
+        if key not in table.results:
+            table.results[key] = function(table, column)
+        return table.results[key]
+
+    return cached
+
+
+@once_per_piece
 def _converted(table: Table, column: str) -> pa.Array:
-    values = table.arrays[table.positions[column]]
-    return values.load() if isinstance(values, StoredColumn) else as_array(values)
+    return as_array(table.arrays[table.positions[column]])
 
 
 def as_array(values: Any) -> pa.Array:

@@ -1,5 +1,6 @@
-"""Free text as TF-IDF features, by scikit-learn's vectoriser. Only its words and their weights are stored."""
+"""Free text as TF-IDF features, as scikit-learn makes them. Only its words and their weights are stored."""
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -30,13 +31,12 @@ class TextColumn:
     @classmethod
     def learn(cls, table: Table, name: str, train: np.ndarray) -> "TextColumn | None":
         """None if no word is common enough."""
-        codes, cells = _cells(table, name)
-        vectoriser = _vectoriser(min_df=MIN_WORD_ROWS, max_features=MAX_WORDS)
-        try:
-            vectoriser.fit(cells[code] for code in codes[train])
-        except ValueError:  # which is how it reports an empty vocabulary
-            return None
-        return cls(name, vectoriser.get_feature_names_out().tolist(), vectoriser.idf_.tolist())
+        rows, occurrences, documents = table.fold(lambda piece: _count_words(piece, name, piece.own(train)), _added)
+        words = sorted(word for word, count in documents.items() if count >= MIN_WORD_ROWS)
+        commonest = np.argsort([-float(occurrences[word]) for word in words])[:MAX_WORDS]
+        words = [words[k] for k in np.sort(commonest)]
+        idf = np.log((rows + 1) / (np.array([documents[word] for word in words]) + 1)) + 1
+        return cls(name, words, idf.tolist()) if words else None
 
     @property
     def feature_names(self) -> list[str]:
@@ -53,6 +53,29 @@ class TextColumn:
 
 def holds_sentences(table: Table, name: str) -> bool:
     return table.is_text(name) and mostly(sample(table, name), rf"^(?:\S+\s+){{{SENTENCE_WORDS - 1}}}\S")
+
+
+Counts = tuple[int, Counter[str], Counter[str]]
+"""The number of rows and, for each word, how often it occurs and in how many rows."""
+
+
+def _count_words(table: Table, name: str, rows: np.ndarray | slice) -> Counts:
+    (codes, cells), split = _cells(table, name), _vectoriser().build_analyzer()
+    occurrences: Counter[str] = Counter()
+    documents: Counter[str] = Counter()
+    for code in (codes := codes[rows]):
+        occurrences.update(words := split(cells[code]))
+        documents.update(set(words))
+    return len(codes), occurrences, documents
+
+
+def _added(parts: list[Counts]) -> Counts:
+    (rows, occurrences, documents), *others = parts
+    for count, more_occurrences, more_documents in others:
+        rows += count
+        occurrences.update(more_occurrences)
+        documents.update(more_documents)
+    return rows, occurrences, documents
 
 
 def _cells(table: Table, name: str) -> tuple[np.ndarray, list[str]]:
