@@ -20,6 +20,7 @@ from torchlin.models import LinearClassifier, LinearRegressor, fitting, scoring
 from torchlin.models.strongest_words import strongest_words
 from torchlin.problem.reporting import is_finished, why_stuck
 from torchlin.rows import Rows
+from torchlin.rows.blocks import map_rows
 from torchlin.training.copies import builtin_class
 
 Model = LinearRegressor | LinearClassifier
@@ -65,14 +66,22 @@ def summarise(model: Model, data: SplitDataModule) -> dict[str, Any]:
 def _measures(model: Model, data: SplitDataModule) -> dict[str, Any]:
     splits = {name: data.rows_of(name) for name, batches in data.splits.items() if len(batches)}
     constant = _constant_predictor(model, splits["train"])
-    scored = {name: scoring.scored(model, rows) for name, rows in splits.items()}
+    scored = {name: _scored(model, rows) for name, rows in splits.items()}
     measure = model.target_kind.measure
     nothing: dict[str, dict[str, float]] = {name: {} for name in data.splits}
     metrics = nothing | {name: measure(model, rows) for name, rows in scored.items()}
-    baseline = nothing | {
-        name: measure(constant, scoring.scored(constant, _blind(rows))) for name, rows in splits.items()
-    }
+    baseline = nothing | {name: measure(constant, _scored(constant, _blind(rows))) for name, rows in splits.items()}
     return {"metrics": metrics, "constant_metrics": baseline} | _classes(model, scored)
+
+
+def _scored(model: Model, rows: TrainingData) -> Scored:
+    """The scores of rows on disk go there too."""
+
+    def scores(target: np.ndarray, features: Any, offset: np.ndarray | None) -> np.ndarray:
+        return scoring.scored(model, TrainingData(features, target, offset=offset)).scores
+
+    offset = scoring.offsets(model, rows.offset, len(rows.target))
+    return Scored(map_rows(scores, rows.target, rows.features, offset), rows.target, rows.weight, rows.comm, offset)
 
 
 def feature_deviations(data: SplitDataModule) -> np.ndarray:
@@ -139,4 +148,4 @@ def _constant_predictor(model: Model, rows: TrainingData) -> Model:
 
 
 def _blind(rows: TrainingData) -> TrainingData:
-    return replace(rows, features=np.zeros((len(rows.target), 1)))
+    return replace(rows, features=map_rows(lambda target: np.zeros((len(target), 1)), rows.target))

@@ -14,7 +14,7 @@ from torch import Tensor
 from torchlin.data.arrays import as_tensor
 from torchlin.errors import InputError
 from torchlin.rows import LOCAL, Communicator
-from torchlin.rows.disk import visiting_order
+from torchlin.rows.disk import visiting_runs
 
 # Shuffled rows are gathered about this many values at a time: enough to share one call's overhead among many small
 # batches, and few enough to stay in the cache.
@@ -81,14 +81,18 @@ class Batches:
         per_row = [self.target] if self.weight is None else [self.target, self.weight]
         if self.offset is not None:
             per_row = [self.target, np.broadcast_to(1.0, count) if self.weight is None else self.weight, self.offset]
-        order = self.sampler.draw(count, self.features) if self.shuffle else None
+        runs, ahead = self.sampler.draw(count, self.features) if self.shuffle else None, np.arange(0)
         starts = np.arange(steps + 1)
         starts = np.minimum(starts * self.batch_size, count) if self.comm.size == 1 else starts * count // steps
         # A few batches are gathered at a time, so that shuffling never holds a second copy of the matrix.
         together = max(1, GATHER_VALUES // max(1, self.batch_size * math.prod(self.features.shape[1:])))
         for first in range(0, steps, together):
             edges = starts[first : first + together + 1]
-            rows = slice(int(edges[0]), int(edges[-1])) if order is None else order[edges[0] : edges[-1]]
+            rows: Any = slice(int(edges[0]), int(edges[-1]))
+            if runs is not None:
+                while len(ahead) < edges[-1] - edges[0]:
+                    ahead = np.concatenate([ahead, next(runs)])
+                rows, ahead = ahead[: edges[-1] - edges[0]], ahead[edges[-1] - edges[0] :]
             sizes = np.diff(edges).tolist()
             yield from zip(*(_batches(values, rows, sizes) for values in (self.features, *per_row)), strict=True)
 
@@ -113,10 +117,11 @@ class _EpochOrder:
     def set_epoch(self, epoch: int) -> None:
         self.epoch = epoch
 
-    def draw(self, count: int, features: Any) -> np.ndarray:
+    def draw(self, count: int, features: Any) -> Iterator[np.ndarray]:
         key = (self.epoch, self.rank) if self.rank else (self.epoch,)
         self.epoch += 1
-        return visiting_order(np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=key)), count, features)
+        generator = np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=key))
+        return visiting_runs(generator, count, features, replace=False)
 
 
 def global_seed() -> int:

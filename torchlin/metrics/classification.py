@@ -4,8 +4,9 @@ import statistics
 
 import numpy as np
 
-from torchlin.metrics.ranking import LEVELS, Ranking, log_odds
+from torchlin.metrics.ranking import LEVELS, areas, log_odds
 from torchlin.metrics.scored import Scored
+from torchlin.rows.blocks import map_rows
 
 # Below this share of the rows a class is rare: accuracy then says little, and a probability of 0.5 finds few of it.
 RARE_SHARE = 0.2
@@ -23,11 +24,14 @@ def classification_metrics(rows: Scored, positive: int = 1, cut: float = 0.0) ->
     """
     if rows.scores.ndim != 2 or rows.target.shape != rows.scores.shape[:1]:
         raise ValueError(f"scores have shape {rows.scores.shape}, but the labels have {rows.target.shape}")
-    (scores, positions, weight), comm = rows.counted(), rows.comm
-    if not comm.sum(weight.sum()):
+    binary, count = rows.scores.shape[1] == 1, max(2, rows.scores.shape[1])
+
+    def sums(scores: np.ndarray, positions: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, ...]:
+        return *_class_totals(positions, predicted_positions(scores, cut), weight, count), (~np.isfinite(scores)).sum()
+
+    hits, actual, predicted, not_finite = rows.total(sums)
+    if not actual.any():
         return {}
-    binary, count = scores.shape[1] == 1, max(2, scores.shape[1])
-    hits, actual, predicted = comm.sums(*_class_totals(positions, predicted_positions(scores, cut), weight, count))
     total = float(actual.sum())
     metrics = {"accuracy": float(hits.sum()) / total, "zero_one": float((actual - hits).sum()) / total}
     metrics["balanced_accuracy"] = float(np.nanmean(hits / actual))
@@ -37,14 +41,15 @@ def classification_metrics(rows: Scored, positive: int = 1, cut: float = 0.0) ->
     for name, values in by_class.items():
         if not np.isnan(values[classes]).all():
             metrics[name] = float(np.nanmean(values[classes]))
-    if np.count_nonzero(actual) > 1 and not comm.sum(not np.isfinite(scores).all()):
-        odds = log_odds(scores) if not binary else scores if positive else -scores
+    if np.count_nonzero(actual) > 1 and not not_finite:
+        odds = rows.scores if binary else map_rows(lambda scores, _: log_odds(scores), rows.scores, rows.target)
         levels = max(LEVELS // len(classes), FEWEST_LEVELS)
-        curves = (
-            Ranking.of(odds[:, j], positions == k, weight, comm, levels) for j, k in enumerate(classes) if actual[k]
+        found = (
+            areas(rows._replace(scores=odds[:, j : j + 1]), k, -1 if binary and not positive else 1, levels)
+            for j, k in enumerate(classes)
+            if actual[k]
         )
-        areas = zip(*((curve.auroc(), curve.average_precision()) for curve in curves), strict=True)
-        metrics["auroc"], metrics["average_precision"] = map(statistics.fmean, areas)
+        metrics["auroc"], metrics["average_precision"] = map(statistics.fmean, zip(*found, strict=True))
     return metrics
 
 
@@ -61,8 +66,9 @@ def predicted_positions(scores: np.ndarray, cut: float = 0.0) -> np.ndarray:
 def confusion_counts(rows: Scored, cut: float = 0.0) -> np.ndarray:
     """The count or weight of all processes' rows, with one row per true class and one column per predicted class."""
     count = max(2, rows.scores.shape[1])
-    cells = rows.target * count + predicted_positions(rows.scores, cut)
-    (totals,) = rows.comm.sums(np.bincount(cells, rows.weight, count**2))
+    (totals,) = rows.total(
+        lambda s, y, weight: (np.bincount(y * count + predicted_positions(s, cut), weight, count**2),)
+    )
     return totals.reshape(count, count).astype(np.int64 if rows.weight is None else np.float64, copy=False)
 
 

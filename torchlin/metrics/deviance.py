@@ -1,5 +1,7 @@
 """Metrics of generalised linear models."""
 
+from typing import Any
+
 import numpy as np
 import torch
 
@@ -13,20 +15,24 @@ def deviance_metrics(rows: Scored, loss: Loss) -> dict[str, float]:
 
     The share is relative to the best model of these rows that has only an intercept and their offsets.
     """
-    scores, target, weight = rows.counted()
-    if not (total := rows.comm.sum(weight.sum())):
+    if not (total := rows.total(lambda _, __, weight: (weight.sum(),))[0]):
         return {}
-    offset = (
-        np.zeros_like(scores) if rows.offset is None else rows._replace(scores=rows.offset).counted()[0] + 0 * scores
-    )
+    offset = np.broadcast_to(0.0 if rows.offset is None else rows.offset, rows.scores.shape)
+    target, weight = rows.target, rows.weight
+    if weight is not None and not weight.all():
+        offset, target, weight = rows._replace(scores=offset).counted()
 
     def mean(values: np.ndarray) -> np.ndarray:
-        return rows.comm.sums(weight @ values)[0] / total
+        return Scored(values, values, weight, rows.comm).total(lambda part, _, own: (own @ part,))[0] / total
 
-    def deviance(scores: np.ndarray) -> np.ndarray:
-        return 2 * mean(loss.value(torch.from_numpy(scores), torch.tensor(target)).numpy())
+    def deviance(rows: Scored, shift: Any = 0.0) -> np.ndarray:
+        def summed(scores: np.ndarray, target: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray]:
+            return (weight @ loss.value(torch.from_numpy(scores + shift), torch.tensor(target)).numpy(),)
 
-    own, null = deviance(scores), deviance(offset + loss.null_scores(mean, target, offset))
+        return 2 * rows.total(summed)[0] / total
+
+    own = deviance(rows)
+    null = deviance(Scored(offset, target, weight, rows.comm), loss.null_scores(mean, target, offset))
     explained = (
         {"deviance_explained": float(np.mean(1 - own / null))} if (null > 1e-14 * own).all() and null.all() else {}
     )

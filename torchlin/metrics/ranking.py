@@ -1,16 +1,62 @@
 """The ROC and precision-recall curves of one class against the rest, and the threshold that does best on them."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from torchlin.metrics.scored import Scored
 from torchlin.rows import LOCAL, Communicator
+from torchlin.rows.blocks import blocks
 
 # How many scores of positive rows, and of negative ones, the processes exchange: more give a finer curve and cost more.
 LEVELS = 2**15
+
+
+class Side(NamedTuple):
+    """The rows of one class, or of the others, from the highest score down."""
+
+    falling: np.ndarray
+    """Minus the scores, sorted."""
+    weights: np.ndarray | None
+    """That of the rows before each place, if rows have weights."""
+
+    @classmethod
+    def of(cls, rows: Scored, sign: int, label: int, is_inside: bool) -> "Side":
+        """`rows` has one column of scores, which `sign` may turn round."""
+        falling, weight, count = np.empty(len(rows.scores)), np.empty(len(rows.scores) * (rows.weight is not None)), 0
+        for scores, target, own in map(Scored.counted, rows.blocks()):
+            span = slice(count, count := count + len(chosen := np.flatnonzero((target == label) == is_inside)))
+            falling[span] = -sign * scores[chosen, 0]
+            if rows.weight is not None:
+                weight[span] = own[chosen]
+        falling.resize(count, refcheck=False)
+        before = None if rows.weight is None else np.append(0.0, np.cumsum(weight[np.argsort(falling)]))
+        falling.sort()
+        return cls(falling, before)
+
+    def before(self, places: Any) -> np.ndarray:
+        return np.asarray(places, np.float64) if self.weights is None else self.weights[places]
+
+    def reaching(self, falling: np.ndarray, ties: bool = True) -> np.ndarray:
+        """The weight of the rows whose scores are at least, or else above, minus these values."""
+        return self.before(np.searchsorted(self.falling, falling, "right" if ties else "left"))
+
+
+def areas(rows: Scored, label: int, sign: int = 1, most: int = LEVELS) -> tuple[float, float]:
+    """The AUROC and the average precision of one class. One process needs no more memory than a copy of the scores."""
+    inside, outside = (Side.of(rows, sign, label, is_inside) for is_inside in (True, False))
+    if rows.comm.size > 1:
+        curve = Ranking.of_sides(inside, outside, rows.comm, most)
+        return curve.auroc(), curve.average_precision()
+    found, mistaken, start, beaten, precision = *(s.before(len(s.falling)) for s in (inside, outside)), 0, 0.0, 0.0
+    for (levels,) in blocks(inside.falling):
+        weight = np.diff(inside.before(np.arange(start, (start := start + len(levels)) + 1)))
+        hits, errors = inside.reaching(levels), outside.reaching(levels)
+        beaten += weight @ (mistaken - (errors + outside.reaching(levels, ties=False)) / 2)
+        precision += weight @ (hits / (hits + errors))
+    return float(beaten / (found * mistaken)), float(precision / found)
 
 
 class Ranking(NamedTuple):
@@ -30,34 +76,30 @@ class Ranking(NamedTuple):
         most: int = LEVELS,
     ) -> "Ranking":
         if comm.size > 1:
-            return cls._of_shards(scores, is_positive, weight, comm, most)
+            rows = Scored(scores[:, None], is_positive, weight)
+            return cls.of_sides(Side.of(rows, 1, True, True), Side.of(rows, 1, True, False), comm, most)
         order = np.argsort(-scores)
         levels = scores[order]
         ends = np.append(levels[1:] != levels[:-1], True)[: len(levels)]
         levels, weights, hit = levels[ends], weight[order], is_positive[order]
-        del order  # with rows on disk, the arrays here decide how much memory a run needs
         found = weights * hit
         weights -= found
         found = np.cumsum(found, out=found)[ends]
         return cls(levels, found, np.cumsum(weights, out=weights)[ends])
 
     @classmethod
-    def _of_shards(
-        cls, scores: np.ndarray, is_positive: np.ndarray, weight: np.ndarray, comm: Communicator, most: int
-    ) -> "Ranking":
+    def of_sides(cls, inside: Side, outside: Side, comm: Communicator, most: int) -> "Ranking":
         """Sorting all rows would send them all. The curve is exact at and just above a limited number of levels.
 
         Its areas are therefore exact if no process has more positive rows than its share of `most`.
         """
-        sides, proposed = [], []
-        for side in (is_positive, ~is_positive):
-            order = np.argsort(-scores[side])
-            sides.append((falling := -scores[side][order], np.append(0.0, np.cumsum(weight[side][order]))))
-            places = np.linspace(0, len(order) - 1, min(len(order), max(most // comm.size, 2)))
+        proposed = []
+        for falling, _ in (inside, outside):
+            places = np.linspace(0, len(falling) - 1, min(len(falling), max(most // comm.size, 2)))
             proposed.append(falling[places.round().astype(int)])
         levels = comm.unique(np.concatenate(proposed))
         levels = np.column_stack([np.nextafter(levels, -np.inf), levels]).ravel()
-        found, mistaken = comm.sums(*(above[np.searchsorted(own, levels, "right")] for own, above in sides))
+        found, mistaken = comm.sums(inside.reaching(levels), outside.reaching(levels))
         has_rows = np.diff(found + mistaken, prepend=0) > 0
         return cls(-levels[has_rows], found[has_rows], mistaken[has_rows])
 

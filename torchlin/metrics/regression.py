@@ -19,28 +19,23 @@ def regression_metrics(rows: Scored) -> dict[str, float]:
     """
     if rows.scores.shape != rows.target.shape:
         raise ValueError(f"predictions have shape {rows.scores.shape}, but the target has {rows.target.shape}")
-    (predictions, target, weight), comm, outputs = rows.counted(), rows.comm, rows.target.shape[1]
-    if not (total := comm.sum(weight.sum())):
+    comm, outputs = rows.comm, rows.target.shape[1]
+    # Subtracting the first row makes a constant output exactly 0, and keeps a large mean from cancelling.
+    own = next((target[:1] for block in rows.blocks() if len(target := block.counted()[1])), rows.target[:0])
+    if not len(first := comm.joined(own)[:1].astype(np.float64)):
         return {}
 
-    def mean(values: np.ndarray) -> np.ndarray:
-        return comm.sums(weight @ values)[0] / total
+    def sums(predictions: np.ndarray, target: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, ...]:
+        residual = np.subtract(predictions, target, dtype=np.float64, order="C")
+        errors = _sum(mean_absolute_error, residual, weight), _sum(mean_squared_error, residual, np.sqrt(weight))
+        return weight.sum(), *errors, weight @ (target - first)
 
-    def error(metric: Callable[..., torch.Tensor], factor: np.ndarray) -> np.ndarray:
-        scaled = np.subtract(predictions, target, dtype=np.float64, order="C")
-        scaled *= factor[:, None]
-        residual = torch.from_numpy(scaled)
-        own = metric(residual, residual.new_zeros(1).expand_as(residual), num_outputs=outputs).reshape(-1)
-        return comm.sums(own.numpy() * len(weight) if len(weight) else np.zeros(outputs))[0] / total
-
-    mae, mse_by_output = error(mean_absolute_error, weight), error(mean_squared_error, np.sqrt(weight))
+    total, *others = rows.total(sums)
+    mae, mse_by_output, centre = (values / total for values in others)
     mse = float(mse_by_output.mean())
-    metrics = {"mse": mse, "rmse": math.sqrt(mse), "mae": float(mae.mean()), "sse": mse * total * outputs}
-    # Subtracting the first row makes a constant output exactly 0, and keeps a large mean from cancelling.
-    centred = np.subtract(target, comm.joined(target[:1])[0], dtype=np.float64)
-    centred -= mean(centred)
-    variance = mean(np.square(centred, out=centred))
-    if not 1e-250 < variance.max() < 1e250 and is_extreme(unit := power_of_two(np.array(comm.most(abs(target))))):
+    metrics = {"mse": mse, "rmse": math.sqrt(mse), "mae": float(mae.mean()), "sse": mse * float(total) * outputs}
+    variance = rows.total(lambda _, target, weight: (weight @ (target - first - centre) ** 2,))[0] / total
+    if not 1e-250 < variance.max() < 1e250 and is_extreme(unit := _unit(rows)):
         # The squares have left float64's range, so measure the rows in another unit.
         inner = regression_metrics(rows._replace(scores=rows.scores / unit, target=rows.target / unit))
         for name in ("mse", "mse", "sse", "sse", "rmse", "mae"):  # a square takes the unit twice
@@ -49,3 +44,14 @@ def regression_metrics(rows: Scored) -> dict[str, float]:
     if (variance > 0).all():
         metrics["r2"] = float((1 - mse_by_output / variance).mean())
     return metrics
+
+
+def _sum(metric: Callable[..., torch.Tensor], residual: np.ndarray, factor: np.ndarray) -> np.ndarray:
+    scaled, (count, outputs) = torch.from_numpy(residual * factor[:, None]), residual.shape
+    mean = metric(scaled, scaled.new_zeros(1).expand_as(scaled), num_outputs=outputs).reshape(-1)
+    return mean.numpy() * count if count else np.zeros(outputs)
+
+
+def _unit(rows: Scored) -> np.ndarray:
+    largest = [abs(block.counted()[1].astype(np.float64)).max(initial=0) for block in rows.blocks()]
+    return power_of_two(np.array(rows.comm.most(largest)))

@@ -1,11 +1,14 @@
 """The record that every metric reads."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+import functools
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from torchlin.rows import LOCAL, Communicator
+from torchlin.rows.blocks import blocks, map_rows
 
 
 class Scored(NamedTuple):
@@ -35,7 +38,16 @@ class Scored(NamedTuple):
         if offset is None:
             return self
         offset = offset if offset.ndim == 2 else offset[:, None]
-        return self._replace(scores=self.scores + offset, offset=offset)
+        return self._replace(scores=map_rows(np.add, self.scores, offset), offset=offset)
+
+    def blocks(self) -> Iterator["Scored"]:
+        for scores, target, weight, offset in blocks(self.scores, self.target, self.weight, self.offset):
+            yield Scored(scores, target, weight, self.comm, offset)
+
+    def total(self, function: Callable[..., tuple[Any, ...]]) -> tuple[Any, ...]:
+        """The sums over all processes of what `function` gives for the `counted` parts of each block."""
+        sums = (function(*block.counted()) for block in self.blocks())
+        return self.comm.sums(*functools.reduce(lambda a, b: tuple(map(operator.add, a, b)), sums))
 
     def counted(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The scores, target and float64 weight of the rows whose weight is positive."""

@@ -140,16 +140,21 @@ class Scratch:
 
 
 def visiting_order(generator: np.random.Generator, count: int, stored: Any, replace: bool = False) -> np.ndarray:
-    """`count` random positions among as many, in an order that suits where the rows of `stored` lie.
+    """All of `visiting_runs`."""
+    return np.resize(np.concatenate(list(visiting_runs(generator, count, stored, replace))), count)
+
+
+def visiting_runs(generator: np.random.Generator, count: int, stored: Any, replace: bool) -> Iterator[np.ndarray]:
+    """About `count` random positions among as many, in an order that suits where the rows of `stored` lie.
 
     On disk it shuffles blocks, and then the rows within each buffer of blocks. A buffer draws on the whole file, so
     one that is sorted by its label is mixed too.
     """
     size = (2 * stored.data.nbytes if hasattr(stored, "indptr") else stored.nbytes) if is_mapped(stored) else 0
     if size <= BLOCK_BYTES * BUFFER_BLOCKS:
-        return generator.choice(count, count) if replace else generator.permutation(count)
-    blocks = np.array_split(np.arange(count), min(size // BLOCK_BYTES, count))
-    drawn = generator.choice(len(blocks), len(blocks), replace=replace)
-    buffers = np.array_split(drawn, -(-len(blocks) // BUFFER_BLOCKS))
-    order = [generator.permutation(np.concatenate([blocks[k] for k in buffer])) for buffer in buffers]
-    return np.resize(np.concatenate(order), count)
+        yield generator.choice(count, count) if replace else generator.permutation(count)
+        return
+    length, longer = divmod(count, blocks := min(size // BLOCK_BYTES, count))
+    edges = length * np.arange(blocks + 1) + np.minimum(np.arange(blocks + 1), longer)
+    for buffer in np.array_split(generator.choice(blocks, blocks, replace=replace), -(-blocks // BUFFER_BLOCKS)):
+        yield generator.permutation(np.concatenate([np.arange(edges[k], edges[k + 1]) for k in buffer]))

@@ -16,6 +16,7 @@ class Readings(NamedTuple):
 
     values: dict[Any, np.ndarray]
     present: np.ndarray
+    """The cells that had to be read."""
 
     def evidence(self) -> list[int]:
         """For each convention, how many cells fit it alone."""

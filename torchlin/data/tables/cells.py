@@ -77,4 +77,6 @@ def mask(flags: pa.Array) -> np.ndarray:
 
 
 def floats(array: pa.Array) -> np.ndarray:
-    return array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    return (array if array.type == pa.float64() else array.cast(pa.float64(), safe=False)).to_numpy(
+        zero_copy_only=False
+    )

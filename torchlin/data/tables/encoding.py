@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
+from torchlin.objective.compiled import scalar_kernel
 from torchlin.wording import Caution, counted, joined, listing
 
 # The matrix is sparse from this many features, if at most this share of it can be other than zero.
 SPARSE_WIDTH, SPARSE_SHARE = 256, 1 / 8
 # Values written at a time: few enough to stay in the cache while each column adds its part, but with enough rows to
 # outweigh the cost of a call.
-BLOCK_VALUES, MIN_BLOCK_ROWS = 2**19, 1024
+BLOCK_VALUES, MIN_BLOCK_ROWS = 2**18, 1024
 
 
 class Entry(NamedTuple):
@@ -73,21 +74,23 @@ class Encoded:
         matrix, step = np.zeros((len(rows), self.shape[1])), max(MIN_BLOCK_ROWS, BLOCK_VALUES // self.shape[1])
         for start in range(0, len(rows), step):
             block, chosen = matrix[start : start + step], rows[start : start + step]
-            each = np.arange(len(chosen))
-            for feature, value in self.entries:
-                if value.ndim == 2:
-                    block[:, feature : feature + value.shape[1]] = value[chosen].toarray()
-                else:
-                    place = (slice(None), feature) if isinstance(feature, int) else (each, feature[chosen])
-                    block[place] = value[chosen]
+            _lay_out(*self._gathered(chosen), block)
+            for first, words in (entry for entry in self.entries if isinstance(entry, Block)):
+                block[:, first : first + words.shape[1]] = words[chosen].toarray()
         return matrix
 
-    def _sparse(self, rows: np.ndarray) -> Any:
-        count = len(singles := [entry for entry in self.entries if not isinstance(entry, Block)])
-        features, values = np.empty((len(rows), count), dtype=np.int32), np.empty((len(rows), count))
+    def _gathered(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The feature and the value that each entry but a `Block` has in each of these rows."""
+        singles = [entry for entry in self.entries if not isinstance(entry, Block)]
+        features, values = np.empty((len(singles), len(rows)), np.int32), np.empty((len(singles), len(rows)))
         for position, (feature, value) in enumerate(singles):
-            features[:, position] = feature if isinstance(feature, int) else feature[rows]
-            values[:, position] = value[rows]
+            features[position] = feature if isinstance(feature, int) else feature.take(rows)
+            values[position] = value.take(rows)
+        return features, values
+
+    def _sparse(self, rows: np.ndarray) -> Any:
+        features, values = (part.T for part in self._gathered(rows))
+        count = values.shape[1]
         starts = count * np.arange(len(rows) + 1)
         matrix = scipy.sparse.csr_matrix((values.ravel(), features.ravel(), starts), (len(rows), self.shape[1]))
         matrix.eliminate_zeros()
@@ -96,6 +99,15 @@ class Encoded:
             part = words[rows].sorted_indices()
             matrix += scipy.sparse.csr_matrix((part.data, part.indices + first, part.indptr), matrix.shape)
         return matrix
+
+
+@scalar_kernel
+def _lay_out(features: np.ndarray, values: np.ndarray, out: np.ndarray) -> None:
+    """A few rows at a time, so that both the rows that are read and those that are written stay in the cache."""
+    for first in range(0, len(out), 16):
+        for entry in range(len(values)):
+            for row in range(first, min(first + 16, len(out))):
+                out[row, np.uint32(features[entry, row])] = values[entry, row]
 
 
 class EncodingLog:

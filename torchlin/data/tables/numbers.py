@@ -81,10 +81,12 @@ def read_numbers(table: Table, column: str) -> np.ndarray:
 def number_reader(table: Table, column: str) -> Callable[[Table], np.ndarray]:
     """Checks all cells, notes their style, and gives the function that reads a piece."""
     survey, mark = survey_numbers(table, column), _decimal_mark(table, column)
+    is_typed = _is_typed_number(table, column)
 
     def check(piece: Table) -> None:
         readings = survey.scan(piece)
-        if (is_bad := readings.present & ~np.isfinite(readings.under(mark))).any():
+        values = readings.under(mark)
+        if (is_bad := np.isinf(values) if is_typed else readings.present & ~np.isfinite(values)).any():
             cell = [values[np.argmax(is_bad)] for values in readings.values.values()]
             if np.isinf(cell).any():
                 piece.refuse(column, is_bad, f"which is not a finite number. {table.way_out(column, 'quantity')}")
@@ -94,7 +96,7 @@ def number_reader(table: Table, column: str) -> Callable[[Table], np.ndarray]:
                 )
             piece.refuse(column, is_bad, f"which is not a number. {table.way_out(column, 'quantity')}")
 
-    if not pa.types.is_integer(table.type_of(column)):
+    if not is_typed or pa.types.is_floating(table.value_type(column)):
         table.each(check)
     is_parsed = len(survey.conventions) > 1
     is_grouped = is_parsed and mark is not None and any(table.each(lambda p: _contains(p.text(column), _OTHER[mark])))
@@ -165,7 +167,7 @@ def survey_numbers(table: Table, column: str) -> Survey:
 def _typed(column: str, table: Table) -> Readings:
     array = table.array(column)
     values = array.to_pandas().dt.total_seconds().to_numpy() if pa.types.is_duration(array.type) else floats(array)
-    return Readings({None: values}, values == values)
+    return Readings({None: values}, np.broadcast_to(False, len(values)))  # no cell was text
 
 
 @once_per_piece

@@ -1,5 +1,6 @@
 """Statistics of a column that do not depend on how its rows are cut into pieces, and never hold them all."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -11,48 +12,54 @@ from torchlin.data.tables.table import TEXT, Table
 from torchlin.objective.compiled import scalar_kernel
 
 # The median is looked for between two values of a sample of about this many. A larger one leaves fewer between them.
-MEDIAN_SAMPLE = 50_000
+MEDIAN_SAMPLE = 30_000
 # Those two lie this many standard errors from the sample's median, so that the search hardly ever has to be repeated.
 MEDIAN_MARGIN = 5
 
 
 def median(table: Table, read: Callable[[Table], np.ndarray], rows: np.ndarray) -> tuple[float, int]:
     """The exact median of the values in these rows that are not NaN, and how many of those there are."""
-    share = MEDIAN_SAMPLE / max(table.all_rows, 1)
+    if type(table) is Table:
+        values = (own := read(table)[rows])[~np.isnan(own)]
+        return float(np.median(values, overwrite_input=True)) if len(values) else np.nan, len(values)
 
-    def values_of(piece: Table) -> np.ndarray:
-        return read(piece)[piece.own(rows)]
+    def positions(piece: Table) -> np.ndarray:
+        return np.arange(len(piece)) if isinstance(own := piece.own(rows), slice) else own
 
     def sample_of(piece: Table) -> np.ndarray:
-        values = values_of(piece)
-        if share < 1 and piece is not table:
-            values = values[
-                np.random.default_rng(piece.start).integers(len(values) or 1, size=int(share * len(values)))
-            ]
-        return values[~np.isnan(values)]
+        size = math.ceil(len(own := positions(piece)) * min(MEDIAN_SAMPLE / table.all_rows, 1))
+        return read(piece)[own[np.random.default_rng(piece.start).integers(len(own) or 1, size=size)]]
 
-    sample = table.fold(sample_of, np.concatenate)
-    if share >= 1 or type(table) is Table:
-        return float(np.median(sample, overwrite_input=True)) if len(sample) else np.nan, len(sample)
-    sample, reach = np.concatenate([[-np.inf], np.sort(sample), [np.inf]]), MEDIAN_MARGIN * len(sample) ** 0.5 / 2 + 1
+    sample = np.sort(table.fold(sample_of, np.concatenate))
+    sample = np.concatenate([[-np.inf], sample[~np.isnan(sample)], [np.inf]])
+    reach = MEDIAN_MARGIN * len(sample) ** 0.5 / 2
     while True:
         low, high = sample.take([int(len(sample) / 2 - reach), int(len(sample) / 2 + reach)], mode="clip")
-        counts, between = zip(*table.each(lambda piece: _around(values_of(piece), low, high)), strict=True)  # noqa: B023
-        below, at_low, at_high, count = np.sum(counts, axis=0).tolist()
-        inside = np.concatenate([[low], np.sort(np.concatenate(between)), [high]])
-        middle = np.array([(count - 1) // 2, count // 2]) - below
+        found = table.each(lambda piece: _around(read(piece), positions(piece), low, high))  # noqa: B023
+        below, at_low, at_high, count = np.sum([counts for counts, _ in found], axis=0).tolist()
         if not count:
             return np.nan, 0
+        inside = np.concatenate([[low], *(between for _, between in found), [high]])
+        middle = np.array([(count - 1) // 2, count // 2]) - below
         if middle[0] >= 0 and middle[1] < at_low + len(inside) - 2 + at_high:
+            inside.sort()
             first, second = inside.take(middle - at_low + 1, mode="clip")
             return float(first if count % 2 else np.mean([first, second])), count
         reach *= 4
 
 
-def _around(values: np.ndarray, low: float, high: float) -> tuple[list[int], np.ndarray]:
+@scalar_kernel
+def _around(values: np.ndarray, rows: np.ndarray, low: float, high: float) -> tuple[np.ndarray, np.ndarray]:
     """How many values lie below `low`, at it, at a greater `high` and anywhere; and those between the two."""
-    masks = values < low, values == low, (values == high) & (high > low), values == values
-    return list(map(np.count_nonzero, masks)), values[(values > low) & (values < high)]
+    between, below, at_low, at_high, count, kept = np.empty(len(rows) + 1), 0, 0, 0, 0, 0
+    for row in rows:
+        between[kept] = value = values[np.uint64(row)]
+        kept += (value > low) & (value < high)
+        below += value < low
+        at_low += value == low
+        at_high += value == high
+        count += value == value
+    return np.array([below, at_low, at_high * (high > low), count]), between[:kept].copy()
 
 
 class Tally(NamedTuple):

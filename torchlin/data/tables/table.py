@@ -115,6 +115,7 @@ class Table:
         check_width(self.name, self.columns)
         self.positions = {name: position for position, name in enumerate(self.columns)}
         self.results: dict[tuple[Any, ...], Any] = {}
+        self._own: tuple[Any, Any] = None, None
 
     def __len__(self) -> int:
         return len(self.places)
@@ -155,8 +156,14 @@ class Table:
         """The positions in this piece of some sorted rows of the whole table."""
         if self.decided is None or isinstance(rows, slice):
             return rows
-        first, last = np.searchsorted(rows, [self.start, self.start + len(self)])
-        return slice(None) if last - first == len(self) else rows[first:last] - self.start
+        if self._own[0] is not rows:  # each column asks for the same
+            first, last = np.searchsorted(rows, [self.start, self.start + len(self)])
+            self._own = rows, slice(None) if last - first == len(self) else self.keep(rows[first:last] - self.start)
+        return self._own[1]
+
+    def release(self) -> None:
+        """Frees the cells of a piece that will not be read again. Its length stays."""
+        self.arrays, self.places, self.results, self._own = [], np.broadcast_to(0, len(self)), {}, (None, None)
 
     def take(self, rows: np.ndarray) -> "Table":
         return replace(self, arrays=[array.take(rows) for array in self.arrays], places=self.places[rows])

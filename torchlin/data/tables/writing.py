@@ -99,6 +99,7 @@ def _write_features(
                 own = np.arange(len(piece))[piece.own(rows[split])]
                 for block in mapped(encoded.__getitem__, [own[span] for span in spans(len(own), row_values(encoded))]):
                     buffer.add(block)
+            piece.release()  # so that the table is never on disk twice
         return log, list(map(np.hstack, zip(*keys, strict=True))), examples.target[sample - table.start]
 
     (log, *others), keys, targets = zip(*in_all(table.comm, write), strict=True)
