@@ -1,5 +1,6 @@
 """What the DataModules share: the task, the seed, the three splits and Lightning's hooks."""
 
+import math
 import warnings
 from abc import ABC, abstractmethod
 from dataclasses import replace
@@ -9,15 +10,24 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from lightning.pytorch import LightningDataModule
 
-from torchlin.data.arrays import TrainingData, as_tensor, for_batches
+from torchlin.data.arrays import TrainingData, for_batches
 from torchlin.data.batches import Batches, check_batch_size, global_seed
 from torchlin.data.label_matrices import is_matrix, strata_of
 from torchlin.data.loaders import gather, in_order
 from torchlin.data.shards import communicator_of
-from torchlin.data.splits import check_fractions, quantile_strata, split_by_time, split_groups, split_rows
+from torchlin.data.splits import (
+    check_fractions,
+    class_counts,
+    class_positions,
+    quantile_strata,
+    split_by_time,
+    split_groups,
+    split_rows,
+)
 from torchlin.errors import InputError
 from torchlin.objective.losses.base import HAS_CLASSES
 from torchlin.rows import LOCAL, Communicator
+from torchlin.rows.blocks import map_rows
 
 if TYPE_CHECKING:
     from torchlin.data.tables.preparation import Preparation
@@ -104,13 +114,15 @@ class SplitDataModule(LightningDataModule, ABC):
     def target_names(self) -> list[str]:
         if self.preparation is not None:
             return self.preparation.target_names
-        width = self.splits["train"].target.shape[1:].numel()
+        width = math.prod(self.splits["train"].target.shape[1:])
         return ["target"] if width == 1 else [f"target{k + 1}" for k in range(width)]
 
     def rows_of(self, split: str) -> TrainingData:
         """A split, or this process's shard of it, with the labels that its batches stand for."""
         rows = gather(self.splits[split])
-        return rows if self.classes is None else replace(rows, target=np.array(self.classes)[rows.target])
+        return (
+            rows if self.classes is None else replace(rows, target=map_rows(np.array(self.classes).take, rows.target))
+        )
 
     def train_dataloader(self) -> Batches:
         return self._loader("train")
@@ -165,8 +177,8 @@ class SplitDataModule(LightningDataModule, ABC):
             self.rows = split_rows(quantile_strata(target.reshape(len(target), -1)[:, 0]), *fractions, self.seed)
         else:
             self.rows = split_rows(np.zeros_like(classes) if self.split == "random" else classes, *fractions, self.seed)
-        if not (is_matrix(target) or (is_trained := np.isin(classes, np.unique(classes[self.rows["train"]]))).all()):
-            value = target.item(np.argmin(is_trained))
+        if not (is_matrix(target) or (counts := class_counts(classes, self.rows["train"])).all()):
+            value = target.item(np.argmin(counts[classes] > 0))
             label = self.classes[int(value)] if self.classes else value
             raise InputError(
                 f'The {self.split} split leaves no training row of the class "{label}". '
@@ -176,7 +188,7 @@ class SplitDataModule(LightningDataModule, ABC):
     def _class_positions(self, target: np.ndarray) -> np.ndarray:
         if not self.has_classes:
             return np.zeros(len(target), dtype=np.int8)
-        return strata_of(target) if is_matrix(target) else np.unique(target.ravel(), return_inverse=True)[1]
+        return strata_of(target) if is_matrix(target) else class_positions(target.ravel())
 
     def _make_splits(self, data: TrainingData) -> None:
         for name, rows in self.rows.items():
@@ -194,14 +206,14 @@ class SplitDataModule(LightningDataModule, ABC):
         assert self.seed is not None
         self.splits[name] = Batches(
             for_batches(shard.features),
-            as_tensor(shard.target),
-            None if shard.weight is None else as_tensor(shard.weight),
+            for_batches(shard.target),
+            None if shard.weight is None else for_batches(shard.weight),
             batch_size=self.batch_size if name == "train" else max(self.batch_size, EVALUATION_BATCH_SIZE),
             shuffle=name == "train",
             seed=self.seed,
             groups=shard.groups,
             team=self.comm,
-            offset=None if shard.offset is None else as_tensor(shard.offset),
+            offset=None if shard.offset is None else for_batches(shard.offset),
         )
         self.splits[name].in_time_order = self.split == "time"
 

@@ -22,6 +22,7 @@ from torchlin.models.targets import Encoded, TargetKind, check_memory
 from torchlin.objective.arrays import to_numpy
 from torchlin.objective.losses import Loss
 from torchlin.records import replaced
+from torchlin.rows.blocks import map_rows
 from torchlin.training.base import Model
 from torchlin.wording import listing
 
@@ -147,7 +148,8 @@ class ClassifierTarget(TargetKind):
             check_memory(data, outputs, True, per_row=2 * outputs)
         if state.has_ignored or state.class_weights is not None:
             weight = self._factors(*given, state) * (1.0 if weight is None else weight)
-        return Encoded(state, built, outputs, self._target(given[0], state, state.soft, built), weight, given[0])
+        target = map_rows(lambda part: self._target(part, state, state.soft, built), given[0])
+        return Encoded(state, built, outputs, target, weight, given[0])
 
     def _is_ignored(self, y: Any, classes: np.ndarray | None) -> np.ndarray:
         y = to_numpy(y)
@@ -286,7 +288,7 @@ class Classes(ClassifierTarget):
             _check_width(y, classes)
             return as_probabilities(np.where(is_ignored[:, None], np.arange(len(classes)) == 0, y)), is_ignored
         if not is_ignored.any():
-            return positions_in(classes, y), is_ignored
+            return map_rows(lambda labels: positions_in(classes, labels), y), is_ignored
         positions = np.zeros(len(y), dtype=np.intp)
         positions[~is_ignored] = positions_in(classes, y[~is_ignored])
         return positions, is_ignored

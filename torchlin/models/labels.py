@@ -4,9 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from torchlin.data.splits import distinct_values
 from torchlin.errors import InputError
 from torchlin.objective.arrays import to_numpy
 from torchlin.rows import Communicator
+from torchlin.rows.blocks import map_rows
 
 MOST_FRACTIONAL_CLASSES = 20
 """More distinct fractions than this are taken for a quantity that was given to a classifier by mistake."""
@@ -28,8 +30,8 @@ def find_classes(target: np.ndarray, weight: np.ndarray | None, comm: Communicat
             "probabilities, give y a column per class."
         )
     if len(classes) == 2:
-        return classes, (labels == classes[1:]).astype(np.intp)
-    return classes, np.searchsorted(classes, labels).clip(0, len(classes) - 1)
+        return classes, map_rows(lambda y: (y == classes[1:]).astype(np.intp), labels)
+    return classes, map_rows(lambda y: np.searchsorted(classes, y).clip(0, len(classes) - 1), labels)
 
 
 def positions_in(classes: np.ndarray, y: Any) -> np.ndarray:
@@ -66,7 +68,7 @@ def _unique(labels: np.ndarray) -> np.ndarray:
         low, high = labels.min(), labels.max()
         if low < high and ((labels == low) | (labels == high)).all():
             return np.array([low, high])
-    return np.unique(labels)
+    return distinct_values(labels)
 
 
 def _one_column(target: np.ndarray) -> np.ndarray:

@@ -21,6 +21,7 @@ from torchlin.problem.moments import NotFinite
 from torchlin.problem.scaling import ScaledProblem, Standardisation
 from torchlin.records import replaced
 from torchlin.rows import Rows
+from torchlin.rows.blocks import map_rows
 from torchlin.selection.defaults import adapted_loss, default_penalty
 from torchlin.selection.folds import as_counts, dealt_folds, weighted_fold_rows
 from torchlin.selection.search import COARSE_GRID, Search
@@ -141,12 +142,14 @@ def _with_offset(loss: Loss, target: np.ndarray, offset: np.ndarray | None, outp
     """The loss and the target that a solver takes. A loss with a link always gets offsets, to hold its start."""
     if offset is None and not loss.is_deviance:
         return loss, target
-    offset = np.zeros((len(target), outputs)) if offset is None else offset_columns(offset, outputs, loss.coupled)
+    offset = offset_columns(
+        np.broadcast_to(0.0, (len(target), outputs)) if offset is None else offset, outputs, loss.coupled
+    )
     if loss.degree:
-        return loss, target - offset
+        return loss, map_rows(np.subtract, target, offset)
     if not loss.smooth or loss.needs_scale:
         raise InputError(f"The loss {loss.name!r} takes no offset. Choose a smooth loss, or leave the offset out.")
-    return WithOffset(loss, outputs), np.hstack([target, offset])
+    return WithOffset(loss, outputs), map_rows(lambda *parts: np.hstack(parts), target, offset)
 
 
 @contextmanager

@@ -19,6 +19,7 @@ from torchlin.models.state import FittedState
 from torchlin.models.targets import Encoded, TargetKind
 from torchlin.objective.arrays import to_numpy
 from torchlin.objective.losses import Loss, WithOffset
+from torchlin.rows.blocks import map_rows
 from torchlin.wording import warn_of
 
 
@@ -151,13 +152,16 @@ class Quantities(TargetKind):
         return model.loss_function.inverse_link(scores)[:, 0 if model.fitted_state.flat else slice(None)]
 
     def metrics(self, model: LinearModel, rows: Scored) -> dict[str, float]:
-        loss, rows = model.loss_function, rows._replace(target=to_numpy(self.encode(model, rows.target)))
-        found = {}
+        loss, found = model.loss_function, {}
+        rows = rows._replace(target=map_rows(lambda y: to_numpy(self.encode(model, y)), rows.target))
         if loss.is_deviance:  # any other loss with a link has no `degree`, and so no shift
             target, shift = np.hsplit(rows.target, 2)
             loss.check_target(target)
-            found = deviance_metrics(rows := rows._replace(scores=rows.scores + shift, target=target), loss)
-        return found | regression_metrics(rows._replace(scores=to_numpy(loss.inverse_link(as_tensor(rows.scores)))))
+            found = deviance_metrics(
+                rows := rows._replace(scores=map_rows(np.add, rows.scores, shift), target=target), loss
+            )
+        means = map_rows(lambda scores: to_numpy(loss.inverse_link(as_tensor(scores))), rows.scores)
+        return found | regression_metrics(rows._replace(scores=means))
 
 
 def _numbers(target: np.ndarray) -> np.ndarray:

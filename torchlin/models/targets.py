@@ -97,9 +97,12 @@ class TargetKind(ABC):
 
     def measure(self, model: Model, rows: Scored) -> dict[str, float]:
         """The mean loss and the metrics, over all processes."""
-        losses, weight = self.losses(model, rows), self.weigh(model, rows.target, rows.weight)
-        total, count = (losses.sum(), len(losses)) if weight is None else (losses @ weight, weight.sum())
-        total, count = rows.comm.sums(float(total), float(count))
+        total = count = 0.0
+        for block in rows.blocks():
+            losses, weight = self.losses(model, block), self.weigh(model, block.target, block.weight)
+            total += float(losses.sum() if weight is None else losses @ weight)
+            count += float(len(losses) if weight is None else weight.sum())
+        total, count = rows.comm.sums(total, count)
         return {"loss": float(total / max(count, 1e-300))} | self.metrics(model, rows)
 
     def losses(self, model: Model, rows: Scored) -> Tensor:

@@ -13,6 +13,7 @@ from torchlin.objective.penalties import Penalty
 from torchlin.problem.gram import suits_gram
 from torchlin.problem.moments import NotFinite, column_moments
 from torchlin.problem.problem import RIDGE, Problem
+from torchlin.rows.blocks import map_rows
 from torchlin.rows.coordinates import Coordinates
 from torchlin.rows.disk import is_windowed
 from torchlin.rows.rows import Rows
@@ -87,16 +88,16 @@ class Standardisation:
         if self.loss.degree is None or self.raw:
             return rows, np.zeros(self.outputs), np.ones(self.outputs)
         first = _heaviest_target(rows)
-        offset = rows.target - first if self.intercept else rows.target
+        offset = _minus(rows.target, first) if self.intercept else rows.target
         mean = rows.mean(offset) if self.intercept else np.zeros(self.outputs)
-        spread = root_mean_square(rows, offset - rows.array(mean))
+        spread = root_mean_square(rows, _minus(offset, rows.array(mean)))
         if not self.intercept:
             return rows, mean, spread
         # With few digits in the shift, subtracting it from whole numbers, or from large ones, is exact.
         grain = np.maximum(power_of_two(spread) / 1024, math.ulp(0))
         shift = to_numpy(first) + mean
         shift = np.where(spread > 0, np.rint(shift / grain) * grain, shift)
-        return rows.replace(target=rows.target - rows.array(shift)), shift, spread
+        return rows.replace(target=_minus(rows.target, rows.array(shift))), shift, spread
 
     def problem_of(self, rows: Rows, target_shift: np.ndarray, spread: np.ndarray) -> ScaledProblem:
         """The problem with no penalty yet, on rows from `centre_target`, standardised by their own moments."""
@@ -125,6 +126,10 @@ class Standardisation:
         return ScaledProblem(problem, Scaling(shift, gain, factors, target_shift, scale, self.intercept))
 
 
+def _minus(values: Array, row: Array) -> Array:
+    return map_rows(lambda part: part - row, values)
+
+
 def _spread_near_zero(rows: Rows, intercept: bool) -> np.ndarray | None:
     """That of a target which needs no shift, as the windows of a standardised series do not. It copies nothing."""
     (square,) = rows.comm.sums(np.einsum("i,ij,ij->j", rows.share, rows.target, rows.target))
@@ -141,13 +146,13 @@ def _at_null_model(rows: Rows, loss: WithOffset) -> tuple[Rows, np.ndarray, np.n
             "No finite intercept fits this target. Either all its values lie at one end of the loss's range, such as "
             "0, or the offsets are huge. An offset is on the scale of the scores, such as the logarithm of an exposure."
         )
-    shifted = namespace(offset).hstack([target, offset + rows.array(shift)])
+    shifted = map_rows(lambda y, o: namespace(o).hstack([y, o + rows.array(shift)]), target, offset)
     return rows.replace(target=shifted), shift, np.ones(loss.outputs)
 
 
 def root_mean_square(rows: Rows, values: Array) -> np.ndarray:
     """That of each column of `values`, even if their squares underflow or overflow."""
-    result = np.sqrt(rows.mean(values**2))
+    result = np.sqrt(rows.mean(map_rows(lambda part: part**2, values)))
     if all(1 / EXTREME <= size <= EXTREME for size in result.tolist()):
         return result
     values = np.where(to_numpy(rows.share)[:, None] > 0, to_numpy(values), 0.0)
@@ -160,6 +165,7 @@ def root_mean_square(rows: Rows, values: Array) -> np.ndarray:
 
 def _heaviest_target(rows: Rows) -> Array:
     """The target of the row with the largest weight. Subtracting it makes a constant target exactly zero."""
-    own = [(float(rows.share.max()), to_numpy(rows.target[int(rows.share.argmax())]))] if len(rows.share) else []
+    top = rows.share.max() if len(rows.share) else None  # NumPy's argmax would copy shares that are on disk
+    own = [] if top is None else [(float(top), to_numpy(rows.target[int(to_numpy(rows.share == top).argmax())]))]
     heaviest = max((row for shard in rows.comm.collect(own) for row in shard), key=lambda row: row[0])
     return rows.array(heaviest[1])

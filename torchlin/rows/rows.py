@@ -11,6 +11,7 @@ import torch
 from torchlin.errors import InputError
 from torchlin.objective.arrays import Array, namespace, to_numpy
 from torchlin.objective.losses import Loss
+from torchlin.rows.blocks import map_rows
 from torchlin.rows.communicator import LOCAL, Communicator
 from torchlin.rows.coordinates import Coordinates, from_matrix, square_from_matrix, to_matrix
 from torchlin.rows.dense import DenseMatrix
@@ -38,11 +39,11 @@ class Rows:
         self.matrix, self.comm = matrix, comm
         stays_a_view = is_windowed(matrix.values) and is_windowed(target) and target.dtype == np.float64
         self.target = target if stays_a_view else matrix.array(target)
-        weight = matrix.array(np.ones(len(target)) if weight is None else weight)
-        self.total_weight = comm.sum(weight.sum())
+        weight = None if weight is None else matrix.array(weight)
+        self.total_weight = total = comm.sum(len(target) if weight is None else weight.sum())
         if self.total_weight == np.inf:
             raise InputError("The sum of the weights overflows float64. Divide them by the largest.")
-        self.share = weight / self.total_weight
+        self.share = map_rows(lambda y, w: (matrix.array(np.ones(len(y))) if w is None else w) / total, target, weight)
         self.coordinates = Coordinates(matrix.origin, np.ones(len(matrix.origin)), intercept=True)
         self._products: np.ndarray | None = None
         self._count()
@@ -58,7 +59,7 @@ class Rows:
             return cls(SparseMatrix(features, np.zeros(d)), target, weight, comm)
         if origin is None:
             # The median of a few rows is near the mean, and exactly the value of a constant column.
-            counted = range(n) if weight is None else np.flatnonzero(to_numpy(weight))
+            counted = range(n) if weight is None or weight.all() else np.flatnonzero(to_numpy(weight))
             few = features[list(counted[:: max(len(counted) // 9, 1)])]
             few = to_numpy(few.double()) if isinstance(few, torch.Tensor) else few.astype(np.float64)
             few = comm.joined(few)

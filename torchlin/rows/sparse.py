@@ -6,6 +6,7 @@ import scipy.sparse as sp
 from torchlin.objective.arrays import Array
 from torchlin.objective.compiled import inlined, kernel, scalar_kernel
 from torchlin.objective.losses import Loss
+from torchlin.rows.blocks import map_rows, sum_by_blocks
 from torchlin.rows.matrix import Matrix
 from torchlin.rows.spill import take_rows
 
@@ -33,8 +34,14 @@ class SparseMatrix(Matrix):
 
     def moved(self, origin: np.ndarray) -> "SparseMatrix":
         # Only a column whose mean dwarfs its spread is ever moved, and such a column is full already.
-        shift = sp.csr_array(np.ones((self.values.shape[0], 1))) @ sp.csr_array((origin - self.origin)[None])
-        return SparseMatrix((self.values - shift).sorted_indices(), origin, slice(self.start, self.stop))
+        old, shift = self.values, origin - self.origin
+        stored = sum_by_blocks(lambda columns: np.count_nonzero(shift.take(columns)), old.indices)
+        if stored == old.shape[0] * np.count_nonzero(shift):  # then only values change, and those on disk stay there
+            data = map_rows(lambda values, columns: values - shift.take(columns), old.data, old.indices)
+            values = sp.csr_array((data, old.indices, old.indptr), old.shape)
+        else:
+            values = (old - sp.csr_array(np.ones((old.shape[0], 1))) @ sp.csr_array(shift[None])).sorted_indices()
+        return SparseMatrix(values, origin, slice(self.start, self.stop))
 
     def divided(self, units: np.ndarray) -> "SparseMatrix":
         old = self.values

@@ -15,6 +15,7 @@ from torchlin.data.shards import communicator_of, counted_rows
 from torchlin.data.split_module import SplitDataModule
 from torchlin.metrics import Scored
 from torchlin.rows import LOCAL
+from torchlin.rows.blocks import map_rows
 from torchlin.training.base import Model
 from torchlin.training.checks import check_columns
 from torchlin.training.running import RunningMetrics
@@ -71,7 +72,7 @@ class Evaluation(RunCallback):
         model._evaluation = None
 
     def labelled(self, y: np.ndarray) -> np.ndarray:
-        return y if self.labels is None else self.labels[y]
+        return y if self.labels is None else map_rows(self.labels.__getitem__, y)
 
     @torch.compiler.disable
     def add(self, batch: Any, loader: int, score: Callable[[TrainingData], Scored]) -> None:
