@@ -14,7 +14,7 @@ from torch import Tensor
 from torchlin.data.arrays import as_tensor
 from torchlin.errors import InputError
 from torchlin.rows import LOCAL, Communicator
-from torchlin.rows.disk import visiting_order
+from torchlin.rows.disk import visiting_runs
 
 # Shuffled rows are gathered about this many values at a time: enough to share one call's overhead among many small
 # batches, and few enough to stay in the cache.
@@ -28,8 +28,8 @@ class Batches:
 
     Every row appears once per epoch. With `shuffle`, the order is a function of the seed and the epoch alone, so a
     resumed run repeats exactly. `features` is a dense tensor, a memory-mapped array, which is shuffled by blocks, or
-    a SciPy CSR matrix, whose batches are sparse COO tensors. `groups`, one label per row, is not part of a batch:
-    cross-validation reads it to keep groups whole.
+    a SciPy CSR matrix, whose batches are sparse COO tensors. The other parts are tensors or memory-mapped arrays.
+    `groups`, one label per row, is not part of a batch: cross-validation reads it to keep groups whole.
 
     `team` is the communicator of several processes, and the rows are then this process's shard. All processes get the
     same number of batches, some perhaps empty, and the batches of one step add up to about `batch_size` rows.
@@ -40,20 +40,20 @@ class Batches:
     """Whether the rows were split by time. The choice of α reads it."""
     windowing: dict[str, Any] | None = None
     """For the windows of a series, how they were cut and scaled."""
-    offset: Tensor | None = None
+    offset: Any = None
 
     def __init__(
         self,
         features: Any,
-        target: Tensor,
-        weight: Tensor | None = None,
+        target: Any,
+        weight: Any = None,
         *,
         batch_size: int,
         shuffle: bool,
         seed: int,
         groups: np.ndarray | None = None,
         team: Communicator = LOCAL,
-        offset: Tensor | None = None,
+        offset: Any = None,
     ) -> None:
         check_batch_size(batch_size)
         self.features = features
@@ -80,15 +80,19 @@ class Batches:
         count, steps = len(self.target), len(self)
         per_row = [self.target] if self.weight is None else [self.target, self.weight]
         if self.offset is not None:
-            per_row = [self.target, torch.ones(count).double() if self.weight is None else self.weight, self.offset]
-        order = self.sampler.draw(count, self.features) if self.shuffle else None
+            per_row = [self.target, np.broadcast_to(1.0, count) if self.weight is None else self.weight, self.offset]
+        runs, ahead = self.sampler.draw(count, self.features) if self.shuffle else None, np.arange(0)
         starts = np.arange(steps + 1)
         starts = np.minimum(starts * self.batch_size, count) if self.comm.size == 1 else starts * count // steps
         # A few batches are gathered at a time, so that shuffling never holds a second copy of the matrix.
         together = max(1, GATHER_VALUES // max(1, self.batch_size * math.prod(self.features.shape[1:])))
         for first in range(0, steps, together):
             edges = starts[first : first + together + 1]
-            rows = slice(int(edges[0]), int(edges[-1])) if order is None else order[edges[0] : edges[-1]]
+            rows: Any = slice(int(edges[0]), int(edges[-1]))
+            if runs is not None:
+                while len(ahead) < edges[-1] - edges[0]:
+                    ahead = np.concatenate([ahead, next(runs)])
+                rows, ahead = ahead[: edges[-1] - edges[0]], ahead[edges[-1] - edges[0] :]
             sizes = np.diff(edges).tolist()
             yield from zip(*(_batches(values, rows, sizes) for values in (self.features, *per_row)), strict=True)
 
@@ -113,10 +117,11 @@ class _EpochOrder:
     def set_epoch(self, epoch: int) -> None:
         self.epoch = epoch
 
-    def draw(self, count: int, features: Any) -> np.ndarray:
+    def draw(self, count: int, features: Any) -> Iterator[np.ndarray]:
         key = (self.epoch, self.rank) if self.rank else (self.epoch,)
         self.epoch += 1
-        return visiting_order(np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=key)), count, features)
+        generator = np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=key))
+        return visiting_runs(generator, count, features, replace=False)
 
 
 def global_seed() -> int:
