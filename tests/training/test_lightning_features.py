@@ -120,7 +120,9 @@ CASES = [
     Case("LambdaCallback"),
     Case("LearningRateFinder", {"num_training_steps": 15, "min_lr": 1e-2}, OWN_STEPS, is_short=True),
     Case("LearningRateMonitor", {"log_momentum": True, "log_weight_decay": True}, also={"logger": True}),
-    Case("ModelCheckpoint", {"monitor": "loss/val"}, also={"enable_checkpointing": True, "check_val_every_n_epoch": 50}),
+    Case(
+        "ModelCheckpoint", {"monitor": "loss/val"}, also={"enable_checkpointing": True, "check_val_every_n_epoch": 50}
+    ),
     Case("ModelPruning", {"pruning_fn": "l1_unstructured"}, 'penalty="l1"', 'penalty="l1"'),
     Case("ModelSummary"),
     Case("OnExceptionCheckpoint", lambda folder: {"dirpath": folder}, also={"enable_checkpointing": True}),
@@ -218,7 +220,9 @@ def test_the_sweep_takes_the_steps_that_training_would(trainer, penalty):
     trainer(max_epochs=1, callbacks=[record]).fit(LinearRegressor(lr=0.1, **arguments), loader(Y))
     sweep = {"num_training": 3, "min_lr": 0.1, "max_lr": 0.1, "update_attr": False}
     smoothed = Tuner(trainer()).lr_find(LinearRegressor(**arguments), loader(Y), **sweep).results["loss"]
-    assert_allclose(smoothed[2] / smoothed[0], np.dot(losses, [0.98**2, 0.98, 1]) / losses[0] * (1 - 0.98**2) / (1 - 0.98**4))
+    assert_allclose(
+        smoothed[2] / smoothed[0], np.dot(losses, [0.98**2, 0.98, 1]) / losses[0] * (1 - 0.98**2) / (1 - 0.98**4)
+    )
 
 
 # Averaging

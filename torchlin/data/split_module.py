@@ -1,7 +1,7 @@
 """What the DataModules share: the task, the seed, the three splits and Lightning's hooks."""
 
-import mmap
 import math
+import mmap
 import warnings
 from abc import ABC, abstractmethod
 from dataclasses import replace

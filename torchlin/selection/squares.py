@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from torchlin.objective.penalties import ScaledStructured
 from torchlin.problem.eigenbasis import ridge_weights
 from torchlin.problem.gram import GramLoss
 from torchlin.solvers import Problem
-from torchlin.objective.penalties import ScaledStructured
 from torchlin.solvers.linalg.blocks import BlockLasso
-from torchlin.solvers.smooth.l1_path import path_slack
 from torchlin.solvers.linalg.lasso import lasso_path
+from torchlin.solvers.smooth.l1_path import path_slack
 
 
 def gram_path(problem: Problem, alphas: np.ndarray) -> np.ndarray:
@@ -25,7 +25,7 @@ def gram_path(problem: Problem, alphas: np.ndarray) -> np.ndarray:
 
 
 def block_path(problem: Problem, alphas: np.ndarray) -> Iterator[np.ndarray]:
-    """The same for one output, under groups, factors or bounds with no L2 term. Each fit is predicted from the last two."""
+    """For one output under groups, factors or bounds, with no L2 term. Each fit is predicted from the last two."""
     loss, unit = problem.gram_loss, problem.changed(alpha=1.0).penalty
     assert loss is not None
     assert isinstance(unit, ScaledStructured)

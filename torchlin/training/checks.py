@@ -41,7 +41,8 @@ def check_solver(trainer: Trainer, solver: str) -> None:
         _refuse(trainer, name, cause, 'Remove it, or use solver="autograd".')
     advice = 'Use solver="autograd". An exact solver has no rate, and search_learning_rate serves the others.'
     _refuse(trainer, "LearningRateFinder", cause, advice)
-    limit, name = trainer.limit_train_batches, "overfit_batches" if trainer.overfit_batches else "limit_train_batches"
+    limit = trainer.limit_train_batches
+    name = "overfit_batches" if trainer.overfit_batches else "limit_train_batches"  # type: ignore[attr-defined]
     if not (trainer.fast_dev_run or (isinstance(limit, float) and limit == 1)):  # type: ignore[attr-defined]
         warnings.warn(f"The solver {solver!r} reads all training rows, and ignores {name}.", stacklevel=2)
 

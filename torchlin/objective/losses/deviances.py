@@ -20,7 +20,7 @@ Mean = Callable[[Array], np.ndarray]
 STEEPEST = 300.0
 """Beyond this exponent, eˣ continues along its tangent, so that a wild step has a finite loss and gradient."""
 LIFT = 0.3
-"""The share of the null model's mean that a start adds to each target. More suits noisy targets, and less close fits."""
+"""The share of the null model's mean that a start adds to each target. More suits noisy targets, less exact ones."""
 KNOTS = 1024
 """Tweedie's density takes longer per row than a fit. For more targets than this, a spline in ln y stands in for it."""
 
