@@ -167,12 +167,8 @@ def test_few_shot_scores_come_from_k_rows_of_each_class(fits):
     assert table.test_mean.isna().tolist() == [False, True, False, True]
 
 
-# On probabilities of fewer rows than columns, the solver finds no bound at the default α, and says so.
-UNPROVED = pytest.mark.filterwarnings("ignore:.*no bound on its distance")
-
-
 @pytest.mark.parametrize("alpha_from", ["folds", "validation"])
-@pytest.mark.parametrize("target", [Y, (LOGITS > 1).float(), pytest.param(LOGITS.softmax(dim=1), marks=UNPROVED)])
+@pytest.mark.parametrize("target", [Y, (LOGITS > 1).float(), LOGITS.softmax(dim=1)])
 def test_alpha_is_chosen_for_any_labels_and_any_k(target, alpha_from):
     head = LinearClassifier(alpha="cv", alphas=[1, 0.01])
     probe = LinearProbe(nn.Identity(), head=head, shots=[1, 2], seeds=2, alpha_from=alpha_from, control=True)

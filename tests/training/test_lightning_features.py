@@ -201,12 +201,12 @@ def test_the_rate_that_is_found_is_the_one_that_trains(trainer, arguments):
         return LinearRegressor(solver="autograd", **arguments, **more)
 
     found = Tuner(trainer()).lr_find(tuned := make(), loader(Y), num_training=15, **SWEEP).suggestion()
-    trainer(max_epochs=2).fit(tuned, loader(Y))
+    trainer(max_epochs=5).fit(tuned, loader(Y))
     finder = callbacks.LearningRateFinder(num_training_steps=15, **SWEEP)
-    trainer(max_epochs=2, callbacks=[finder]).fit(at_once := make(), loader(Y))
+    trainer(max_epochs=5, callbacks=[finder]).fit(at_once := make(), loader(Y))
     (by_hand := make()).hparams.lr = found
-    trainer(max_epochs=2).fit(by_hand, loader(Y))
-    trainer(max_epochs=2).fit(given := make(lr=found), loader(Y))
+    trainer(max_epochs=5).fit(by_hand, loader(Y))
+    trainer(max_epochs=5).fit(given := make(lr=found), loader(Y))
     assert [model.arguments["lr"] for model in (tuned, at_once, by_hand)] == [found] * 3
     for model in (tuned, at_once, by_hand):
         assert_array_equal(model.coef_, given.coef_)

@@ -7,7 +7,7 @@ weight imposes: mean(u) = 0 for an intercept, and mean(u·z) = 0 for a column th
 import numpy as np
 
 from torchlin.objective.arrays import EPS, Array, like, namespace
-from torchlin.problem.certificate import DualPoint, lower_bound
+from torchlin.problem.certificate import ROUNDING, DualPoint, lower_bound
 from torchlin.problem.hessian import free_hessian
 from torchlin.problem.problem import Point, Problem
 from torchlin.problem.rescaling import Rescaling
@@ -130,7 +130,10 @@ def _dual_point(problem: Problem, dual: Array, correlation: np.ndarray) -> DualP
 
 def correlation_rounding(problem: Problem, mean_square: np.ndarray) -> np.ndarray:
     """Per weight, the correlation that rounding alone can give a dual point of this mean square."""
-    return np.sqrt(mean_square)[:, None] * problem.noise
+    size = np.sqrt(mean_square) + problem.loss.soft * EPS / ROUNDING  # the error of p − q does not shrink with it
+    if problem.loss.coupled:  # a row's slopes add up to zero, so the classes share their errors
+        size = np.full_like(size, size.max())
+    return size[:, None] * problem.noise
 
 
 def _projected_bounds(problem: Problem, weights: np.ndarray, dual: Array, mobility: Array, thorough: bool) -> float:
