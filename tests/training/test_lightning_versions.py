@@ -58,7 +58,7 @@ def test_the_probe_callback_works_under_a_trainer_of_the_old_package():
     probe = ProbeCallback(LOADER, LOADER, backbone="body", head=Ridge(alpha=1e-9))
     old_trainer(max_epochs=1, callbacks=[probe]).fit(OldNetwork(), LOADER)
     expected = Ridge(alpha=1e-9).fit(X, Y).evaluate(X, Y)["r2"]  # an invertible layer changes no fit
-    assert [row["score"] for row in probe.history] == pytest.approx([expected] * 2, rel=1e-3)
+    assert [row["score"] for row in probe.history] == pytest.approx([expected], rel=1e-3)
 
 
 def test_the_old_package_keeps_its_errors_for_other_objects():
