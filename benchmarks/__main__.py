@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import disk, epochs, processes, resources, tables, workloads
+from benchmarks import disk, epochs, large_tables, processes, resources, tables, workloads
 from benchmarks.datasets import Missing
 from benchmarks.race import Result, race, race_real_job, time_alone
 from benchmarks.report import HEADER, draw, load, mean_line, save, table_row
@@ -25,6 +25,7 @@ TABLES = {"csv_ridge": partial(tables.from_csv, "csv_ridge"), "csv_logistic": pa
 OWN_RACES = EPOCHS | TABLES
 RESOURCES = {name: getattr(resources, name) for name in ("floor", "memory", "growth", "start")}
 RESOURCES |= {"beyond_memory": disk.beyond_memory, "processes": processes.processes}
+RESOURCES |= {"parquet_speed": large_tables.parquet_speed, "bytes_per_row": large_tables.bytes_per_row}
 RACES = (*REAL, *GLM, *WITHOUT_PEER, *GENERATED, *OWN_RACES, *SINGLE_FITS, *SMALL)
 MEANS = {"real jobs": REAL, "core real jobs": CORE, "GLM and group jobs": GLM, "generated fits": GENERATED}
 GROUPS = {
