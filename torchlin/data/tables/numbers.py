@@ -204,7 +204,7 @@ def _parts(table: Table, column: str) -> tuple[np.ndarray, dict[str, pa.Array]]:
     # The accounting format of spreadsheets shows zero as a dash beside the currency sign.
     written = pc.replace_substring_regex(_plain_typography(cells), rf"^({_SYMBOL}) *-$|^- *({_SYMBOL})$", r"0 \1\2")
     parts = pc.extract_regex(written, _PARTS)
-    return codes, dict(zip(parts.type.names, parts.flatten(), strict=True)) | {"cell": cells}
+    return codes, {part.name: array for part, array in zip(parts.type, parts.flatten(), strict=True)} | {"cell": cells}
 
 
 def _magnitudes(digits: pa.Array, mark: str) -> np.ndarray:
