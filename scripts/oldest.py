@@ -8,3 +8,4 @@ project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text
 for requirement in project["dependencies"] + project["optional-dependencies"]["dev"]:
     if bound := re.match(r"([\w-]+)(?:\[.*\])?>=([\d.]+)", requirement):
         print(f"{bound[1]}=={bound[2]}")
+print("pyparsing<3.3")  # later versions warn about the names that the oldest matplotlib uses

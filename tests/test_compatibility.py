@@ -85,6 +85,7 @@ def test_a_checkpoint_of_each_format_gives_its_predictions(version, task):
 
 @pytest.fixture(scope="module")
 def unpickled():
+    pytest.importorskip("pandas", minversion="3")  # which wrote the tables in the file
     return pickle.loads((FIXTURES / "release_1/models.pickle").read_bytes())
 
 

@@ -66,6 +66,12 @@ def batches_started(trainer: Trainer) -> int:
     return _private(trainer, "fit_loop.epoch_loop.batch_progress.current.ready")
 
 
+def rewind_batches(trainer: Trainer) -> None:
+    """Older versions of Lightning start the first epoch where the learning rate finder has stopped reading."""
+    if (fetcher := _private(trainer, "fit_loop._data_fetcher")).fetched:
+        iter(fetcher)
+
+
 def count_manual_steps_as_automatic(checkpoint: dict[str, Any]) -> None:
     """Lightning keeps a count for each kind of optimisation, and `global_step` reads one of them."""
     loop = checkpoint["loops"]["fit_loop"]

@@ -83,7 +83,7 @@ def test_piped_progress_is_a_few_plain_lines_with_each_epoch_s_own_values(fit, c
 
 
 def test_a_terminal_gets_a_bar_and_its_cursor_back(fit, capsys, monkeypatch):
-    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")
     fit([3, 2, 1], EpochProgress(), enable_progress_bar=True)
     output = capsys.readouterr().out

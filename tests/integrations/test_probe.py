@@ -1,6 +1,7 @@
 import copy
 import random
 
+import lightning
 import numpy as np
 import pytest
 import scipy.stats
@@ -216,7 +217,9 @@ def test_a_step_checkpoint_loses_no_probe(network, callback, tmp_path, step):
     train(network, [whole, ModelCheckpoint(tmp_path, "{step}", every_n_train_steps=step, save_top_k=-1)], 4)
     train(network, [resumed], 4, ckpt_path=tmp_path / f"step={step}.ckpt")
     assert [row["epoch"] for row in resumed.history] == [2, 2, 4, 4]
-    assert all(row in whole.history for row in resumed.history if 5 * row["epoch"] <= step)
+    # Lightning 2.4 repeats the checkpoint's last batch, so an epoch that ends with that batch ends at other weights.
+    same_until = step - lightning.__version__.startswith("2.4.")
+    assert all(row in whole.history for row in resumed.history if 5 * row["epoch"] <= same_until)
 
 
 def test_the_callback_logs_the_metric_of_several_labels(network, callback, tmp_path):

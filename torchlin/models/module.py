@@ -101,7 +101,7 @@ class LinearModel(LightningModule):
     # These belong to a run, so copies and pickles go without them.
     _training: Training | None = None
     _evaluation: Evaluation | None = None
-    _step = StepContext()
+    _step: StepContext
     _ended: tuple[FittedState, dict[str, Any]] | None = None
     _pieces: incremental.StoredRows | None = None
     _constructed_with: dict[str, Any] | None = None
@@ -136,6 +136,7 @@ class LinearModel(LightningModule):
         super().__init__()
         self.settings = Settings.checked(self.task, given)
         self._constructed_with = checkpoints.subclass_arguments(self)
+        self._step = StepContext()  # older versions of `torch.export` cannot read it from the class
         explain_to_old_package()
 
     # The objective
@@ -473,7 +474,7 @@ class LinearModel(LightningModule):
         return {name: value for name, value in super().__getstate__().items() if name not in transient}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
+        super().__setstate__(state | {"_step": StepContext()})
         legacy.upgrade_pickle(self)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:

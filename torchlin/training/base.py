@@ -78,8 +78,8 @@ class Training(ABC):
         """The model lets go of the rows, of its last gradient, and of what the training has told its step."""
         self.model.__dict__["_training"] = None
         self.model.zero_grad()
-        for name in ("_step", "log"):
-            self.model.__dict__.pop(name, None)
+        self.model.__dict__["_step"] = StepContext()
+        self.model.__dict__.pop("log", None)
 
     @abstractmethod
     def state_dict(self) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from lightning.pytorch import Trainer
 
+from torchlin.lightning_internals import rewind_batches
 from torchlin.training.autograd import AutogradTraining
 from torchlin.training.base import Model
 from torchlin.training.evaluation import RunCallback
@@ -40,6 +41,8 @@ class RateFinding(RunCallback):
         self.has_swept = True
 
     def on_train_start(self, trainer: Trainer, model: Model) -> None:
+        if self.has_swept:
+            rewind_batches(trainer)
         self._follow_sweep(trainer, model)
 
     def on_train_batch_start(self, trainer: Trainer, model: Model, batch: Any, batch_idx: int) -> None:
