@@ -54,6 +54,15 @@ def test_two_processes_give_the_figures_of_one(tmp_path):
             assert_allclose(first[name], value, rtol=1e-6, err_msg=f"{scenario.__name__}: {name}")
 
 
+STOP = """
+from lightning.pytorch import Callback
+
+class Stop(Callback):
+    def on_train_epoch_end(self, trainer, _):
+        trainer.should_stop = trainer.current_epoch + 1 >= {epochs}
+"""
+
+
 def test_a_terminated_run_of_two_devices_resumes_under_torchrun(tmp_path):
     flags = "--config=ridge.yaml", "--trainer.devices=2", "--early_stopping=null", "--trainer.max_epochs=100000"
     run = tmp_path / "lightning_logs/ridge/version_0"
@@ -64,7 +73,8 @@ def test_a_terminated_run_of_two_devices_resumes_under_torchrun(tmp_path):
         err = process.communicate(timeout=120)[1]
     assert (process.returncode, err.count("Resume with"), "Traceback" in err) == (143, 1, False), err
     epochs = torch.load(run / "checkpoints/last.ckpt", weights_only=True)["epoch"] + 5
-    out, _ = finished(tmp_path, *TORCHRUN, *TRAIN, f"--ckpt_path={run}", f"--trainer.max_epochs={epochs}")
+    (tmp_path / "stop.py").write_text(STOP.format(epochs=epochs))  # another max_epochs would change the rates
+    out, _ = finished(tmp_path, *TORCHRUN, *TRAIN, f"--ckpt_path={run}", "--trainer.callbacks=stop.Stop")
     assert out.count("Files:") == 1
     assert list(run.parent.iterdir()) == [run]
     assert json.loads((run / "summary.json").read_text())["rows"] == {"train": 310, "val": 88, "test": 44}
