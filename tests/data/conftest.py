@@ -1,12 +1,18 @@
 import pytest
 
 from torchlin.data import TableDataModule
+from torchlin.rows import LOCAL
+
+
+def loaded(source, target=None, *, comm=LOCAL, **options):
+    data = TableDataModule(source, target, **options)
+    data.comm = comm
+    data.setup()
+    return data
 
 
 def whole(source, target=None, **options):
-    data = TableDataModule(source, target, **{"val_fraction": 0, "test_fraction": 0} | options)
-    data.setup()
-    return data
+    return loaded(source, target, **{"val_fraction": 0, "test_fraction": 0} | options)
 
 
 @pytest.fixture

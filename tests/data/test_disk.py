@@ -14,9 +14,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from torch.utils.data import DataLoader
 
 import torchlin
+from tests.data.conftest import loaded
 from tests.reference import Case, make_data
 from torchlin import InputError, TorchlinError
-from torchlin.data import ArrayDataModule, TableDataModule
+from torchlin.data import ArrayDataModule
 from torchlin.data.loaders import gather
 from torchlin.data.readers import delimited, formats, typed
 from torchlin.models.fitting import fit as fit_rows
@@ -48,12 +49,6 @@ def frame():
     )
     frame.loc[:1500, "size"] = frame["size"].fillna(1).round()
     return frame
-
-
-def loaded(*arguments, **options):
-    module = TableDataModule(*arguments, **options)
-    module.setup()
-    return module
 
 
 def assert_same_rows(module, expected):

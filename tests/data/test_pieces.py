@@ -5,12 +5,14 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import scipy.sparse as sp
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
+from tests.data.conftest import loaded
 from tests.distributed.threads import in_ranks
 from torchlin import InputError, LinearClassifier, LinearRegressor
 from torchlin.data import TableDataModule
@@ -66,13 +68,6 @@ def as_folder(tmp_path, frame, suffix):
     return folder
 
 
-def loaded(source, comm=LOCAL, **options):
-    module = TableDataModule(source, **options)
-    module.comm = comm
-    module.setup()
-    return module
-
-
 def assert_same_table(shares, expected):
     for module in shares:
         assert module.preparation.to_dict() == expected.preparation.to_dict()
@@ -110,7 +105,7 @@ OPTIONS = {
 )
 def test_pieces_and_shares_give_the_table_in_memory(tmp_path, options, suffix, processes, on_disk):
     folder = as_folder(tmp_path, messy_frame(), suffix)
-    shares = in_ranks(lambda comm: loaded(folder, comm, on_disk=on_disk, **options), processes)
+    shares = in_ranks(lambda comm: loaded(folder, comm=comm, on_disk=on_disk, **options), processes)
     assert_same_table(shares, loaded(folder, on_disk=False, **options))
 
 
@@ -125,7 +120,7 @@ def test_a_real_table_in_pieces_is_the_same(reference_data, monkeypatch, name, t
 def test_each_process_reads_only_its_own_files(tmp_path, monkeypatch):
     folder, read, opened = as_folder(tmp_path, messy_frame(), "parquet"), formats.READERS["parquet"], []
     monkeypatch.setitem(formats.READERS, "parquet", lambda path, **more: opened.append(path) or read(path, **more))
-    shares = in_ranks(lambda comm: loaded(folder, comm, target="label", on_disk=True), 2)
+    shares = in_ranks(lambda comm: loaded(folder, comm=comm, target="label", on_disk=True), 2)
     assert sorted(opened) == sorted(folder.iterdir())
     assert all(0.3 < sum(map(len, module.rows.values())) / ROWS < 0.7 for module in shares)
 
@@ -134,7 +129,7 @@ def test_processes_share_the_row_groups_of_one_file_and_choose_the_alpha_of_one(
     messy_frame().to_parquet(path := tmp_path / "rows.parquet", row_group_size=100)
 
     def fit(comm):
-        module = loaded(path, comm, target="label", features=["size", "w", "city"], on_disk=True)
+        module = loaded(path, comm=comm, target="label", features=["size", "w", "city"], on_disk=True)
         return len(module.rows["train"]), fit_rows(LinearClassifier(alpha="cv", alphas=8), module.rows_of("train"))
 
     shared, (rows, alone) = in_ranks(fit, 3), fit(LOCAL)
@@ -151,7 +146,7 @@ def test_a_bad_cell_in_one_share_is_named_in_all(tmp_path):
 
     def load(comm):
         with pytest.raises(InputError, match=r'part-4\.csv, line 240: column "w" holds "abc"'):
-            loaded(folder, comm, target="label")
+            loaded(folder, comm=comm, target="label")
 
     in_ranks(load, 2)
 
@@ -186,7 +181,7 @@ def test_a_fit_from_disk_takes_few_bytes_per_row(tmp_path, trainer, loss, most_b
         generator = np.random.default_rng(0)
         x = generator.standard_normal(rows)
         table = pa.table({"x": x, "z": generator.random(rows), "y": generator.poisson(np.exp(x / 2))})
-        pa.parquet.write_table(table, path := tmp_path / f"{rows}.parquet")
+        pq.write_table(table, path := tmp_path / f"{rows}.parquet")
         tracemalloc.start()
         trainer().fit(LinearRegressor(loss=loss), TableDataModule(path, "y", on_disk=True))
         found = tracemalloc.get_traced_memory()[1]
