@@ -11,8 +11,10 @@ def replaced(record: Record, /, **changes: Any) -> Record:
     Only the fields are copied, so a `lazy` attribute is worked out anew. The class must have no `__post_init__`.
     """
     other = object.__new__(type(record))
-    values = {name: getattr(record, name) for name in record.__dataclass_fields__}  # type: ignore[attr-defined]
-    if not changes.keys() <= values.keys():
-        raise TypeError(f"{type(record).__name__} has no field {min(changes.keys() - values.keys())!r}.")
+    fields, values = record.__dataclass_fields__, vars(record)  # type: ignore[attr-defined]
+    if not changes.keys() <= fields.keys():
+        raise TypeError(f"{type(record).__name__} has no field {min(changes.keys() - fields.keys())!r}.")
+    if values.keys() != fields.keys():
+        values = {name: getattr(record, name) for name in fields}
     vars(other).update(values, **changes)
     return other

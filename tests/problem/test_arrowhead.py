@@ -9,7 +9,6 @@ from sklearn.linear_model import LogisticRegression
 from tests.problem.cases import scaled_problem
 from tests.reference import Case
 from torchlin.problem.arrowhead import Arrowhead
-from torchlin.problem.hessian import cholesky
 from torchlin.solvers import make_solver
 
 
@@ -28,7 +27,7 @@ def test_it_is_never_below_the_hessian_and_equal_with_one_rare_value_per_row(fre
     (problem, scaling), curvature = scaled_problem(case), rng.random(200)
     Z, ridge = np.column_stack([(X - scaling.shift) * scaling.gain, np.ones(200)]), problem.penalty.curvature
     hessian = Z.T * case.share * curvature @ Z + np.diag(ridge)
-    inverse = Arrowhead(problem.rows, curvature, np.arange(frequent)).inverse(ridge, cholesky)
+    inverse = Arrowhead(problem.rows, curvature, np.arange(frequent)).inverse(ridge)
     product = np.vstack([inverse(row[None]) for row in hessian])
     values = np.linalg.eigvals(product).real
     assert 0 < values.min() <= values.max() < 1 + 1e-8

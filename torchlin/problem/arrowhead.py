@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.linalg import lapack
 
 from torchlin.objective.arrays import Array, divide_or_zero
+from torchlin.problem.cholesky import cholesky, cholesky_solve
 from torchlin.rows import Rows
 from torchlin.rows.sparse import SparseMatrix
 
@@ -56,9 +56,7 @@ class Arrowhead:
         self.corner, self.block = lower + np.tril(lower, -1).T, block
         self.block[self.frequent] = 0
 
-    def inverse(
-        self, ridge: np.ndarray, factorise: Callable[[np.ndarray], np.ndarray]
-    ) -> Callable[[np.ndarray], np.ndarray]:
+    def inverse(self, ridge: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         """Eliminates the rare columns, and factorises their Schur complement."""
         frequent, unit = self.frequent, divide_or_zero(1, np.append(self.coordinates.gain, 1.0))
         own_ridge = ridge * unit**2
@@ -66,12 +64,12 @@ class Arrowhead:
         inverse, constant = divide_or_zero(unit > 0, self.diagonal + own_ridge), divide_or_zero(unit == 0, ridge)
         scaled, varies = self.block * np.sqrt(inverse)[:, None], unit[frequent] > 0
         complement = (self.corner - scaled.T @ scaled) * np.outer(varies, varies)
-        factor = factorise(complement + np.diag(own_ridge[frequent] + ~varies))
+        factor = cholesky(complement + np.diag(own_ridge[frequent] + ~varies))
 
         def precondition(residual: np.ndarray) -> np.ndarray:
             side = residual[0] * unit
             side[:-1] -= self.offset * side[-1]
-            head = lapack.dpotrs(factor, (side[frequent] - (inverse * side) @ self.block) * varies)[0]
+            head = cholesky_solve(factor, (side[frequent] - (inverse * side) @ self.block) * varies)
             solution = inverse * (side - self.block @ head)
             solution[frequent] = head
             solution[-1] -= solution[:-1] @ self.offset

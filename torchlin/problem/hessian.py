@@ -10,6 +10,7 @@ from scipy.linalg import lapack
 from torchlin.lazy import lazy
 from torchlin.objective.arrays import EPS, Array, divide_or_zero, to_numpy
 from torchlin.problem.arrowhead import Arrowhead, frequent_columns
+from torchlin.problem.cholesky import cholesky, cholesky_solve
 from torchlin.problem.problem import Problem
 from torchlin.rows import Rows
 
@@ -109,7 +110,9 @@ class MatrixHessian(Hessian):
         if self._factor is None or self._factor[0] != damping:
             self._factor = damping, cholesky(self.penalised(damping))
         inner = gradient if self.basis is None else gradient @ self.basis.T
-        solution = lapack.dpotrs(self._factor[1], inner.reshape(-1, len(self.matrix)).T)[0].T.reshape(inner.shape)
+        factor, sides = self._factor[1], inner.reshape(-1, len(self.matrix))
+        solved = cholesky_solve(factor, sides[0]) if len(sides) == 1 else lapack.dpotrs(factor, sides.T)[0].T
+        solution = solved.reshape(inner.shape)
         return solution if self.basis is None else solution @ self.basis
 
     def times(self, change: np.ndarray) -> np.ndarray:
@@ -122,32 +125,15 @@ class MatrixHessian(Hessian):
     def penalised(self, damping: float) -> np.ndarray:
         l2, matrix = self.problem.penalty.curvature, self.matrix.copy()
         if self.basis is None:
-            damping += np.tile(l2, len(matrix) // len(l2))
+            damping += l2 if len(l2) == len(matrix) else np.tile(l2, len(matrix) // len(l2))
         elif l2.any():
             matrix += np.kron(np.eye(len(matrix) // len(self.basis)), (self.basis * l2) @ self.basis.T)
         matrix.ravel()[:: len(matrix) + 1] += damping
         return matrix
 
 
-def cholesky(matrix: np.ndarray) -> np.ndarray:
-    """The upper factor of a positive semi-definite matrix, whose diagonal is raised as little as rounding allows."""
-    if not matrix.size:
-        return matrix
-    diagonal = matrix.diagonal().clip(0)
-    jitter = 1e-13 * np.where(diagonal > 0, diagonal + 1e-6 * diagonal.min(initial=np.inf, where=diagonal > 0), np.inf)
-    jitter[diagonal == 0] = diagonal.max() or 1.0
-    raised = matrix.copy()
-    for _ in range(8):
-        raised.ravel()[:: len(matrix) + 1] = diagonal + jitter
-        factor, failed = lapack.dpotrf(raised.T, clean=False)
-        if not failed:
-            return factor
-        jitter = 100 * jitter + 1e-15 * diagonal.max()
-    return np.diag(np.sqrt(diagonal + jitter))
-
-
 def _solve_each(factors: list[np.ndarray], sides: np.ndarray) -> np.ndarray:
-    return np.array([lapack.dpotrs(factor, side)[0] for factor, side in zip(factors, sides, strict=True)])
+    return np.array([cholesky_solve(factor, side) for factor, side in zip(factors, sides, strict=True)])
 
 
 def conjugate_gradients(
@@ -198,7 +184,7 @@ class ProductHessian(Hessian):
         if _has_few_rows(self.problem):
             inverse = self._by_rows(ridge, free)
         elif self._arrowhead is not None:
-            inverse = self._arrowhead.inverse(ridge, cholesky)
+            inverse = self._arrowhead.inverse(ridge)
         else:
             inverse = self.preconditioner(ridge, free)
         solution, self.products = conjugate_gradients(lambda x: self.times(x) + ridge * x, inverse, gradient, accuracy)

@@ -15,6 +15,7 @@ from torchlin.problem.gram import GramLoss, row_gram, suits_gram
 from torchlin.problem.whitening import Whitening, column_noise, whiten
 from torchlin.records import replaced
 from torchlin.rows import Rows
+from torchlin.rows.compression import compressed
 
 Value = TypeVar("Value")
 RIDGE = ElasticNetPenalty(0.0)
@@ -79,6 +80,10 @@ class Problem:
         other = self.changed(rows=self.rows.columns(index), linear_term=linear_term, **parts)
         other._cache.update(baseline=self.baseline, unit=self.unit, constant=self._constant_loss)
         return other
+
+    def with_compressed_rows(self) -> "Problem":
+        """The same problem, whose rows are stored sparsely where that is faster."""
+        return self.changed(rows=compressed(self.rows))
 
     def unpenalised(self) -> "Problem":
         """The problem with no penalty and no bounds."""
@@ -145,8 +150,8 @@ class Problem:
 
     def gap(self, objective: float, bound: float) -> float:
         """J − `bound`, with room for the rounding of both. A residual is rounded at the size of its target."""
-        power = 1 / (self.loss.degree or 1)
-        rounding = ROUNDING * max(abs(objective), abs(objective) ** (1 - power) * self.baseline**power)
+        power, size = 1 / (self.loss.degree or 1), abs(objective)
+        rounding = ROUNDING * max(size, size ** (1 - power) * self.baseline**power)
         return max(objective - bound, 0.0) + rounding
 
     def estimated_gap(self, point: Point) -> float:
@@ -165,7 +170,7 @@ class Problem:
         floor = max(1e-13, (8 * precision) ** (self.loss.degree or (2 if self.loss.smooth else 1)))
         return max(self.tol * abs(objective), floor * self._constant_loss)
 
-    @property
+    @lazy
     def baseline(self) -> float:
         """The size of J at zero weights."""
 
@@ -178,7 +183,7 @@ class Problem:
 
         return self._cached("baseline", measure)
 
-    @property
+    @lazy
     def _constant_loss(self) -> float:
         """The size beside which J counts as zero. Without a `degree` the target is not centred, so try its mean."""
         if self.loss.degree or self.loss.has_classes or "source" in self._cache:
@@ -209,7 +214,7 @@ class Problem:
 
         return float(rows.total(of_chunk)[0][0])
 
-    @property
+    @lazy
     def unit(self) -> float:
         """The size of a score."""
         degree = self.loss.degree
@@ -220,12 +225,12 @@ class Problem:
         """Per column, the rounding error of its correlation with numbers of size 1."""
         return self._cached("noise", lambda: ROUNDING + 2 * column_noise(self.rows, EPS))
 
-    @property
+    @lazy
     def is_small(self) -> bool:
         """Whether a step costs so little that it is worth taking just to make the weights more exact."""
         return self.rows.size * self.outputs <= SMALL
 
-    @property
+    @lazy
     def gram_loss(self) -> GramLoss | None:
         """The loss as a function of the Gram matrix, where that is exact and cheaper than the rows."""
         return self._cached("gram", lambda: GramLoss.of(self.rows) if suits_gram(self.loss, self.rows) else None)

@@ -5,30 +5,34 @@ import scipy.sparse as sp
 
 from torchlin.objective.compiled import kernel
 from torchlin.rows.dense import DenseMatrix
-from torchlin.rows.matrix import Matrix
 from torchlin.rows.rows import Rows
 from torchlin.rows.sparse import SparseMatrix
 
-MOST_DENSITY = 0.08
-"""With a greater share of other values, dense products are as fast, and the copy would near a quarter of X's memory."""
+MOST_DENSITY = 0.15
+"""With a greater share of other values, dense products are as fast, and the copy would pass a quarter of X's memory.
+Features in float32 may have half as many."""
 MOST_VALUES = 2**25
 """The features may lie on disk, so the copy stays below 400 MB."""
+SAMPLED_ROWS = 50
 
 
 def compressed(rows: Rows) -> Rows:
     """The same rows, stored sparsely where that is faster. It costs a pass, so it pays where many passes follow."""
-    return rows.replace(matrix=_compressed(rows.matrix))
-
-
-def _compressed(matrix: Matrix) -> Matrix:
-    if type(matrix) is not DenseMatrix or not matrix.in_place or not matrix.size:
-        return matrix
-    # The origin is a median, and so is the repeated value, even in a column that the user has standardised.
-    X, origin = matrix.values, matrix.origin
-    if (X[:: len(X) // 50 + 1] != origin).mean() > MOST_DENSITY:
-        return matrix
-    values, columns, starts = _differences(X, origin, min(int(MOST_DENSITY * X.size), MOST_VALUES))
-    return SparseMatrix(sp.csr_array((values, columns, starts), X.shape), origin) if len(starts) else matrix
+    matrix, comm = rows.matrix, rows.comm
+    if comm.sum(type(matrix) is not DenseMatrix or not matrix.in_place or not matrix.size):
+        return rows
+    X, density = matrix.values, MOST_DENSITY * matrix.values.itemsize / 8
+    # A median is the repeated value, even in a column that the user has standardised. The origin is a rough one.
+    sample = comm.joined(X[:: len(X) // SAMPLED_ROWS + 1])
+    if (sample != matrix.origin).mean() > 1.5 * density:
+        return rows
+    origin = np.sort(sample, axis=0)[len(sample) // 2].astype(np.float64)
+    if (sample != origin).mean() > density:
+        return rows
+    values, columns, starts = _differences(X, origin, min(int(density * X.size), MOST_VALUES))
+    if comm.sum(not len(starts)):
+        return rows
+    return rows.replace(matrix=SparseMatrix(sp.csr_array((values, columns, starts), X.shape), origin))
 
 
 @kernel

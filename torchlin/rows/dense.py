@@ -12,6 +12,8 @@ from torchlin.rows.spill import take_columns, take_rows
 
 LEAST_SINGLE = 1e-25
 """In float32, products with a smaller slope would be subnormal, which is slow."""
+NARROW, LEAST_VECTOR = 48, 400
+"""Up to this many columns, and from this many rows, a loss's `vector_kernel` repays a second reading of the chunk."""
 
 
 class DenseMatrix(DenseAlgebra):
@@ -85,7 +87,8 @@ class DenseMatrix(DenseAlgebra):
         return (_flushed(u).T @ chunk).astype(np.float64), *others
 
     def evaluate(self, weights: np.ndarray, loss: Loss, target: Array, share: Array) -> tuple[Array, ...]:
-        if not self.in_place or loss.kernel is None:
+        is_narrow = len(weights) == 1 and len(self.origin) <= NARROW and len(share) >= LEAST_VECTOR
+        if not self.in_place or loss.kernel is None or (is_narrow and loss.vector_kernel is not None):
             return super().evaluate(weights, loss, target, share)
         if len(weights) == 1:
             return _evaluate(self.values, self.origin, weights[0], loss.address, loss.parameters, target, share)
@@ -231,6 +234,8 @@ def _correlate_wide(X: np.ndarray, origin: np.ndarray, u: np.ndarray) -> np.ndar
         count, centre = min(256, d - a), origin[a:]
         for i in range(n):
             row = X[i, a:]
+            for offset in range(0, 256 * X.itemsize, 64):  # the processor cannot foresee the jump to the next row
+                prefetch(X, i + 2, a * X.itemsize + offset)
             for j in range(count):
                 block[i, j] = row[j] - centre[j]
         term = np.dot(u.T, block)

@@ -9,6 +9,9 @@ import numpy as np
 from torchlin.objective.arrays import Array, like, namespace
 from torchlin.objective.losses import Loss
 
+ROW_COST = 20
+"""A row's loss costs about as much as reading this many values."""
+
 
 class Matrix(ABC):
     """The matrix M = [X − origin, 1], which is never formed whole, or a chunk of its rows.
@@ -71,7 +74,7 @@ class Matrix(ABC):
 
         Each must be long enough to pay for a thread's start, and an even number shares out better.
         """
-        return min(max(self.size * effort // 2_000_000 * 2, 1), 64)
+        return min(max((self.size * effort + ROW_COST * self.values.shape[0]) // 2_000_000 * 2, 1), 64)
 
     @abstractmethod
     def raw(self) -> np.ndarray:

@@ -177,12 +177,19 @@ class Rows:
 
     def scores(self, weights: np.ndarray) -> Array:
         """Z·Wᵀ."""
-        mapped = self._to_matrix(weights)
-        share = self.share
+        return self.map_scores(weights, lambda scores, span: scores)
+
+    def curvature(self, loss: Loss, weights: np.ndarray) -> Array:
+        """That of each row's loss at these weights."""
+        return self.map_scores(weights, lambda scores, span: loss.derivatives(scores, self.target[span])[2])
+
+    def map_scores(self, weights: np.ndarray, function: Callable[[Array, slice], Array]) -> Array:
+        """What `function` makes of each chunk's scores, in their shape. Its temporaries are no longer than a chunk."""
+        mapped, share = self._to_matrix(weights), self.share
         out = namespace(share).empty((len(share), len(weights)), dtype=share.dtype, device=share.device)
 
         def fill(chunk: Matrix, span: slice) -> tuple[()]:
-            out[span] = chunk.times(mapped)
+            out[span] = function(chunk.times(mapped), span)
             return ()
 
         self.total(fill, len(weights))
@@ -247,15 +254,18 @@ class Rows:
 
     def gram(self, factor: Array | None = None, basis: np.ndarray | None = None) -> np.ndarray:
         """mean(factor·z·zᵀ), for a factor ≥ 0 per row. With a `basis`, the same for the columns Z·basisᵀ."""
-        h = self.share if factor is None else self.share * factor
+
+        def h(span: slice) -> Array:
+            return self.share[span] if factor is None else self.share[span] * factor[span]
+
         if basis is not None:
             mapped = self._to_matrix(basis)
-            return self.total(lambda chunk, span: (chunk.gram_in(mapped, h[span]),), len(basis), copied=True)[0]
+            return self.total(lambda chunk, span: (chunk.gram_in(mapped, h(span)),), len(basis), copied=True)[0]
         if factor is None:
             width = len(self.matrix.origin) + 1
             total = self._all_products()[:width, :width]
         else:
-            (total,) = self.total(lambda chunk, span: (chunk.gram(h[span], self.target[span][:, :0]),), copied=True)
+            (total,) = self.total(lambda chunk, span: (chunk.gram(h(span), self.target[span][:, :0]),), copied=True)
         return self._square_from_matrix(total, np.arange(len(total)), np.full(len(total), len(total) - 1))
 
     def softmax_hessian(self, probability: Array, chosen: np.ndarray) -> np.ndarray:

@@ -95,8 +95,7 @@ class SparseMatrix(Matrix):
         return sums[:, 0], sums[:, 1]
 
     def gram(self, h: np.ndarray, extra: np.ndarray) -> np.ndarray:
-        lower = _lower_gram(self.csr, h, extra, len(self.origin))
-        return lower + np.tril(lower, -1).T
+        return _gram(self.csr, h, extra, len(self.origin))
 
     def softmax_hessian(self, probability: np.ndarray, share: np.ndarray, chosen: np.ndarray) -> np.ndarray:
         positions = np.where(chosen, np.cumsum(chosen).reshape(chosen.shape) - 1, -1)
@@ -226,7 +225,7 @@ def _squares(csr: Csr, h: np.ndarray, d: int) -> np.ndarray:
 
 
 @kernel
-def _lower_gram(csr: Csr, h: np.ndarray, extra: np.ndarray, d: int) -> np.ndarray:
+def _gram(csr: Csr, h: np.ndarray, extra: np.ndarray, d: int) -> np.ndarray:
     starts, columns, values = csr
     out = np.zeros((d + 1 + extra.shape[1], d + 1 + extra.shape[1]))
     for i in range(len(h)):
@@ -242,6 +241,10 @@ def _lower_gram(csr: Csr, h: np.ndarray, extra: np.ndarray, d: int) -> np.ndarra
             _add_row(csr, i, h[i] * extra[i, a], out[d + 1 + a, : d + 1])
             for b in range(a + 1):
                 out[d + 1 + a, d + 1 + b] += h[i] * extra[i, a] * extra[i, b]
+    for first in range(0, len(out), 16):  # the lower half is mirrored in strips, which stay in the cache
+        for j in range(min(first + 16, len(out))):
+            for k in range(max(first, j + 1), min(first + 16, len(out))):
+                out[j, k] = out[k, j]
     return out
 
 

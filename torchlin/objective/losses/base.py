@@ -51,6 +51,9 @@ class Loss:
     """Whether the target holds probabilities of classes, and not labels."""
     kernel: ClassVar[Callable[..., float] | None] = None
     """The loss of one row, written for Numba. `sgd`, `sag` and `saga` need it; the other solvers gain speed."""
+    vector_kernel: ClassVar[Any] = None
+    """The same for flat arrays of scores and targets, as rows of losses, slopes and curvatures. It is several times
+    faster where the loss has exponentials. A subclass with a `kernel` of its own does not inherit it."""
     argument: ClassVar[str | None] = None
     """The model's keyword that sets `parameters`. A subclass does not inherit it, since it may fix them itself."""
     robust: ClassVar[bool] = False
@@ -74,6 +77,8 @@ class Loss:
 
     def __init_subclass__(cls) -> None:
         cls.argument = vars(cls).get("argument")
+        if "kernel" in vars(cls):
+            cls.vector_kernel = vars(cls).get("vector_kernel")
         if "name" in vars(cls):
             if cls.__module__.startswith("torchlin."):
                 BUILT_IN[cls.name] = cls
@@ -154,6 +159,9 @@ class Loss:
 
     def derivatives(self, scores: Array, target: Array) -> tuple[Array, Array, Array]:
         """Each row's loss, of shape (rows, 1), and its slope and curvature in each score."""
+        if self.vector_kernel is not None and isinstance(scores, np.ndarray):
+            parts = self.vector_kernel(scores.ravel(), target.ravel(), self.parameters[0]).reshape(3, *scores.shape)
+            return parts[0] if scores.shape[1] == 1 else parts[0].sum(axis=1, keepdims=True), parts[1], parts[2]
         if self.kernel is not None and isinstance(scores, np.ndarray):
             # The kernel reads each row as one run of memory, which that of a strided view is not.
             return map_loss(self.address, np.ascontiguousarray(scores), np.ascontiguousarray(target), self.parameters)

@@ -12,7 +12,8 @@ import torch
 from scipy.special import gammaln, log_wright_bessel
 
 from torchlin.objective.arrays import Array, like, namespace, p_log_p
-from torchlin.objective.compiled import inlined
+from torchlin.objective.compiled import inlined, scalar_kernel
+from torchlin.objective.elementary import exp, log
 from torchlin.objective.losses.base import Loss
 from torchlin.objective.losses.soft import SoftLogistic
 
@@ -112,18 +113,25 @@ class Tweedie(Loss):
     def kernel(f: Any, y: Any, power: Any, outputs: int, slope: Any, curvature: Any) -> float:
         total, a = 0.0, 2 - power[0]
         for j in range(outputs):
-            if y[j] == 0:
-                slope[j] = math.exp(a * f[j])
-                curvature[j] = a * slope[j]
-                total += slope[j] / a
-                continue
-            log_y = 0.0 if y[j] == 1 else math.log(y[j])
-            r, size = f[j] - log_y, y[j] if a == 1 else 1.0 if a == 0 else math.exp(a * log_y)
-            rising, falling = _excess(a, r), _excess(a - 1, r)
-            total += size * (rising - falling)
-            slope[j] = size * (r + a * rising + (1 - a) * falling)
-            curvature[j] = size * max(1 + (2 * a - 1) * r + a * a * rising - (1 - a) ** 2 * falling, 0.0)
+            value, slope[j], curvature[j] = _tweedie(f[j], y[j], a)
+            total += value
         return total
+
+    @staticmethod
+    @scalar_kernel
+    def vector_kernel(f: np.ndarray, y: np.ndarray, power: float) -> np.ndarray:
+        out = np.empty((3, len(f)))
+        value, slope, curvature = out[0], out[1], out[2]
+        if power == 1:  # with a constant power, the compiler drops two of the three exponentials
+            for i in range(len(f)):
+                value[i], slope[i], curvature[i] = _tweedie(f[i], y[i], 1.0)
+        elif power == 2:
+            for i in range(len(f)):
+                value[i], slope[i], curvature[i] = _tweedie(f[i], y[i], 0.0)
+        else:
+            for i in range(len(f)):
+                value[i], slope[i], curvature[i] = _tweedie(f[i], y[i], 2 - power)
+        return out
 
 
 class Poisson(Tweedie):
@@ -224,12 +232,23 @@ def _integral_of_exp(a: float, r: torch.Tensor) -> torch.Tensor:
 
 
 @inlined
-def _excess(a: float, r: float) -> float:
-    """(eᵃʳ − 1)/a − r. Its series keeps the digits that a close prediction of a large count would lose."""
+def _tweedie(f: float, y: float, a: float) -> tuple[float, float, float]:
+    """The loss of one score, its slope and its curvature, for a = 2 − p. It calls nothing, so a loop can vectorise."""
+    log_y = log(y if y > 0 else 1.0)
+    r, size = f - log_y, y if a == 1 else 1.0 if a == 0 else exp(a * log_y)
+    grown = 1.0 if a == 0 else exp(a * r)
+    rising, falling = _excess(a, r, grown), _excess(a - 1, r, 1.0 if a == 1 else exp((a - 1) * r))
+    value, slope = size * (rising - falling), size * (r + a * rising + (1 - a) * falling)
+    curvature = size * max(1 + (2 * a - 1) * r + a * a * rising - (1 - a) ** 2 * falling, 0.0)
+    return (grown / a, grown, a * grown) if y == 0 else (value, slope, curvature)
+
+
+@inlined
+def _excess(a: float, r: float, grown: float) -> float:
+    """(eᵃʳ − 1)/a − r, given eᵃʳ. Its series keeps the digits that a close prediction of a large count would lose."""
     x = a * r
-    if abs(x) < 0.01:
-        return x * r * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x * (1 / 720 + x / 5040)))))
-    return (math.exp(x) - 1 - x) / a
+    series = x * r * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x * (1 / 720 + x * (1 / 5040))))))
+    return 0.0 if a == 0 else series if abs(x) < 0.01 else (grown - 1 - x) * (1 / a)
 
 
 def _conjugate_at_one(v: Array, a: float) -> Array:

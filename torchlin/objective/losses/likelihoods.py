@@ -8,7 +8,8 @@ import torch
 
 from torchlin.objective.arrays import Array, like, namespace, p_log_p
 from torchlin.objective.compiled import kernel as compiled
-from torchlin.objective.elementary import exp_negative, log1p_unit
+from torchlin.objective.compiled import scalar_kernel
+from torchlin.objective.elementary import exp, log, log1p_unit
 from torchlin.objective.losses.base import Loss
 from torchlin.objective.losses.soft import SoftLogistic, SoftSoftmax
 
@@ -27,19 +28,15 @@ class Logistic(Loss):
     def value(self, scores: Array, target: Array) -> Array:
         return -torch.nn.functional.logsigmoid(self.log_odds * target * scores)
 
-    def derivatives(self, scores: Array, target: Array) -> tuple[Array, Array, Array]:
-        if self.kernel is not Logistic.kernel or not isinstance(scores, np.ndarray):
-            return super().derivatives(scores, target)
-        parts = _logistic(scores.ravel(), target.ravel(), self.parameters[0]).reshape(3, *scores.shape)
-        return parts[0] if scores.shape[1] == 1 else parts[0].sum(axis=1, keepdims=True), parts[1], parts[2]
-
     def domain(self, target: Array) -> tuple[Any, Any]:
         steepest = -self.log_odds * target
         return steepest.clip(None, 0), steepest.clip(0)
 
     def conjugate(self, dual: Array, target: Array) -> Array:
         wrong = abs(dual) / self.log_odds  # the probability of the other class
-        return p_log_p(wrong) + (1 - wrong) * namespace(dual).log1p(-wrong.clip(None, 1 - 1e-16))
+        if isinstance(wrong, np.ndarray):
+            return _negative_entropy(wrong.ravel()).reshape(wrong.shape)
+        return p_log_p(wrong) + (1 - wrong) * torch.log1p(-wrong.clip(None, 1 - 1e-16))
 
     def for_classes(self, count: int) -> Loss:
         return Softmax() if count > 2 else self
@@ -61,6 +58,21 @@ class Logistic(Loss):
             slope[j] = -c * y[j] * (e * likelier if margin > 0 else likelier)
             curvature[j] = c * c * e * likelier * likelier
         return total
+
+    @staticmethod
+    @compiled
+    def vector_kernel(f: np.ndarray, y: np.ndarray, c: float) -> np.ndarray:
+        out = np.empty((3, len(f)))
+        value, slope, curvature = out[0], out[1], out[2]
+        for i in range(len(f)):  # three short loops are faster than one, since each fits the registers
+            curvature[i] = exp(-abs(c * f[i]))
+        for i in range(len(f)):
+            value[i] = max(-c * y[i] * f[i], 0.0) + log1p_unit(curvature[i])
+        for i in range(len(f)):
+            e, likelier = curvature[i], 1 / (1 + curvature[i])
+            slope[i] = -c * y[i] * (e * likelier if y[i] * f[i] > 0 else likelier)
+            curvature[i] = c * c * e * likelier * likelier
+        return out
 
 
 class CrossEntropy(Logistic):
@@ -145,23 +157,19 @@ class Softmax(Loss):
         for j in range(outputs):
             top = max(top, f[j])
         for j in range(outputs):
-            curvature[j] = exp_negative(f[j] - top)
+            curvature[j] = exp(f[j] - top)
         return _normalise(curvature, int(y[0]), outputs, slope) + (top - f[int(y[0])])
 
 
-@compiled
-def _logistic(f: np.ndarray, y: np.ndarray, c: float) -> np.ndarray:
-    """`Logistic.kernel` for many scores. In three short loops it takes a fifth of the time."""
-    out = np.empty((3, len(f)))
-    value, slope, curvature = out[0], out[1], out[2]
-    for i in range(len(f)):
-        curvature[i] = exp_negative(-abs(c * f[i]))
-    for i in range(len(f)):
-        value[i] = max(-c * y[i] * f[i], 0.0) + log1p_unit(curvature[i])
-    for i in range(len(f)):
-        e, likelier = curvature[i], 1 / (1 + curvature[i])
-        slope[i] = -c * y[i] * (e * likelier if y[i] * f[i] > 0 else likelier)
-        curvature[i] = c * c * e * likelier * likelier
+@scalar_kernel
+def _negative_entropy(p: np.ndarray) -> np.ndarray:
+    """p·ln p + (1 − p)·ln(1 − p). The last term restores what rounding 1 − p has lost."""
+    out = np.empty(len(p))
+    for i in range(len(p)):
+        out[i] = p[i] * log(max(p[i], 1e-300))
+    for i in range(len(p)):
+        rest = 1 - p[i]
+        out[i] += rest * log(max(rest, 1e-16)) + ((1 - rest) - p[i])
     return out
 
 
@@ -178,7 +186,7 @@ def _softmax(f: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.n
         value[i, 0] = top - f[i, int(y[i])]
     flat = probability.ravel()
     for i in range(len(flat)):
-        flat[i] = exp_negative(flat[i])
+        flat[i] = exp(flat[i])
     for i in range(len(f)):
         value[i, 0] += _normalise(probability[i], int(y[i]), f.shape[1], slope[i])
     return value, slope, probability

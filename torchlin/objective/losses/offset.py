@@ -8,7 +8,10 @@ from torchlin.objective.arrays import Array
 from torchlin.objective.compiled import call_with_offset
 from torchlin.objective.losses.base import Loss
 
-SHARED = ("task", "smooth", "max_curvature", "coupled", "log_odds", "soft", "is_deviance", "grows_with_target")
+SHARED = (
+    "task", "smooth", "max_curvature", "coupled", "log_odds", "soft", "is_deviance", "grows_with_target",
+    "vector_kernel",
+)  # fmt: skip
 
 
 class WithOffset(Loss):

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from torchlin.objective.arrays import Array, like, namespace, p_log_p
-from torchlin.objective.elementary import exp_negative, log1p_unit
+from torchlin.objective.elementary import exp, log1p_unit
 from torchlin.objective.losses.base import Loss
 
 
@@ -42,7 +42,7 @@ class SoftLogistic(Loss):
     def kernel(f: Any, q: Any, parameters: Any, outputs: int, slope: Any, curvature: Any) -> float:
         total = 0.0
         for j in range(outputs):
-            e = exp_negative(-abs(f[j]))
+            e = exp(-abs(f[j]))
             likelier = 1 / (1 + e)
             # Both are measured from the likelier class, so that they keep their digits where q is near 0 or 1.
             total += abs(f[j]) * (1 - q[j] if f[j] > 0 else q[j]) + log1p_unit(e)
@@ -95,7 +95,7 @@ class SoftSoftmax(Loss):
         for j in range(outputs):
             top = max(top, f[j])
         for j in range(outputs):
-            curvature[j] = exp_negative(f[j] - top)
+            curvature[j] = exp(f[j] - top)
         for j in range(outputs):
             total += curvature[j]
             value += q[j] * (top - f[j])

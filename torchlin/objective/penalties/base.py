@@ -154,6 +154,11 @@ class ScaledPenalty:
         """The pull on each weight, as a multiple of what keeps it at zero. It is infinite where nothing does."""
         raise NotImplementedError
 
+    def violators(self, loss_gradients: np.ndarray, multiples: np.ndarray) -> np.ndarray:
+        """The columns that some of these gradients would move from zero, each under its multiple of this penalty."""
+        pairs = zip(loss_gradients, multiples, strict=True)
+        return np.any([self.violations(gradient) > multiple for gradient, multiple in pairs], axis=(0, 1))
+
     def free(self, weights: np.ndarray, correlation: Any = 0.0) -> np.ndarray:
         """The weights that nothing holds back. A dual point must not correlate with their columns."""
         return np.broadcast_to(self.is_zero | (self.factors == 0), weights.shape)

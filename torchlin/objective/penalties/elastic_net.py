@@ -80,12 +80,13 @@ class ScaledElasticNet(ScaledPenalty):
         return self.is_zero
 
     def violations(self, loss_gradient: np.ndarray) -> np.ndarray:
-        return np.divide(abs(loss_gradient), self.l1, out=np.full(loss_gradient.shape, np.inf), where=self.l1 > 0)
+        return _violations(_rows(loss_gradient), _rows(self.l1))
+
+    def violators(self, loss_gradients: np.ndarray, multiples: np.ndarray) -> np.ndarray:
+        return _violators(np.ascontiguousarray(loss_gradients), np.ascontiguousarray(multiples), self.l1)
 
     def value(self, weights: np.ndarray) -> float:
-        if not self.has_l1:
-            return float(np.vdot(self.l2 * weights, weights)) / 2
-        return float(np.vdot(self.l1 * np.sign(weights) + self.l2 / 2 * weights, weights))
+        return _value(_rows(weights), _rows(self.l1), _rows(self.l2))
 
     def prox(self, weights: np.ndarray, step: Any) -> np.ndarray:
         """argmin_V ‖V − weights‖²/(2·step) + value(V), where each weight may have its own step."""
@@ -119,20 +120,54 @@ class ScaledElasticNet(ScaledPenalty):
 
     def dual_costs(self, correlation: np.ndarray, rounding: Any, weights: np.ndarray) -> Iterator[tuple[float, float]]:
         """θ = 1, and the θ that brings every correlation within its column's L1 strength."""
-        arrays = (correlation, rounding + np.zeros(correlation.shape), weights, self.l1, self.l2)
-        cost, shrink, shrunk_cost = _dual_costs(
-            *(np.ascontiguousarray(a).reshape(-1, len(self.factors)) for a in arrays)
-        )
+        rounding = rounding if np.shape(rounding) == correlation.shape else rounding + np.zeros(correlation.shape)
+        cost, shrink, shrunk_cost = _dual_costs(*map(_rows, (correlation, rounding, weights, self.l1, self.l2)))
         yield 1.0, cost
         if self.has_l1 and 0 < shrink < np.inf:
             yield shrink, shrunk_cost
+
+
+def _rows(values: np.ndarray) -> np.ndarray:
+    """The one layout for which the kernels are compiled. The strengths have one row, or one per output."""
+    return np.ascontiguousarray(values if values.ndim == 2 else values[None])
+
+
+@kernel
+def _value(weights: np.ndarray, l1: np.ndarray, l2: np.ndarray) -> float:
+    total = 0.0
+    for k in range(len(weights)):
+        own, own_l1, own_l2 = weights[k], l1[k % len(l1)], l2[k % len(l2)]
+        for j in range(len(own)):
+            total += abs(own[j]) * (own_l1[j] + own_l2[j] / 2 * abs(own[j]))
+    return total
+
+
+@kernel
+def _violations(gradient: np.ndarray, l1: np.ndarray) -> np.ndarray:
+    out = np.empty(gradient.shape)
+    for k in range(len(gradient)):
+        own_l1 = l1[k % len(l1)]
+        for j in range(len(own_l1)):
+            out[k, j] = abs(gradient[k, j]) / own_l1[j] if own_l1[j] > 0 else np.inf
+    return out
+
+
+@kernel
+def _violators(gradients: np.ndarray, multiples: np.ndarray, l1: np.ndarray) -> np.ndarray:
+    excess = np.zeros(len(l1))
+    for step in range(len(gradients)):
+        for k in range(gradients.shape[1]):
+            gradient, multiple = gradients[step, k], multiples[step]
+            for j in range(len(l1)):
+                excess[j] += 0.0 if abs(gradient[j]) < multiple * l1[j] else 1.0
+    return excess > 0
 
 
 @kernel
 def _dual_costs(
     correlation: np.ndarray, rounding: np.ndarray, weights: np.ndarray, l1: np.ndarray, l2: np.ndarray
 ) -> tuple[float, float, float]:
-    """The conjugate at θ = 1, the other θ, and the conjugate there. The strengths have one row, or one per output.
+    """The conjugate at θ = 1, the other θ, and the conjugate there.
 
     An excess over l1 that rounding can explain may be forgiven, at a charge in proportion to the weight.
     """

@@ -139,9 +139,13 @@ class ScaledStructured(ScaledPenalty):
         absorbed = divide_or_zero(self.l1 + 0 * pull, self._norms(pull / self.sizes)).clip(0, 1)
         return -pull * (1 - absorbed * (self._norms(weights) == 0))
 
-    def estimated_gap(self, weights: np.ndarray, loss_gradient: np.ndarray, objective: float) -> float:
+    def imbalance(self, weights: np.ndarray, loss_gradient: np.ndarray) -> float:
+        """The greatest slope of J in a block, as a share of that block's `l1`."""
         slope = self._norms(self.subgradient(weights, loss_gradient) / self.sizes)
-        excess = float(divide_or_zero(slope, self.l1 + 0 * slope).max())
+        return float(divide_or_zero(slope, self.l1 + 0 * slope).max())
+
+    def estimated_gap(self, weights: np.ndarray, loss_gradient: np.ndarray, objective: float) -> float:
+        excess = self.imbalance(weights, loss_gradient)
         return excess * self.value(weights) + excess * excess * abs(objective)
 
     def free(self, weights: np.ndarray, correlation: Any = 0.0) -> np.ndarray:

@@ -4,12 +4,13 @@ Descent alone needs thousands of sweeps on correlated columns. But away from zer
 smooth, so once the sweeps have cost as much as a factorisation, Newton's steps on those weights take turns with them.
 """
 
+from typing import Any
+
 import numpy as np
-from scipy.linalg import lapack
 
 from torchlin.objective.compiled import kernel
 from torchlin.objective.penalties.structured import Blocks, block_prox, stays_zero
-from torchlin.problem.hessian import cholesky
+from torchlin.problem.cholesky import cholesky, cholesky_solve
 
 MOST_ROUNDS, MOST_BLOCKED = 100, 30
 """Rounds of sweeps, and Newton's steps in a row that end at zero or at a bound."""
@@ -35,10 +36,17 @@ class BlockLasso:
         self.counts = np.diff(blocks.starts)
         self._factor: tuple[np.ndarray, np.ndarray] | None = None
 
-    def norms(self, x: np.ndarray, l1: np.ndarray) -> float:
-        """The nonsmooth term at x."""
-        order, starts = self.blocks.order, self.blocks.starts
-        return float(l1[order][starts[:-1]] @ self._norms(x[order]))
+    def penalty(self, l1: np.ndarray, l2: Any) -> float:
+        """Σ l1·‖factors·x_block‖ + l2/2·x² at `x`."""
+        x, order, starts = self.x, self.blocks.order, self.blocks.starts
+        return float(l1[order][starts[:-1]] @ self._norms(x[order]) + (l2 * x) @ x / 2)
+
+    def step(self, gradient: np.ndarray, l1: np.ndarray, l2: np.ndarray) -> tuple[np.ndarray, float, float]:
+        """As `FactoredLasso.step`."""
+        before, norms, slope = self.x, self.penalty(l1, 0.0), gradient + l2 * self.x
+        after = self.minimise(slope, l1) - l2 * self.x
+        moved = self.x - before
+        return after, norms - self.penalty(l1, 0.0) - float(slope @ moved), float((gradient + after) @ moved) / 2
 
     def minimise(self, gradient: np.ndarray, l1: np.ndarray) -> np.ndarray:
         """Move `x` to the minimum, given the gradient of q at `x`. Returns the gradient of q at the minimum."""
@@ -78,7 +86,7 @@ class BlockLasso:
         if self._factor is None or not np.array_equal(self._factor[0], moving):
             self._factor = moving, cholesky(_hessian(self.H, x, l1, norms, moving, blocks.starts, blocks.factors))
         step = np.zeros(len(x))
-        step[moving] = -lapack.dpotrs(self._factor[1], slope)[0]
+        step[moving] = -cholesky_solve(self._factor[1], slope)
         return _search(self.H, g, l1, x, step, *blocks[1:])
 
 

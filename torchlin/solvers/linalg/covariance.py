@@ -7,7 +7,8 @@ import scipy.linalg
 from scipy.linalg import lapack
 
 from torchlin.objective.arrays import Array, divide_or_zero
-from torchlin.problem.hessian import basis_for, cholesky
+from torchlin.problem.cholesky import cholesky
+from torchlin.problem.hessian import basis_for
 from torchlin.problem.problem import Problem
 
 LARGEST_COVARIANCE = 2100

@@ -25,21 +25,48 @@ class FactoredLasso:
             count = self.count = failed - 1 if failed else len(support)
             self.factor[:count, :count], self.support[:count] = upper.T[:count, :count], support[:count]
 
-    def norms(self, x: np.ndarray, l1: np.ndarray) -> float:
-        """The nonsmooth term at x."""
-        return float(l1 @ abs(x))
+    def penalty(self, l1: np.ndarray, l2: np.ndarray) -> float:
+        """Σ l1·|x| + l2/2·x² at `x`."""
+        return _penalty(self.x, l1, l2)
 
-    def minimise(self, gradient: np.ndarray, l1: np.ndarray) -> np.ndarray:
-        """Move `x` to the minimum, given the gradient of q at `x`. Returns the gradient of q at the minimum."""
-        gradient = gradient.copy()
-        self.count = _minimise(self.H, gradient, l1, self.x, self.factor, self.support, self.count)
-        return gradient
+    def step(self, gradient: np.ndarray, l1: np.ndarray, l2: np.ndarray) -> tuple[np.ndarray, float, float]:
+        """Replace `x` by the minimum, for a q that is a loss with this `gradient` at `x`, plus an L2 term.
+
+        Returns the loss's gradient there, the decrease of J if q were linear, and the change of the loss.
+        """
+        self.x, gradient = self.x.copy(), gradient.copy()
+        self.count, decrease, change = _step(self.H, gradient, l1, l2, self.x, self.factor, self.support, self.count)
+        return gradient, decrease, change
 
 
 def minimise_quadratic(H: np.ndarray, gradient: np.ndarray, l1: np.ndarray, x: np.ndarray) -> None:
     """Move x to the minimum of q(x) + Σ l1·|x|, where q has Hessian H and, at the given x, this gradient."""
-    (lasso := FactoredLasso(H, x)).minimise(gradient, l1)
+    (lasso := FactoredLasso(H, x)).step(gradient, l1, np.zeros(len(x)))
     x[:] = lasso.x
+
+
+@kernel
+def _penalty(x: np.ndarray, l1: np.ndarray, l2: np.ndarray) -> float:
+    total = 0.0
+    for j in range(len(x)):
+        total += l1[j] * abs(x[j]) + l2[j] / 2 * x[j] ** 2
+    return total
+
+
+@kernel
+def _step(
+    H: np.ndarray, g: np.ndarray, l1: np.ndarray, l2: np.ndarray, x: np.ndarray, L: np.ndarray, support: np.ndarray,
+    count: int,
+) -> tuple[int, float, float]:  # fmt: skip
+    before, first, decrease, change = x.copy(), g.copy(), 0.0, 0.0
+    for j in range(len(x)):
+        g[j] += l2[j] * x[j]
+    count = _minimise(H, g, l1, x, L, support, count)
+    for j in range(len(x)):
+        g[j] -= l2[j] * x[j]
+        decrease += l1[j] * (abs(before[j]) - abs(x[j])) - (first[j] + l2[j] * before[j]) * (x[j] - before[j])
+        change += (first[j] + g[j]) / 2 * (x[j] - before[j])
+    return count, decrease, change
 
 
 @kernel

@@ -11,6 +11,8 @@ from torchlin.solvers.linalg.multipliers import multiplier_step
 
 ORTHANT_ACCURACY = 0.03
 """The signs may be wrong, so a more exact solve within their orthant seldom repays its passes over the rows."""
+BLOCK_SLACK = 0.1
+"""Times the `accuracy`, this is the share of the imbalance that a last sweep may correct. More would cost steps."""
 
 
 def newton_step(model: Hessian, point: Point, damping: float, accuracy: float, rounds: int = 0) -> np.ndarray:
@@ -23,7 +25,7 @@ def newton_step(model: Hessian, point: Point, damping: float, accuracy: float, r
         and isinstance(model, MatrixHessian)
         and point.weights.size <= EVER_EXPLICIT
     ):
-        return _block_step(model, penalty, point, damping)
+        return _block_step(model, penalty, point, damping, accuracy)
     if not penalty.has_l1:
         return multiplier_step(model, point, damping)
     if isinstance(model, ProductHessian):
@@ -35,11 +37,16 @@ def newton_step(model: Hessian, point: Point, damping: float, accuracy: float, r
     return moved.reshape(weights.shape) - weights
 
 
-def _block_step(model: MatrixHessian, penalty: ScaledStructured, point: Point, damping: float) -> np.ndarray:
+def _block_step(
+    model: MatrixHessian, penalty: ScaledStructured, point: Point, damping: float, accuracy: float
+) -> np.ndarray:
     weights, matrix = point.weights, model.penalised(damping)
     if len(matrix) < weights.size:  # in least squares the outputs share it
         matrix = np.kron(np.eye(len(weights)), matrix)
-    lasso = BlockLasso(matrix, weights.ravel(), penalty.blocks(np.ones(weights.shape, bool)))
+    # Where the model of the loss is only approximate, so may its minimum be.
+    is_rough = not (model.problem.loss.quadratic or model.problem.is_small)
+    slack = is_rough * accuracy * BLOCK_SLACK * min(penalty.imbalance(weights, point.gradient), 1.0)
+    lasso = BlockLasso(matrix, weights.ravel(), penalty.blocks(np.ones(weights.shape, bool)), slack)
     lasso.minimise(penalty.smooth_gradient(weights, point.gradient).ravel(), np.tile(penalty.l1, len(weights)))
     return lasso.x.reshape(weights.shape) - weights
 

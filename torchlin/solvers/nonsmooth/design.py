@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.linalg import lapack
 
 from torchlin.objective.arrays import Array, to_numpy
 from torchlin.objective.compiled import kernel
-from torchlin.problem.hessian import basis_for, cholesky
+from torchlin.problem.cholesky import cholesky, cholesky_solve
+from torchlin.problem.hessian import basis_for
 from torchlin.problem.problem import Problem
 
 Inverse = Callable[[np.ndarray], np.ndarray]
@@ -52,7 +52,7 @@ class Design:
 
 def _inverse(matrix: np.ndarray) -> Inverse:
     factor = cholesky(matrix)  # it is empty if all columns are 0
-    return lambda side: lapack.dpotrs(factor, side[0])[0][None] if side.size else side
+    return lambda side: cholesky_solve(factor, side[0])[None]
 
 
 class DenseDesign(Design):

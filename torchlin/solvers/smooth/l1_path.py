@@ -17,7 +17,6 @@ from torchlin.objective.penalties import ScaledPenalty
 from torchlin.problem.certificate import ROUNDING, DualPoint, Guess, lower_bound
 from torchlin.problem.duality import bound_from
 from torchlin.problem.problem import SMALL, Problem
-from torchlin.rows.compression import compressed
 from torchlin.solvers.linalg.blocks import BlockLasso
 from torchlin.solvers.linalg.lasso import FactoredLasso
 
@@ -38,7 +37,7 @@ def l1_path(problem: Problem, alphas: np.ndarray) -> Iterator[Guess]:
     # Where the whole path costs little, more steps give the weights twice the digits that the gap needs.
     usual = 1e-8 if problem.rows.size * problem.outputs * len(alphas) <= 5 * SMALL else 2.0
     if not problem.is_small:
-        problem = problem.changed(rows=compressed(problem.rows))
+        problem = problem.with_compressed_rows()
     unit, trend = problem.changed(alpha=1.0).penalty, problem.zeros()
     weights = unit.prox(problem.zeros(), 1.0)  # bounds may exclude zero
     gradient = outlook = problem.evaluate(weights).gradient
@@ -109,7 +108,7 @@ class WorkingSet:
             chosen |= not loss.coupled
         self.rows = rows if len(self.columns) == rows.width else rows.columns(self.columns)
         self.chosen = chosen[:, self.columns]
-        self.curvature = loss.derivatives(self.rows.scores(middle[:, self.columns]), rows.target)[2]
+        self.curvature = self.rows.curvature(loss, middle[:, self.columns])
         hessian = (
             self.rows.softmax_hessian(self.curvature, self.chosen)
             if loss.coupled
@@ -132,38 +131,36 @@ class WorkingSet:
 
         An α is solved once a step aims at less than `precision` times the allowed gap.
         """
-        model = self.model
+        model, problem = self.model, self.problem
         steps: list[tuple[np.ndarray, np.ndarray]] = []
         value, gradient = self._evaluate(model.x)
         drift = 0 * gradient
-        for alpha in alphas:
+        for alpha in alphas.tolist():
             l1, l2 = alpha * self.l1, alpha * self.l2
-            objective = value + model.norms(model.x, l1) + float(l2 @ model.x**2) / 2
+            objective = value + model.penalty(l1, l2)
             # The model's error over the last α is about what it will be over this one.
-            before, slope = model.x.copy(), gradient + drift + l2 * model.x
-            expected = model.minimise(slope, l1) - l2 * model.x
+            before, (expected, _, _) = model.x, model.step(gradient + drift, l1, l2)
             for count in range(MOST_STEPS):
-                length = 1.0
+                length, allowed = 1.0, problem.allowed_gap(objective)
                 while length > 1e-3:
                     value, gradient = self._evaluate(model.x)
-                    trial = value + model.norms(model.x, l1) + float(l2 @ model.x**2) / 2
-                    if trial <= objective * (1 + ROUNDING) + self.problem.allowed_gap(objective) * (count == 0):
+                    trial = value + model.penalty(l1, l2)
+                    if trial <= objective * (1 + ROUNDING) + allowed * (count == 0):
                         break
                     length, model.x = length / 4, (3 * before + model.x) / 4
                 else:
                     self.is_stuck = not steps and count == 0
                     return np.array([*steps, (before, before)])
                 if steps:
-                    drift = drift + gradient - expected
-                before, objective, slope = model.x.copy(), trial, gradient + l2 * model.x
-                expected = model.minimise(slope, l1) - l2 * model.x
-                decrease = model.norms(before, l1) - model.norms(model.x, l1) + float(slope @ (before - model.x))
-                if decrease <= max(precision * self.problem.allowed_gap(objective), ROUNDING * objective):
+                    drift += gradient - expected
+                before, objective = model.x, trial
+                expected, decrease, change = model.step(gradient, l1, l2)
+                if decrease <= max(precision * problem.allowed_gap(objective), ROUNDING * objective):
                     break
                 if length < 1 or count == MOST_STEPS - 1:
                     return np.array([*steps, (before, before)])
-            steps.append((before, model.x.copy()))
-            value, gradient = value + float((gradient + expected) @ (model.x - before)) / 2, expected
+            steps.append((before, model.x))
+            value, gradient = value + change, expected
             self.solved += 1
         return np.array(steps)
 
@@ -191,18 +188,16 @@ class WorkingSet:
         weights = np.zeros_like(correlations)
         weights[..., self.columns] = narrow[1]
         # A column whose correlation stays within its L1 strength adds nothing to J or to the bound.
-        is_relevant = np.zeros(rows.width, bool)
-        for alpha, correlation in zip(alphas, correlations, strict=False):
-            is_relevant |= (self.unit.violations(correlation) > alpha).any(axis=0)
+        is_relevant = self.unit.violators(correlations, alphas[:count])
         is_relevant[self.columns] = True
         relevant = np.flatnonzero(is_relevant)
         regulariser, gain = problem.regulariser.columns(relevant), problem.gain[is_relevant[: len(problem.gain)]]
         factors, roundings = problem.factors[relevant], np.sqrt(squares).reshape(count, -1, 1) * problem.noise[relevant]
-        guesses = []
+        guesses, own_weights, own_correlations = [], weights.take(relevant, axis=2), correlations.take(relevant, axis=2)
         for k, conjugate in enumerate(conjugates.reshape(count, -1).sum(axis=1).tolist()):
-            penalty, own = regulariser.scaled(alphas[k], factors, gain), weights[k][:, relevant]
+            penalty, own = regulariser.scaled(alphas[k], factors, gain), own_weights[k]
             # loss* is convex and loss*(0) ≤ 0, so it lies below the line from there.
-            dual = DualPoint(correlations[k][:, relevant], roundings[k], conjugate.__mul__)
+            dual = DualPoint(own_correlations[k], roundings[k], conjugate.__mul__)
             guess = Guess(weights[k], float(losses[k]) + penalty.value(own), lower_bound(dual, penalty, own))
             if guess.bound == 0 and k < self.solved:  # confining the dual point has left it out of balance
                 dual = duals(self.rows.scores(narrow[:, k].reshape(-1, self.rows.width)), slice(None), 1)[0]
@@ -211,6 +206,9 @@ class WorkingSet:
         return guesses, correlations
 
     def _evaluate(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+        if len(x) == self.chosen.size:
+            value, gradient, _ = self.rows.evaluate(self.problem.loss, x.reshape(self.chosen.shape))
+            return value, gradient.ravel()
         weights = np.zeros(self.chosen.shape)
         weights[self.chosen] = x
         value, gradient, _ = self.rows.evaluate(self.problem.loss, weights)

@@ -26,6 +26,8 @@ NEAR = 0.02
 SETTLED = 1e-5
 """Within this share, a kept Hessian is right to about three digits."""
 MOST_DAMPING = 1e3
+COSTLY_WIDTH = 200
+"""Beyond this many columns a Hessian costs so many passes that a sparse copy of the rows repays its own."""
 
 
 class Newton(Solver):
@@ -42,6 +44,8 @@ class Newton(Solver):
     checkpointed: ClassVar[Names] = ("stale", "damping", "predicted_decrease", "contraction", "products", "cut_short")
 
     def __init__(self, problem: Problem, start: np.ndarray | None = None, **settings: Any) -> None:
+        if problem.gram_loss is None and not problem.is_small and problem.rows.width > COSTLY_WIDTH:
+            problem = problem.with_compressed_rows() if is_explicit(problem) else problem
         self.problem = problem
         self.sample = _first_sample(problem)
         self.model: Hessian | None = None
@@ -159,8 +163,7 @@ class Newton(Solver):
         if problem.gram_loss is not None:
             basis = basis_for(problem, precision)
             return MatrixHessian(problem, 2 * (problem.gram_loss.gram if basis is None else np.eye(len(basis))), basis)
-        curvature = problem.loss.derivatives(rows.scores(weights), rows.target)[2]
-        return hessian(problem, rows, curvature, precision, insist)
+        return hessian(problem, rows, rows.curvature(problem.loss, weights), precision, insist)
 
     def _grow_sample(self) -> None:
         rows = self.problem.rows
@@ -202,7 +205,9 @@ class Newton(Solver):
     def _may_converge(self) -> bool:
         allowed = self.problem.allowed_gap(self.objective)
         if not self.problem.penalty.separable:
-            return self.predicted_decrease <= allowed / 100
+            is_near = self.predicted_decrease <= 100 * allowed and not self.problem.is_small
+            is_near = is_near and self.problem.estimated_gap(self.point) <= allowed / 2
+            return is_near or self.predicted_decrease <= allowed / 100
         if (
             self.problem.gram_loss is not None
             or self.predicted_decrease <= NEGLIGIBLE * allowed
