@@ -43,7 +43,8 @@ def __getattr__(name: str) -> Any:
     """Imports torch only when a model is asked for, so that `torchlin --help` answers at once."""
     if name not in __all__:
         raise AttributeError(f"module 'torchlin' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"torchlin.{_HOMES.get(name, 'models')}"), name)
+    globals()[name] = getattr(importlib.import_module(f"torchlin.{_HOMES.get(name, 'models')}"), name)
+    return globals()[name]
 
 
 def __dir__() -> list[str]:

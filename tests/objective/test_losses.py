@@ -1,12 +1,17 @@
 """One set of properties for every loss."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
+import scipy.optimize
+import scipy.special
 import torch
 from numpy.testing import assert_allclose
 
-from torchlin import InputError, Loss
+from torchlin import InputError, LinearRegressor, Loss
 from torchlin.objective import losses
+from torchlin.objective.compiled import map_loss
 
 CASES = [
     losses.SquaredError(), losses.Huber([0.5, 1, 2]), losses.Absolute(), losses.Quantile(0.2), losses.Hinge(),
@@ -115,3 +120,50 @@ def test_the_first_invalid_target_is_named():
     losses.Absolute().check_target(np.array([[-1.0]]))
     with pytest.raises(InputError, match=r"'Counts'.* -2\.0 in row 1"):
         counts.check_target(np.array([[1.0], [-2.0], [-3.0]]))
+
+
+@pytest.mark.parametrize("parent", [losses.SquaredError, losses.Huber, losses.Poisson])
+def test_a_subclass_with_another_value_is_fitted_by_that_value(parent):
+    quartic = {"name": "quartic", "value": lambda self, f, y: (f - y) ** 4}
+    rng = np.random.default_rng(0)
+    X, y = rng.standard_normal((100, 2)), rng.exponential(size=100)
+    with mock.patch.dict(losses.LOSSES):
+        type("Quartic", (parent,), quartic)
+        model = LinearRegressor(loss="quartic", penalty="none").fit(X, y)
+        found = np.mean((model.scores(X)[:, 0] - y) ** 4)
+    best = scipy.optimize.minimize(lambda w: np.mean((X @ w[:2] + w[2] - y) ** 4), np.zeros(3)).fun
+    assert model.report_.converged
+    assert_allclose([found, model.report_.objective], best, rtol=1e-6)
+
+
+def test_a_subclass_of_the_logistic_loss_with_another_value_does_not_become_softmax():
+    doubled = type("Doubled", (losses.Logistic,), {"value": lambda self, f, y: 2 * losses.Logistic.value(self, f, y)})()
+    scores, target = sample(doubled)
+    assert doubled.for_classes(3) is doubled
+    assert_allclose(doubled.derivatives(scores, target)[1], -2 * target / (1 + np.exp(target * scores)))
+
+
+def test_a_kinked_subclass_with_another_value_is_refused_by_the_exact_solvers():
+    insensitive = {"name": "insensitive", "value": lambda self, f, y: (abs(f - y) - 1).clip(0)}
+    with mock.patch.dict(losses.LOSSES), pytest.raises(InputError, match=r"kink it does not know.*autograd"):
+        LinearRegressor(loss=type("Insensitive", (losses.Absolute,), insensitive)).fit(np.eye(3), np.arange(3))
+
+
+def test_a_piecewise_linear_subclass_with_other_slopes_has_them_in_its_derivatives():
+    steep = type("Steep", (losses.Absolute,), {"domain": lambda self, target: (-1.0, 3.0)})()
+    assert_allclose(steep.derivatives(np.array([[2.0], [-2.0]]), np.zeros((2, 1)))[0], [[6], [2]])
+
+
+@pytest.mark.parametrize("loss", [losses.Logistic(), losses.Poisson(), losses.Gamma(), losses.Tweedie(1.3)])
+def test_a_vector_kernel_agrees_with_the_kernel_of_one_row(loss):
+    scores, target = sample(loss, scale=30.0)
+    target = target if loss.has_classes else np.exp(10 * target) * (loss.valid_range == "above 0" or target > -1)
+    one_by_one = map_loss(loss.address, scores, target, loss.parameters)
+    for found, expected in zip(loss.derivatives(scores, target), one_by_one, strict=True):
+        assert_allclose(found, expected, rtol=1e-12)
+
+
+def test_the_logistic_conjugate_keeps_its_digits_near_both_ends():
+    p = np.array([[0.0], [1e-300], [1e-20], [1e-9], [0.3], [1 - 1e-9], [1.0]])
+    expected = scipy.special.xlogy(p, p) + scipy.special.xlog1py(1 - p, -p)
+    assert_allclose(losses.Logistic().conjugate(-p, np.ones_like(p)), expected, rtol=1e-14)

@@ -12,6 +12,7 @@ from torchlin.objective.arrays import to_numpy
 from torchlin.objective.losses import SquaredError
 from torchlin.rows import Rows
 from torchlin.rows.coordinates import Coordinates
+from torchlin.rows.sparse import canonical
 from torchlin.solvers import make_solver
 
 no_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
@@ -83,3 +84,26 @@ def test_tensors_on_a_gpu_stay_there(loss):
     model = case.model().fit(X, case.y)
     assert model(X).is_cuda
     assert_allclose(model.predict(X).cpu(), case.fit().predict(case.X), atol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(1, 5), (7, 1), (70, 33), (6, 1300)])
+@pytest.mark.parametrize("outputs", [2, 3, 17])
+def test_products_with_several_outputs_take_any_number_of_rows(shape, outputs):
+    rng = np.random.default_rng(0)
+    X, u, W = (rng.standard_normal(size) for size in (shape, (shape[0], outputs), (outputs, shape[1] + 1)))
+    rows, Z = Rows.of(X, u, origin=np.ones(shape[1])), np.column_stack([X - 1, np.ones(len(X))])
+    assert_allclose(rows.scores(W), Z @ W.T, atol=1e-11)
+    assert_allclose(rows.correlate(u), u.T @ Z / len(X), atol=1e-11)
+    assert_allclose(rows.evaluate(SquaredError(), W)[1], 2 * (Z @ W.T - u).T @ Z / len(X), atol=1e-9)
+
+
+@pytest.mark.parametrize("length", [0, 1, 40, 300])
+@pytest.mark.parametrize("replace", [False, True])
+def test_unsorted_and_repeated_entries_become_canonical_in_a_copy(length, replace):
+    rng = np.random.default_rng(0)
+    columns = np.concatenate([rng.choice(320, length, replace=replace) for _ in range(5)])
+    X = sp.csr_array((rng.standard_normal(5 * length), columns.copy(), length * np.arange(6)), (5, 320))
+    found = canonical(X)
+    assert all((np.diff(row) > 0).all() for row in np.split(found.indices, found.indptr[1:-1]))
+    assert_allclose(found.toarray(), X.toarray())
+    assert (X.indices == columns).all()

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from sklearn.model_selection import KFold
 
 from tests.reference import Case, make_data
-from torchlin import regularization_path
+from torchlin import LinearClassifier, regularization_path
 from torchlin.rows import Rows
 from torchlin.rows.compression import compressed
 from torchlin.selection import path as paths
@@ -78,6 +78,18 @@ def test_scaled_indicators_are_stored_sparsely_and_give_the_same_path(no_single_
     theirs, ours = (regularization_path(model, features, y, alphas=ALPHAS / 20) for features in (X, dense))
     assert ours.coefs[-1].any()
     assert_allclose(7 * ours.coefs, theirs.coefs, atol=1e-6)
+
+
+@pytest.mark.parametrize("penalty", ["l2", "group"])
+def test_a_single_fit_on_many_dense_indicators_equals_that_on_sparse_rows(penalty):
+    X, y = make_data("logistic", rows=1500, columns=210, density=0.05)
+    groups = {"penalty_groups": np.arange(210) // 3} if penalty == "group" else {}
+    sparse, dense = (
+        LinearClassifier(penalty=penalty, alpha=0.003, **groups).fit(features, y) for features in (X, X.toarray() - 5)
+    )
+    assert sparse.report_.converged
+    assert dense.report_.converged
+    assert_allclose(dense.decision_function(X.toarray() - 5), sparse.decision_function(X), atol=1e-3)
 
 
 def test_rows_that_a_sample_takes_for_sparse_stay_dense():

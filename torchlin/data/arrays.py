@@ -13,6 +13,7 @@ from torchlin.errors import InputError
 from torchlin.objective.arrays import has_float64, namespace, to_numpy
 from torchlin.rows import LOCAL, Communicator
 from torchlin.rows.disk import is_mapped
+from torchlin.rows.sparse import canonical
 from torchlin.rows.spill import take_rows
 
 NO_WEIGHT = "sample_weight is 0 in every row. At least one weight must be positive."
@@ -192,6 +193,8 @@ def check_finite(values: Any, name: str) -> None:
     stored = values.data if scipy.sparse.issparse(values) else values
     if stored.dtype.kind != "f" or not stored.size:
         return
+    if stored.size <= CHECKED_VALUES and np.isfinite(stored).all():
+        return
     step = max(CHECKED_VALUES * len(stored) // stored.size, 1)
     start = next((i for i in range(0, len(stored), step) if not np.isfinite(stored[i : i + step]).all()), None)
     if start is None:
@@ -229,13 +232,7 @@ def _as_csr(X: Any) -> Any:
         values = values.astype(np.float32) if values.dtype == np.float16 else values  # SciPy has no half type
         X = scipy.sparse.coo_array((values, tuple(entries.indices().numpy())), shape=tuple(X.shape))
     _refuse_complex(X, "X")
-    matrix = scipy.sparse.csr_array(X, dtype=np.float32 if X.dtype == np.float32 else np.float64)
-    if not matrix.has_canonical_format:
-        matrix = matrix.copy()
-        matrix.sum_duplicates()
-    if not all(part.flags.c_contiguous for part in (matrix.data, matrix.indices, matrix.indptr)):
-        matrix = matrix.copy()
-    return matrix
+    return canonical(scipy.sparse.csr_array(X, dtype=np.float32 if X.dtype == np.float32 else np.float64))
 
 
 def _as_labels(y: Any, name: str) -> np.ndarray | None:

@@ -30,6 +30,8 @@ def namespace(array: Array) -> ModuleType:
 
 
 def to_numpy(array: Array) -> np.ndarray:
+    if type(array) is np.ndarray:
+        return array
     return array.detach().cpu().numpy() if isinstance(array, torch.Tensor) else np.asarray(array)
 
 

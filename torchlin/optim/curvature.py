@@ -9,7 +9,7 @@ import torch
 
 from torchlin.data.arrays import as_tensor
 from torchlin.objective.arrays import Array, namespace
-from torchlin.objective.losses import Loss, PiecewiseLinear
+from torchlin.objective.losses import Loss
 from torchlin.optim.low_rank import LowRankPreconditioner
 from torchlin.optim.plan import USUAL_EPOCHS, Plan
 from torchlin.optim.preconditioners import LARGEST_MATRIX, MatrixPreconditioner, Preconditioner, hessian_blocks
@@ -56,7 +56,7 @@ class Objective(ABC):
 
     def smooth(self, size: np.ndarray, step: int) -> None:
         """The width falls from the `size` of each term over most of a run or a usual run, then more slowly."""
-        if isinstance(self.problem.loss, PiecewiseLinear):
+        if self.problem.loss.is_piecewise_linear:
             progress = (step + self.plan.epoch_steps) / min(self.plan.steps, USUAL_EPOCHS * self.plan.epoch_steps)
             share = FINAL_SMOOTHING ** min(progress / SMOOTHING_SHARE, 1) / max(progress, 1)
             self.smoothed = BarrierSmoothed(self.problem.loss, size * share)

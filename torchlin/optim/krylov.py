@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from torchlin.errors import DivergenceError
-from torchlin.objective.losses import Loss, PiecewiseLinear
+from torchlin.objective.losses import Loss
 from torchlin.optim.curvature import LEAST_CURVATURE, REMEMBERED, Objective
 from torchlin.optim.low_rank import LowRankPreconditioner
 from torchlin.optim.plan import Plan
@@ -80,7 +80,7 @@ class MeasuredObjective(Objective):
     def precondition(
         self, weights: np.ndarray, moves: list[np.ndarray], step: int
     ) -> tuple[Preconditioner, np.ndarray]:
-        if isinstance(self.problem.loss, PiecewiseLinear):
+        if self.problem.loss.is_piecewise_linear:
             j = self.problem.evaluate(
                 weights.ravel()[: self.covariance.size].reshape(self.variables.layer_shape)
             ).objective

@@ -1,5 +1,6 @@
 """`Problem`: rows, a loss and a penalty, which together define J."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
@@ -141,8 +142,8 @@ class Problem:
             if error <= min(self.tol, 1e-6) / 100 * (value + penalty):
                 return Point(weights, value + penalty, gradient, None)
         # Along a path each fit starts where the last one ended, and the loss there does not depend on α.
-        if "latest" not in self._cache or not np.array_equal(self._cache["latest"][0], weights):
-            self._cache["latest"] = weights.copy(), *self.rows.evaluate(self.loss, weights)
+        if (key := weights.tobytes()) != self._cache.get("latest", [None])[0]:
+            self._cache["latest"] = key, *self.rows.evaluate(self.loss, weights)
         _, value, gradient, mass = self._cache["latest"]
         if self.linear_term is not None:
             value, gradient = value + float(np.vdot(self.linear_term, weights)), gradient + self.linear_term
@@ -159,7 +160,8 @@ class Problem:
         return self.penalty.estimated_gap(point.weights, point.gradient, point.objective)
 
     def gradient_norm(self, point: Point) -> float:
-        return float(np.linalg.norm(self.penalty.subgradient(point.weights, point.gradient)))
+        slope = self.penalty.subgradient(point.weights, point.gradient).ravel()
+        return math.sqrt(slope.dot(slope))
 
     def predicted_decrease(self, point: Point, step: np.ndarray) -> float:
         """By how much `step` would lower J if the smooth part of J were linear."""

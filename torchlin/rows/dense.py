@@ -8,10 +8,13 @@ from torchlin.objective.arrays import Array
 from torchlin.objective.compiled import call_loss, kernel, prefetch
 from torchlin.objective.losses import Loss
 from torchlin.rows.matrix import DenseAlgebra, Matrix
+from torchlin.rows.products import add_correlation, times
 from torchlin.rows.spill import take_columns, take_rows
 
 LEAST_SINGLE = 1e-25
 """In float32, products with a smaller slope would be subnormal, which is slow."""
+SINGLE_SUM = 256
+"""About this many rows are summed in float32 before the sum moves to float64."""
 NARROW, LEAST_VECTOR = 48, 400
 """Up to this many columns, and from this many rows, a loss's `vector_kernel` repays a second reading of the chunk."""
 
@@ -60,7 +63,7 @@ class DenseMatrix(DenseAlgebra):
             return super().times(weights)
         if len(weights) == 1:
             return _times(self.values, self.origin, weights[0])
-        return _times_many(self.values, self.origin, weights.T.copy())
+        return _times_many(self.values, self.origin, np.ascontiguousarray(weights))
 
     def correlate(self, u: np.ndarray) -> np.ndarray:
         if not self.in_place:
@@ -92,9 +95,9 @@ class DenseMatrix(DenseAlgebra):
             return super().evaluate(weights, loss, target, share)
         if len(weights) == 1:
             return _evaluate(self.values, self.origin, weights[0], loss.address, loss.parameters, target, share)
-        transposed: np.ndarray = np.array(weights.T, dtype=self.arithmetic, order="C")
+        weights = np.ascontiguousarray(weights, dtype=self.arithmetic)
         gradient, value, slope = _evaluate_many(
-            self.values, self.origin, transposed, loss.address, loss.parameters, target, share, share.nonzero()[0]
+            self.values, self.origin, weights, loss.address, loss.parameters, target, share, share.nonzero()[0]
         )
         return gradient, value, share @ loss.mass(slope, target)
 
@@ -173,9 +176,8 @@ def _evaluate(
 
 
 @kernel
-def _new_block(X: np.ndarray, like: np.ndarray) -> np.ndarray:
-    """Room for some rows of M. With few outputs, BLAS is fastest on a block that stays in the cache."""
-    outputs = like.shape[1]
+def _new_block(X: np.ndarray, like: np.ndarray, outputs: int) -> np.ndarray:
+    """Room for some rows of M. With few outputs, products are fastest on a block that stays in the cache."""
     size = max(min(64, 800_000 // (outputs * (X.shape[1] + 1))), 8) if outputs <= 32 else 512
     return np.ones((max(min(size, len(X)), 1), X.shape[1] + 1), like.dtype)
 
@@ -202,26 +204,18 @@ def _flushed(u: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _add_product(u: np.ndarray, part: np.ndarray, out: np.ndarray) -> None:
-    term = np.dot(u.T, part)
-    for k in range(len(out)):
-        for j in range(out.shape[1]):
-            out[k, j] += term[k, j]
-
-
-@kernel
-def _times_many(X: np.ndarray, origin: np.ndarray, Wt: np.ndarray) -> np.ndarray:
-    scores, block, at = np.empty((len(X), Wt.shape[1])), _new_block(X, Wt), np.arange(len(X))
+def _times_many(X: np.ndarray, origin: np.ndarray, W: np.ndarray) -> np.ndarray:
+    scores, block, at = np.empty((len(X), len(W))), _new_block(X, W, len(W)), np.arange(len(X))
     for a in range(0, len(X), len(block)):
-        np.dot(_fill(block, X, origin, at[a:]), Wt, scores[a : a + len(block)])
+        times(_fill(block, X, origin, at[a:]), W, scores[a : a + len(block)])
     return scores
 
 
 @kernel
 def _correlate_many(X: np.ndarray, origin: np.ndarray, u: np.ndarray) -> np.ndarray:
-    out, block, at = np.zeros((u.shape[1], X.shape[1] + 1)), _new_block(X, u), np.arange(len(X))
+    out, block, at = np.zeros((u.shape[1], X.shape[1] + 1)), _new_block(X, u, u.shape[1]), np.arange(len(X))
     for a in range(0, len(X), len(block)):
-        _add_product(u[a : a + len(block)], _fill(block, X, origin, at[a:]), out)
+        add_correlation(u[a : a + len(block)], _fill(block, X, origin, at[a:]), out)
     return out
 
 
@@ -231,14 +225,14 @@ def _correlate_wide(X: np.ndarray, origin: np.ndarray, u: np.ndarray) -> np.ndar
     (n, d), outputs = X.shape, u.shape[1]
     out, block = np.zeros((outputs, d + 1)), np.zeros((n, 256))
     for a in range(0, d, 256):
-        count, centre = min(256, d - a), origin[a:]
+        count, centre, term = min(256, d - a), origin[a:], np.zeros((outputs, 256))
         for i in range(n):
             row = X[i, a:]
             for offset in range(0, 256 * X.itemsize, 64):  # the processor cannot foresee the jump to the next row
                 prefetch(X, i + 2, a * X.itemsize + offset)
             for j in range(count):
                 block[i, j] = row[j] - centre[j]
-        term = np.dot(u.T, block)
+        add_correlation(u, block, term)
         for k in range(outputs):
             part = out[k, a:]
             for j in range(count):
@@ -251,17 +245,18 @@ def _correlate_wide(X: np.ndarray, origin: np.ndarray, u: np.ndarray) -> np.ndar
 
 @kernel
 def _evaluate_many(
-    X: np.ndarray, origin: np.ndarray, Wt: np.ndarray, loss: int, parameters: np.ndarray,
+    X: np.ndarray, origin: np.ndarray, W: np.ndarray, loss: int, parameters: np.ndarray,
     y: np.ndarray, share: np.ndarray, at: np.ndarray,
 ) -> tuple[np.ndarray, float, np.ndarray]:  # fmt: skip
     """The gradient, the loss and each row's slopes, from one reading of the rows `at`."""
-    (width, outputs), total = Wt.shape, 0.0
-    gradient, slope, block = np.zeros((outputs, width)), np.zeros((len(X), outputs)), _new_block(X, Wt)
+    outputs, total, block = len(W), 0.0, _new_block(X, W, len(W))
+    gradient, slope, room = np.zeros(W.shape), np.zeros((len(X), outputs)), np.empty((len(block), outputs), W.dtype)
     scores, target, curvature = np.empty(outputs), np.empty(y.shape[1]), np.empty(outputs)
-    least = LEAST_SINGLE if Wt.itemsize == 4 else 0.0
+    least, recent = LEAST_SINGLE if W.itemsize == 4 else 0.0, np.zeros_like(W)
     for a in range(0, len(at), len(block)):
         part = _fill(block, X, origin, at[a:])
-        u = np.dot(part, Wt)
+        u = room[: len(part)]
+        times(part, W, u)
         for position in range(len(u)):
             i = at[a + position]
             for k in range(len(target)):
@@ -272,7 +267,11 @@ def _evaluate_many(
             for k in range(outputs):
                 term = share[i] * slope[i, k]
                 u[position, k] = 0.0 if abs(term) < least else term
-        _add_product(u, part, gradient)
+        add_correlation(u, part, recent)
+        if a % SINGLE_SUM + len(block) >= SINGLE_SUM or a + len(block) >= len(at):
+            for k in range(outputs):
+                for j in range(W.shape[1]):
+                    gradient[k, j], recent[k, j] = gradient[k, j] + recent[k, j], 0.0
     return gradient, total, slope
 
 

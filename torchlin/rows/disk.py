@@ -107,7 +107,7 @@ def is_mapped(values: Any) -> bool:
 
 def is_windowed(values: Any) -> bool:
     """Whether an array is a view whose rows overlap, as the windows of a series do, so that a copy would be larger."""
-    if not isinstance(values, np.ndarray) or values.ndim != 2 or min(values.strides) <= 0:
+    if not isinstance(values, np.ndarray) or values.ndim != 2 or values.flags.forc or min(values.strides) <= 0:
         return False
     return bool(np.dot(np.subtract(values.shape, 1), values.strides) + values.itemsize < values.nbytes)
 

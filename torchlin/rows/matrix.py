@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from torchlin.objective.arrays import Array, like, namespace
+from torchlin.objective.arrays import EPS, Array, like, namespace
 from torchlin.objective.losses import Loss
 
 ROW_COST = 20
@@ -58,7 +58,7 @@ class Matrix(ABC):
     @property
     def precision(self) -> float:
         """The relative rounding error of the stored values."""
-        return float(np.finfo(np.float32 if self.values.dtype in (np.float32, np.float16) else np.float64).eps)
+        return 2.0**-23 if self.values.dtype.char in "ef" else EPS
 
     @property
     def size(self) -> int:

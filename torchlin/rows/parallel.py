@@ -8,7 +8,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from contextvars import copy_context
 from functools import cache
 from typing import Any, TypeVar
@@ -31,40 +31,47 @@ class _ThreadState(threading.local):
 _thread = _ThreadState()
 _lock = threading.Lock()
 _holders = 0
-_limit: Any = None
+_former_threads: list[int] = []
 if hasattr(os, "register_at_fork"):  # a child would wait forever for a thread that it does not have
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
     os.register_at_fork(after_in_child=lambda: setattr(_thread, "pool", None))
 
 
 @cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
+def _blas() -> list[Any]:
+    return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
-@contextmanager
-def serial_blas() -> Iterator[None]:
+class serial_blas:
     """Keep BLAS to one thread: its idle threads spin after each product, and halve the speed of our own.
 
     The setting belongs to the process, so with fits in several threads the last one out restores it.
     """
-    global _holders, _limit
-    with _lock:
-        if _holders == 0:
-            _limit = _blas().limit(limits=1)
-        _holders += 1
-    _thread.depth += 1
-    try:
-        yield
-    finally:
+
+    def __enter__(self) -> None:
+        global _holders
+        if _thread.depth == 0:
+            with _lock:
+                if _holders == 0:
+                    _former_threads[:] = [library.get_num_threads() for library in _blas()]
+                    for library in _blas():
+                        library.set_num_threads(1)
+                _holders += 1
+        _thread.depth += 1
+
+    def __exit__(self, *error: Any) -> None:
+        global _holders
         _thread.depth -= 1
-        if _thread.depth == 0 and _thread.pool is not None:
+        if _thread.depth:
+            return
+        if _thread.pool is not None:
             pool, _thread.pool = _thread.pool, None
             pool.shutdown()
         with _lock:
             _holders -= 1
             if _holders == 0:
-                _limit.restore_original_limits()
+                for library, threads in zip(_blas(), _former_threads, strict=True):
+                    library.set_num_threads(threads)
 
 
 def _new_pool(threads: int) -> ThreadPoolExecutor:

@@ -1,6 +1,5 @@
 """`Rows`: the sums and products over the whole training set that solvers need."""
 
-import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -68,7 +67,8 @@ class Rows:
         return cls(kind(features, origin), target, weight, comm)
 
     def _count(self) -> None:
-        counts, sizes = zip(*self.comm.each((len(self.share), self.matrix.size)).tolist(), strict=True)
+        own = len(self.share), self.matrix.size
+        counts, sizes = zip(*(self.comm.each(own).tolist() if self.sharded else [own]), strict=True)
         self._length, first = int(sum(counts)), int(sum(counts[: self.comm.rank]))
         self.shard = slice(first, first + len(self.share))
         """The positions of this process's rows among all."""
@@ -110,8 +110,8 @@ class Rows:
 
     def replace(self, **fields: Any) -> "Rows":
         """A view with another matrix, target or coordinates."""
-        other = copy.copy(self)
-        vars(other).update(fields)
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), **fields)
         if fields.keys() != {"coordinates"}:
             other._products = None
         if "matrix" in fields:
@@ -231,7 +231,8 @@ class Rows:
             u, *others = weighted(scored.matrix.rows(span).times(mapped), span)
             return chunk.correlate(u), *others
 
-        total, *means = self.total(of_chunk, len(weights))
+        # `respond` makes several arrays in the shape of the scores, and they should all stay in the cache.
+        total, *means = self.total(of_chunk, len(weights), length=self.matrix.chunk_length(4 * len(weights), False))
         return self._from_matrix(total), *means
 
     def mean_outer(self, weights: np.ndarray, respond: Callable[[Array, slice], Array]) -> np.ndarray:
@@ -327,9 +328,7 @@ class Rows:
 
     def pool(self, parts: Sequence["Rows"]) -> None:
         """Take the Gram matrix from `parts`, views that hold each of these rows once, without another pass."""
-        self._products = (
-            np.sum([part._all_products() * part.total_weight for part in parts], axis=0) / self.total_weight
-        )
+        self._products = sum(part._all_products() * (part.total_weight / self.total_weight) for part in parts)
 
     def total(
         self, function: Callable[[Matrix, slice], tuple[Array, ...]], outputs: int = 1, copied: bool = False,

@@ -11,6 +11,8 @@ from torchlin.rows.matrix import Matrix
 from torchlin.rows.spill import take_rows
 
 Csr = tuple[np.ndarray, np.ndarray, np.ndarray]
+SHORT_ROW = 256
+"""Counting ranks costs the square of a row's length, so longer rows are left to SciPy's sort."""
 
 
 class SparseMatrix(Matrix):
@@ -123,6 +125,34 @@ class SparseMatrix(Matrix):
         if len(change) == 1:
             return (_hessian_times(self.csr, change[0], share, curvature.ravel()),)
         return super().hessian_times(change, loss, curvature, share)
+
+
+def canonical(X: sp.csr_array) -> sp.csr_array:
+    """X with sorted indices and no duplicates. Vectorisers of text leave rows unsorted, and X itself is not changed."""
+    if not all(part.flags.c_contiguous for part in (X.data, X.indices, X.indptr)):
+        X = X.copy()
+    if X.has_canonical_format:
+        return X
+    X = sp.csr_array((*_sorted_short_rows(X.indptr, X.indices, X.data), X.indptr.copy()), X.shape)
+    X.sum_duplicates()
+    return X
+
+
+@kernel
+def _sorted_short_rows(starts: np.ndarray, columns: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each entry goes to its rank, which vector instructions count several times faster than a sort can find it."""
+    new_values, new_columns, ranks = values.copy(), columns.copy(), np.empty(SHORT_ROW, np.int32)
+    for i in range(len(starts) - 1):
+        row, total = columns[starts[i] : starts[i + 1]], 0
+        for a in range(len(row) if len(row) <= SHORT_ROW else 0):
+            rank, own = np.int32(0), row[a]
+            for b in range(len(row)):
+                rank = np.int32(rank + (row[b] < own))
+            ranks[a], total = rank, total + rank
+        if 2 * total == len(row) * (len(row) - 1):  # otherwise the row is long, or has duplicates
+            for a in range(len(row)):
+                new_values[starts[i] + ranks[a]], new_columns[starts[i] + ranks[a]] = values[starts[i] + a], row[a]
+    return new_values, new_columns
 
 
 @inlined
@@ -297,6 +327,7 @@ def _softmax_hessian(csr: Csr, p: np.ndarray, share: np.ndarray, positions: np.n
                     count += 1
         for a in range(count):
             term = share[i] * value[a] * p[i, output[a]]
-            for b in range(count):
+            for b in range(a):
                 out[place[a], place[b]] += term * value[b] * ((output[a] == output[b]) - p[i, output[b]])
-    return out
+            out[place[a], place[a]] += term * value[a] * (1 - p[i, output[a]]) / 2
+    return out + out.T

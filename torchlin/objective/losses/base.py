@@ -16,6 +16,11 @@ RESERVED = ("mse", "absolute", "huber", "quantile", "logistic", "hinge", "square
 """A user's loss may take the name of any other built-in one, as it could before that was added. It then wins."""
 HAS_CLASSES = {"regression": False, "classification": True}
 """For each name that a `task` may have, whether the target holds class labels."""
+FORMULAS = (
+    "kernel", "vector_kernel", "derivatives", "domain", "conjugate", "degree", "max_curvature", "quadratic",
+    "quadratic_conjugate", "for_classes", "for_probabilities",
+)  # fmt: skip
+"""What holds for one `value` alone. A user's subclass that has another does not inherit it."""
 
 
 class Loss:
@@ -77,14 +82,20 @@ class Loss:
 
     def __init_subclass__(cls) -> None:
         cls.argument = vars(cls).get("argument")
-        if "kernel" in vars(cls):
-            cls.vector_kernel = vars(cls).get("vector_kernel")
+        is_new = "value" in vars(cls) and not cls.__module__.startswith("torchlin.")
+        cls._forget(*FORMULAS * is_new, *["vector_kernel"] * ("kernel" in vars(cls)))
         if "name" in vars(cls):
             if cls.__module__.startswith("torchlin."):
                 BUILT_IN[cls.name] = cls
             elif cls.name in RESERVED:
                 raise InputError(f"{cls.name!r} is the name of a built-in loss. Give {cls.__name__} another name.")
             LOSSES[cls.name] = cls
+
+    @classmethod
+    def _forget(cls, *names: str) -> None:
+        """Give these attributes their general defaults, unless this very class defines them."""
+        for name in set(names) - vars(cls).keys():
+            setattr(cls, name, vars(Loss)[name])
 
     def __init__(self, parameters: Any = 0.0) -> None:
         self.parameters = np.array(parameters, dtype=np.float64, ndmin=1)
@@ -248,6 +259,11 @@ class Loss:
     @property
     def has_classes(self) -> bool:
         return HAS_CLASSES[self.task]
+
+    @property
+    def is_piecewise_linear(self) -> bool:
+        """Whether it is two straight lines that meet at f = y, whose slopes are the ends of `domain`."""
+        return self.quadratic_conjugate and not self.smooth
 
     @property
     def address(self) -> int:

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from torchlin.objective.arrays import Array, like, namespace, p_log_p
+from torchlin.objective.compiled import inlined, scalar_kernel
 from torchlin.objective.compiled import kernel as compiled
-from torchlin.objective.compiled import scalar_kernel
 from torchlin.objective.elementary import exp, log, log1p_unit
 from torchlin.objective.losses.base import Loss
 from torchlin.objective.losses.soft import SoftLogistic, SoftSoftmax
@@ -119,9 +119,11 @@ class Softmax(Loss):
 
     def conjugate(self, dual: Array, target: Array) -> Array:
         """Σ p ln p for p = u + 1_y, which must be a probability distribution up to rounding."""
+        if isinstance(dual, np.ndarray):
+            return _softmax_conjugate(np.ascontiguousarray(dual), target.ravel())
         probability = dual + 0.0
         probability[self._own_class(target)] += 1
-        return namespace(dual).where(probability < -1e-15, np.inf, p_log_p(probability.clip(0)))
+        return torch.where(probability < -1e-15, np.inf, p_log_p(probability.clip(0)))
 
     def mass(self, dual: Array, target: Array) -> Array:
         indicator = namespace(dual).zeros_like(dual)
@@ -158,7 +160,7 @@ class Softmax(Loss):
             top = max(top, f[j])
         for j in range(outputs):
             curvature[j] = exp(f[j] - top)
-        return _normalise(curvature, int(y[0]), outputs, slope) + (top - f[int(y[0])])
+        return math.log(_normalise(curvature, int(y[0]), outputs, slope)) + (top - f[int(y[0])])
 
 
 @scalar_kernel
@@ -175,26 +177,40 @@ def _negative_entropy(p: np.ndarray) -> np.ndarray:
 
 @compiled
 def _softmax(f: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """`Softmax.kernel` for many rows, whose exponentials are all taken in one loop."""
-    value, slope, probability = np.empty((len(f), 1)), np.empty_like(f), np.empty_like(f)
+    """`Softmax.kernel` for many rows, whose exponentials are all taken in one loop, and logarithms in another."""
+    value, slope, probability, totals = np.empty(len(f)), np.empty_like(f), np.empty_like(f), np.empty(len(f))
     for i in range(len(f)):
         top = f[i, 0]
         for j in range(f.shape[1]):
             top = max(top, f[i, j])
         for j in range(f.shape[1]):
             probability[i, j] = f[i, j] - top
-        value[i, 0] = top - f[i, int(y[i])]
+        value[i] = top - f[i, int(y[i])]
     flat = probability.ravel()
     for i in range(len(flat)):
         flat[i] = exp(flat[i])
     for i in range(len(f)):
-        value[i, 0] += _normalise(probability[i], int(y[i]), f.shape[1], slope[i])
-    return value, slope, probability
+        totals[i] = _normalise(probability[i], int(y[i]), f.shape[1], slope[i])
+    for i in range(len(f)):
+        value[i] += log(totals[i]) if totals[i] >= 1 else np.nan
+    return value.reshape(-1, 1), slope, probability
 
 
-@compiled
+@scalar_kernel
+def _softmax_conjugate(dual: np.ndarray, y: np.ndarray) -> np.ndarray:
+    out = dual.copy()
+    for i in range(len(out)):
+        out[i, int(y[i])] += 1
+    flat = out.ravel()
+    for i in range(len(flat)):
+        p = flat[i]
+        flat[i] = p * log(max(p, 1e-300)) if p >= 0 else 0.0 if p >= -1e-15 else np.inf
+    return out
+
+
+@inlined
 def _normalise(p: Any, own: int, outputs: int, slope: Any) -> float:
-    """Turn exponentials into probabilities, and set the slopes. Returns the logarithm of their sum."""
+    """Turn exponentials into probabilities, and set the slopes. Returns their sum."""
     mine, others = p[own], 0.0
     for j in range(outputs):
         others += p[j] if j != own else 0.0
@@ -202,4 +218,4 @@ def _normalise(p: Any, own: int, outputs: int, slope: Any) -> float:
     for j in range(outputs):
         slope[j] = p[j] = p[j] * scale
     slope[own] = -others * scale  # p − 1 would lose its digits where p is near 1
-    return math.log(mine + others)
+    return mine + others

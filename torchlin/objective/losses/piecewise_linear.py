@@ -14,6 +14,11 @@ class PiecewiseLinear(Loss):
     smooth = False
     quadratic_conjugate = True
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "domain" in vars(cls):  # other slopes make another loss
+            cls._forget("kernel")
+
     def value(self, scores: Array, target: Array) -> Array:
         r, (low, high) = scores - target, self.domain(target)
         return namespace(r).maximum(low * r, high * r)

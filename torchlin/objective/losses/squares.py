@@ -79,7 +79,9 @@ class Huber(Squared):
         return -2 * delta, 2 * delta
 
     def for_output(self, j: int) -> Loss:
-        return Huber(self.parameters[j])
+        other = copy.copy(self)
+        other.parameters = self.parameters[j : j + 1].copy()
+        return other
 
     @staticmethod
     def kernel(f: Any, y: Any, delta: Any, outputs: int, slope: Any, curvature: Any) -> float:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from torchlin.lazy import lazy
-from torchlin.objective.compiled import kernel
+from torchlin.objective.compiled import kernel, scalar_kernel
 from torchlin.objective.penalties.base import PENALTIES, Penalty, ScaledPenalty
 
 L1_RATIOS: dict[str, float | None] = {"none": 0.0, "l2": 0.0, "l1": 1.0, "elasticnet": None}
@@ -100,12 +100,7 @@ class ScaledElasticNet(ScaledPenalty):
         return gradient + np.where(weights == 0, (-gradient).clip(-self.l1, self.l1), self.l1 * np.sign(weights))
 
     def predicted_decrease(self, weights: np.ndarray, loss_gradient: np.ndarray, step: np.ndarray) -> float:
-        slope = loss_gradient + self.l2 * weights
-        if not self.has_l1:
-            return -float(np.vdot(slope, step))
-        # Where a sign is kept, the L1 term is linear. Using that avoids subtracting two nearly equal norms.
-        sign = np.sign(weights + step)
-        return -float(np.vdot(slope + self.l1 * sign, step) + np.vdot(self.l1 * (sign - np.sign(weights)), weights))
+        return _predicted_decrease(*map(_rows, (weights, loss_gradient, step, self.l1, self.l2)))
 
     def estimated_gap(self, weights: np.ndarray, loss_gradient: np.ndarray, objective: float) -> float:
         features, estimate = slice(len(self.factors) - int(self.factors[-1] == 0)), np.inf
@@ -139,6 +134,21 @@ def _value(weights: np.ndarray, l1: np.ndarray, l2: np.ndarray) -> float:
         own, own_l1, own_l2 = weights[k], l1[k % len(l1)], l2[k % len(l2)]
         for j in range(len(own)):
             total += abs(own[j]) * (own_l1[j] + own_l2[j] / 2 * abs(own[j]))
+    return total
+
+
+@scalar_kernel
+def _predicted_decrease(
+    weights: np.ndarray, gradient: np.ndarray, step: np.ndarray, l1: np.ndarray, l2: np.ndarray
+) -> float:
+    """Where a sign is kept, the L1 term is linear. Using that avoids subtracting two nearly equal norms."""
+    total = 0.0
+    for k in range(len(weights)):
+        own, own_l1, own_l2 = weights[k], l1[k % len(l1)], l2[k % len(l2)]
+        for j in range(len(own)):
+            sign = np.sign(own[j] + step[k, j])
+            total -= (gradient[k, j] + own_l2[j] * own[j] + own_l1[j] * sign) * step[k, j]
+            total -= own_l1[j] * (sign - np.sign(own[j])) * own[j]
     return total
 
 

@@ -10,11 +10,10 @@ from torchlin.objective.arrays import Array, divide_or_zero
 from torchlin.problem.cholesky import cholesky
 from torchlin.problem.hessian import basis_for
 from torchlin.problem.problem import Problem
+from torchlin.rows.products import FEW_OUTPUTS, add_correlation, times
 
 LARGEST_COVARIANCE = 2100
 """Beyond this many columns only the diagonal is used."""
-SMALL_PRODUCT = 800_000
-"""Beyond about this many multiplications BLAS copies its arguments first, which few outputs do not repay."""
 SINGLE_DECREASE = 3e-8
 """Updates that aim at over this share of J multiply in float32. With less, its rounding would mislead the search."""
 SINGLE_L2, SINGLE_RANGE = 1e-6, 1e10
@@ -63,9 +62,8 @@ class CovarianceModel:
         values, vectors = np.zeros(len(gram)), np.diag(divide_or_zero(1, np.sqrt(ridge.diagonal().clip(0))))
         if is_varying.any():
             varying = np.ix_(is_varying, is_varying)
-            values[is_varying], vectors[varying] = _diagonalise(gram[varying], ridge[varying], self.reference)
+            values[is_varying], vectors[varying] = _diagonalise(gram[varying], ridge[varying], self.reference, dtype)
         self.vectors = np.ascontiguousarray(vectors if basis is None else basis.T @ vectors, dtype=dtype)
-        self.transposed = self.vectors.T.copy()
         self.values, self.ridge = values.clip(0), (1 - self.reference * values).clip(0)
 
     def refresh(self, weights: np.ndarray) -> None:
@@ -99,20 +97,29 @@ class CovarianceModel:
     def _diagonalised(self, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The gradient and H⁻¹, in the basis in which H is diagonal."""
         centred = gradient - self.centre * gradient[..., -1:]
-        rotated = centred if self.vectors is None else _product(centred, self.transposed)
+        rotated = centred if self.vectors is None else _product(centred, self.vectors, transposed=True)
         return rotated, divide_or_zero(1, self.curvature * self.values + self.ridge)
 
 
-def _diagonalise(gram: np.ndarray, ridge: np.ndarray, curvature: float) -> tuple[np.ndarray, np.ndarray]:
-    """λ and V such that Vᵀ·gram·V = diag(λ) and Vᵀ·(curvature·gram + ridge)·V = I."""
+def _diagonalise(gram: np.ndarray, ridge: np.ndarray, curvature: float, dtype: type) -> tuple[np.ndarray, np.ndarray]:
+    """λ and V such that Vᵀ·gram·V = diag(λ) and Vᵀ·(curvature·gram + ridge)·V = I.
+
+    The factorisation takes the range out of the eigenvalues, so what follows it may be in a narrow `dtype`.
+    """
     factor = cholesky(curvature * gram + ridge)
-    values, vectors = scipy.linalg.eigh(lapack.dsygst(gram, factor)[0], lower=False, driver="evd", check_finite=False)
-    return values, scipy.linalg.solve_triangular(factor, vectors, check_finite=False)
+    reduced = lapack.dsygst(gram, factor)[0].astype(dtype, copy=False)
+    values, vectors = scipy.linalg.eigh(reduced, lower=False, driver="evd", overwrite_a=True, check_finite=False)
+    return values, scipy.linalg.solve_triangular(factor.astype(dtype, copy=False), vectors, check_finite=False)
 
 
-def _product(few: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    """few·matrixᵀ, in blocks that are so small that BLAS reads them in place."""
-    flat = few.reshape(math.prod(few.shape[:-1]), few.shape[-1]).astype(matrix.dtype, copy=False)
-    length = SMALL_PRODUCT // (few.size or 1)
-    blocks = np.array_split(matrix, len(matrix) // length + 1 if length >= 32 else 1)
-    return np.hstack([flat @ block.T for block in blocks], dtype=np.float64).reshape(*few.shape[:-1], len(matrix))
+def _product(few: np.ndarray, matrix: np.ndarray, transposed: bool = False) -> np.ndarray:
+    """few·matrixᵀ, or few·matrix if that is `transposed`, in the precision of `matrix`."""
+    flat = np.ascontiguousarray(few.reshape(math.prod(few.shape[:-1]), few.shape[-1]), dtype=matrix.dtype)
+    if len(flat) > FEW_OUTPUTS:
+        out = flat @ (matrix if transposed else matrix.T)
+    elif transposed:
+        add_correlation(flat.T.copy(), matrix, out := np.zeros((len(flat), matrix.shape[1]), matrix.dtype))
+    else:
+        out = np.empty((len(flat), len(matrix)), matrix.dtype, order="F")
+        times(matrix, flat, out.T)
+    return np.ascontiguousarray(out, dtype=np.float64).reshape(*few.shape[:-1], out.shape[1])

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from torchlin.objective.losses import Loss, PiecewiseLinear
+from torchlin.objective.losses import Loss
 from torchlin.objective.penalties import Penalty
 from torchlin.problem.duality import bound_from
 from torchlin.problem.problem import Problem
@@ -49,7 +49,7 @@ class NonsmoothNewton(Solver):
 
     @classmethod
     def unsupported(cls, loss: Loss, penalty: Penalty) -> str | None:
-        known = loss.smooth or isinstance(loss, PiecewiseLinear)
+        known = loss.smooth or loss.is_piecewise_linear
         return super().unsupported(loss, penalty) if known else "a loss whose kink it does not know"
 
     @property

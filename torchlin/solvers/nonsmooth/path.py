@@ -8,7 +8,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from torchlin.objective.losses import PiecewiseLinear
 from torchlin.problem.certificate import Guess
 from torchlin.problem.duality import bound_from
 from torchlin.problem.problem import SMALL, Problem
@@ -27,7 +26,7 @@ MOST_STEPS = 60
 def interior_path(problem: Problem, alphas: np.ndarray) -> Iterator[Guess]:
     """For an elastic net and falling, positive α. It yields nothing for a problem that it does not suit."""
     rows = problem.rows
-    suits = isinstance(problem.loss, PiecewiseLinear) and not rows.sharded
+    suits = problem.loss.is_piecewise_linear and not rows.sharded
     if not suits or len(rows) * rows.width > SMALL or rows.least_side > LARGEST_SIDE:
         return
     design = DenseDesign(problem.changed(alpha=1.0))
