@@ -1,5 +1,7 @@
 """The methods that solve a whole path. The solvers for single fits would hide their faults, so those are turned off."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -13,6 +15,8 @@ from torchlin import LinearClassifier, regularization_path
 from torchlin.rows import Rows
 from torchlin.rows.compression import compressed
 from torchlin.selection import path as paths
+from torchlin.selection import validation
+from torchlin.solvers.linalg import covariance
 from torchlin.solvers.smooth import l1_path, l2_path
 
 SHAPES = {
@@ -89,7 +93,7 @@ def test_a_single_fit_on_many_dense_indicators_equals_that_on_sparse_rows(penalt
     )
     assert sparse.report_.converged
     assert dense.report_.converged
-    assert_allclose(dense.decision_function(X.toarray() - 5), sparse.decision_function(X), atol=1e-3)
+    assert_allclose(dense.scores(X.toarray() - 5), sparse.scores(X), atol=1e-3)
 
 
 def test_rows_that_a_sample_takes_for_sparse_stay_dense():
@@ -128,6 +132,42 @@ def test_l2_folds_that_are_solved_together_are_fits_on_their_own_rows(loss, opti
     monkeypatch.setattr(paths, "make_solver", None)
     model = case.fit(alpha="cv", cv=folds, alphas=alphas, tol=1e-10)
     assert_allclose(model.cv_results_["fold_losses"], fold_losses_by_single_fits(case, folds, alphas), rtol=1e-5)
+
+
+@pytest.mark.parametrize("store", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize(
+    ("loss", "classes", "options"),
+    [
+        ("logistic", 4, {}),
+        ("logistic", 2, {"intercept": False}),
+        ("huber", 2, {"standardize": False}),
+        ("hinge", 2, {}),
+    ],
+)
+def test_l2_folds_of_wide_rows_are_solved_in_their_span_and_are_fits_on_their_own_rows(
+    loss, classes, options, store, monkeypatch
+):
+    X, y = make_data(loss, rows=45, columns=150, classes=classes)
+    X[15:, 5] = 2.0
+    case = Case(store(X), y, loss, "l2", weight=np.random.default_rng(1).exponential(size=45), **options)
+    folds, alphas = list(KFold(3).split(X)), np.geomspace(10, 1e-2, 4)
+    expected = fold_losses_by_single_fits(case, folds, alphas)
+    monkeypatch.setattr(validation, "in_row_span", spy := mock.Mock(wraps=validation.in_row_span))
+    assert_allclose(
+        case.fit(alpha="cv", cv=folds, alphas=alphas, tol=1e-10).cv_results_["fold_losses"], expected, rtol=1e-4
+    )
+    assert spy.call_count == 3
+
+
+def test_a_softmax_path_decomposes_the_covariance_once_for_many_alphas(monkeypatch):
+    case, alphas = (
+        Case(*make_data("logistic", rows=150, columns=80, classes=4), "logistic", "l2"),
+        np.geomspace(1, 1e-5, 11),
+    )
+    monkeypatch.setattr(covariance, "_diagonalise", spy := mock.Mock(wraps=covariance._diagonalise))
+    path = regularization_path(case.model(), case.X, case.y, alphas=alphas)
+    assert spy.call_count == 2
+    assert_allclose(path.objectives, [case.fit(alpha=alpha).report_.objective for alpha in alphas], rtol=2e-6)
 
 
 def test_l2_folds_go_on_one_by_one_where_they_cannot_be_solved_together(monkeypatch):

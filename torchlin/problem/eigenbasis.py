@@ -109,6 +109,12 @@ class Eigenbasis:
         return 1 / np.where(divisor > floor, divisor, np.inf)
 
 
+def in_row_span(problem: Problem) -> Problem:
+    """The same problem on the components of wide rows. Under any loss, an L2 term keeps the weights in their span."""
+    eigenbasis = Eigenbasis.of(problem)
+    return problem.changed(rows=eigenbasis.rows, factors=eigenbasis.factors)
+
+
 def ridge_weights(problem: Problem, alphas: np.ndarray, target: np.ndarray | None = None) -> np.ndarray:
     """The optima of least squares, of shape (..., outputs, width). The last axis of `alphas` is for the outputs.
 

@@ -4,13 +4,13 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.sparse
 
 from torchlin.lazy import lazy
 from torchlin.objective.arrays import to_numpy
 from torchlin.objective.losses import Loss
 from torchlin.problem.certificate import ROUNDING, DualPoint
 from torchlin.rows import Rows
+from torchlin.rows.sparse import SparseMatrix
 
 ALWAYS_GRAM, EVER_GRAM = 300, 2000
 """The widths up to which a Gram matrix costs less than the passes that it replaces: always, and on tall rows."""
@@ -24,10 +24,14 @@ def suits_gram(loss: Loss, rows: Rows) -> bool:
 
 def row_gram(rows: Rows, metric: np.ndarray) -> np.ndarray:
     """`Rows.row_products`, for a `metric` that is 0 at the intercept. Dense rows take a block of columns at a time."""
-    X, coordinates = rows.matrix.values, rows.coordinates
-    if scipy.sparse.issparse(X):
-        return rows.row_products(metric)
-    shift, scale = rows.array(coordinates.shift), rows.array(coordinates.gain * np.sqrt(metric[: X.shape[1]]))
+    matrix, coordinates = rows.matrix, rows.coordinates
+    X, scale = matrix.values, coordinates.gain * np.sqrt(metric[: len(coordinates.gain)])
+    if isinstance(matrix, SparseMatrix):  # centring would fill the rows, so it is applied to their products
+        scaled = X[matrix.start : matrix.stop].multiply(scale).tocsr()
+        centre = (coordinates.shift - matrix.origin) * scale
+        with_centre = scaled @ centre
+        return (scaled @ scaled.T).toarray() - with_centre - with_centre[:, None] + centre @ centre
+    shift, scale = rows.array(coordinates.shift), rows.array(scale)
     total, step = np.zeros((len(X), len(X))), max(BLOCK_VALUES // len(X), LEAST_BLOCK)
     for start in range(0, X.shape[1], step):
         block = rows.array(X[:, start : start + step] - shift[start : start + step])

@@ -1,6 +1,7 @@
 """`Rows`: the sums and products over the whole training set that solvers need."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -328,7 +329,7 @@ class Rows:
 
     def pool(self, parts: Sequence["Rows"]) -> None:
         """Take the Gram matrix from `parts`, views that hold each of these rows once, without another pass."""
-        self._products = sum(part._all_products() * (part.total_weight / self.total_weight) for part in parts)
+        self._products = reduce(np.add, (p._all_products() * (p.total_weight / self.total_weight) for p in parts))
 
     def total(
         self, function: Callable[[Matrix, slice], tuple[Array, ...]], outputs: int = 1, copied: bool = False,

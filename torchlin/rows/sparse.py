@@ -143,7 +143,7 @@ def _sorted_short_rows(starts: np.ndarray, columns: np.ndarray, values: np.ndarr
     """Each entry goes to its rank, which vector instructions count several times faster than a sort can find it."""
     new_values, new_columns, ranks = values.copy(), columns.copy(), np.empty(SHORT_ROW, np.int32)
     for i in range(len(starts) - 1):
-        row, total = columns[starts[i] : starts[i + 1]], 0
+        row, total = columns[starts[i] : starts[i + 1]], np.intp(0)
         for a in range(len(row) if len(row) <= SHORT_ROW else 0):
             rank, own = np.int32(0), row[a]
             for b in range(len(row)):

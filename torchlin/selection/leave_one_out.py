@@ -18,7 +18,7 @@ import scipy.linalg
 
 from torchlin.objective.arrays import to_numpy
 from torchlin.objective.compiled import kernel
-from torchlin.problem.eigenbasis import BLOCK, Eigenbasis, is_wide, suits_eigenbasis
+from torchlin.problem.eigenbasis import BLOCK, Eigenbasis, in_row_span, is_wide, suits_eigenbasis
 from torchlin.rows import Rows
 from torchlin.selection.path import solve_path
 from torchlin.selection.validation import Curve
@@ -26,8 +26,8 @@ from torchlin.solvers import Problem
 
 LARGEST_HESSIAN = 2000
 QUICK_WORK, WORK_PER_VALUE = 3e9, 1000
-"""An α costs rows × side² for a Hessian of that side. Above both the first of these, and the second for each stored
-value and output, the passes of five folds cost less."""
+"""An α costs (rows + side) × side² for a Hessian of that side. Above both the first of these, and the second for each
+stored value and output, the passes of five folds cost less."""
 JITTER = 1e-11
 """Added to the Hessian's diagonal, in proportion. Softmax and duplicated columns leave it singular otherwise."""
 LEAST_REMAINDER = 1e-12
@@ -35,6 +35,8 @@ LEAST_REMAINDER = 1e-12
 DECISIVE_REMAINDER = 0.2
 """A row with less than this all but decides a weight, as the only row of a level does, and one step cannot tell where
 that weight would go without it. Under an L1 term it would stop at zero, but Newton's step carries it far beyond."""
+MOST_DECISIVE = 0.1
+"""If more of the rows all but decide a weight at the best α, its approximate loss may be far too low."""
 
 
 class OutOfReach(Exception):
@@ -47,19 +49,15 @@ class LeaveOneOutCurve(Curve):
 
     errors: np.ndarray = field(kw_only=True)
     is_exact: bool = field(kw_only=True)
-    decisive: np.ndarray = field(kw_only=True)
-    """The share of the rows whose remainder is below `DECISIVE_REMAINDER`, where the curve is approximate."""
 
     @classmethod
-    def of(cls, problem: Problem, alphas: np.ndarray, sums: np.ndarray, decisive: float = 0.0) -> "LeaveOneOutCurve":
+    def of(cls, problem: Problem, alphas: np.ndarray, sums: np.ndarray) -> "LeaveOneOutCurve":
         """`sums` has the three rows of `_moments`, and a column for each α."""
         (mean, first, second), squares = sums, float(problem.rows.mean(problem.rows.share[:, None])[0])
         errors = np.sqrt((second - mean * (2 * first - mean * squares)).clip(0) / max(1 - squares, LEAST_REMAINDER))
         ratios = np.full(len(alphas), problem.regulariser.l1_ratio)
         is_exact = problem.loss.quadratic and not problem.regulariser.l1_ratio
-        return cls(
-            alphas, ratios, mean[:, None], errors=errors, is_exact=is_exact, decisive=np.full(len(alphas), decisive)
-        )
+        return cls(alphas, ratios, mean[:, None], errors=errors, is_exact=is_exact)
 
     @property
     def standard_error(self) -> np.ndarray:
@@ -109,9 +107,9 @@ def approximate_curves(problem: Problem, alphas: np.ndarray) -> Iterator[Curve]:
     rows, ratio = problem.rows, problem.regulariser.l1_ratio
     if not _is_affordable(problem, min(len(rows), rows.width) if ratio else rows.least_side):
         raise OutOfReach
-    if is_wide(rows) and suits_eigenbasis(problem):  # an L2 term keeps the weights in the span of the rows
-        eigenbasis = Eigenbasis.of(problem)
-        problem = problem.changed(rows=eigenbasis.rows, factors=eigenbasis.factors)
+    if is_wide(rows) and suits_eigenbasis(problem):
+        problem = in_row_span(problem)
+    least = np.inf
     for alpha, point in zip(alphas, solve_path(problem, alphas), strict=True):
         here, weights = problem.changed(alpha=float(alpha)), point.weights
         active = (weights != 0) | (here.elastic_net.l1 == 0)
@@ -123,15 +121,17 @@ def approximate_curves(problem: Problem, alphas: np.ndarray) -> Iterator[Curve]:
             raise OutOfReach
         with np.errstate(all="ignore"):
             *sums, decisive = (_coupled_sums if problem.loss.coupled else _separable_sums)(here, weights, active)
-            curve = LeaveOneOutCurve.of(problem, np.array([alpha]), np.array(sums)[:, None], decisive)
-        if ratio and decisive:
+            curve = LeaveOneOutCurve.of(problem, np.array([alpha]), np.array(sums)[:, None])
+        # A smaller α has more decisive rows still, so once the best one has too many, the walk can stop.
+        if (ratio and decisive) or (curve.mean_loss[0] < least and decisive > MOST_DECISIVE):
             raise OutOfReach
+        least = min(least, curve.mean_loss[0])
         yield curve
 
 
 def _is_affordable(problem: Problem, width: int) -> bool:
     rows, side = problem.rows, width * problem.outputs if problem.loss.coupled else width
-    work = len(rows) * side * width * problem.outputs
+    work = (len(rows) + side) * side * width * problem.outputs
     return side <= LARGEST_HESSIAN and work <= max(QUICK_WORK, WORK_PER_VALUE * rows.size * problem.outputs)
 
 

@@ -29,8 +29,6 @@ STAGES = 3
 """Folds walk down the grid in this many stages. More would stop sooner, but each starts its paths anew."""
 RISE, RISEN_STEPS = 1.05, 3
 """The loss has turned once it has been this many times its least value for this many α in a row."""
-MOST_DECISIVE = 0.1
-"""If more of the rows all but decide a weight at the best α, its approximate loss may be far too low."""
 SEARCH_TOL = 1e-4
 """The fits that only compare values of α need no smaller gap."""
 
@@ -96,8 +94,7 @@ class Search:
         if self.per_target:
             return [one._leave_one_out(penalty)[0] for one in self.targets()]
         (curve,) = walk([curve] for curve in approximate_curves(problem, grid))
-        assert isinstance(curve, LeaveOneOutCurve)
-        if not np.isfinite(curve.standard_error).all() or curve.decisive[curve.mean_loss.argmin()] > MOST_DECISIVE:
+        if not np.isfinite(curve.standard_error).all():
             raise OutOfReach
         return [curve]
 

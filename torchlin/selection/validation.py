@@ -11,6 +11,7 @@ import numpy as np
 from torchlin.errors import ConvergenceWarning
 from torchlin.objective.arrays import Array, repeat_rows, to_numpy
 from torchlin.objective.penalties import Penalty
+from torchlin.problem.eigenbasis import in_row_span, is_wide, suits_eigenbasis
 from torchlin.problem.gram import GramLoss, suits_gram
 from torchlin.problem.rescaling import in_outer_unit, in_target_unit
 from torchlin.problem.scaling import Standardisation
@@ -27,6 +28,10 @@ MOST_POOLED_VALUES = 2**24
 """The Gram matrices of the folds' parts are kept only while they take less than 128 MB."""
 SHARED_OUTPUTS = 128
 """About this many scores per row share one matrix product. More would take memory, and gain no speed."""
+FEW_ROWS = 1500
+"""With more rows, their eigendecomposition in each fold costs more than the narrower columns save."""
+WEIGHT_COST = 10
+"""In a step, a column's weights cost about as much as this many stored values."""
 SERIAL_PASS = 4_000_000
 """Up to this many stored values, a pass over the rows keeps few cores busy."""
 LEAST_THREADED_ROWS, LEAST_THREADED_WIDTH = 256, 32
@@ -98,6 +103,13 @@ def cross_validate(
         test = view(fold.test).replace(coordinates=problem.rows.coordinates)
         if test.matrix is not problem.rows.matrix:
             test = test.replace(matrix=problem.rows.matrix)
+        if (
+            len(penalties) == 1
+            and not solved
+            and _suits_row_span(ridge := problem.changed(regulariser=penalties[0]), grids[0])
+        ):
+            problem = in_row_span(ridge)
+            test = problem.rows.replace(share=to_numpy(test.share), total_weight=test.total_weight)
         paths = [_path(problem.changed(regulariser=R), grid, solved) for R, grid in zip(penalties, grids, strict=True)]
         if unit != 1:
             problem, test = in_target_unit(problem)[0], test.replace(target=test.target / unit)
@@ -128,6 +140,14 @@ def cross_validate(
         )
     l1_ratios = np.repeat([penalty.l1_ratio for penalty in penalties], len(grids[0]))
     return Curve(np.concatenate(grids), l1_ratios, np.column_stack(losses), unit, whole.loss.degree)
+
+
+def _suits_row_span(problem: Problem, alphas: np.ndarray) -> bool:
+    """Whether the penalty is L2 alone, and a square matrix of the rows' components is quicker to pass over."""
+    rows = problem.rows
+    is_smaller = is_wide(rows) and len(rows) <= FEW_ROWS and len(rows) ** 2 <= rows.size + WEIGHT_COST * rows.width
+    is_plain = not problem.loss.quadratic and alphas.min() > 0 and is_ordinary(problem, alphas)
+    return is_smaller and is_plain and suits_eigenbasis(problem)
 
 
 def _suits_threads(problem: Problem) -> bool:

@@ -14,6 +14,8 @@ from torchlin.rows.products import FEW_OUTPUTS, add_correlation, times
 
 LARGEST_COVARIANCE = 2100
 """Beyond this many columns only the diagonal is used."""
+ALPHA_RANGE = 1e3
+"""A decomposition is made anew for an α that differs from its own by more, since its rounding grows in proportion."""
 SINGLE_DECREASE = 3e-8
 """Updates that aim at over this share of J multiply in float32. With less, its rounding would mislead the search."""
 SINGLE_L2, SINGLE_RANGE = 1e-6, 1e10
@@ -54,17 +56,14 @@ class CovarianceModel:
         if rows.width > LARGEST_COVARIANCE:
             self.values, self.ridge = rows.gram_diagonal(), l2
             return
-        # In one basis both the Gram matrix and L2 are diagonal, so every c is served by the same two products.
-        basis = basis_for(problem, rows.precision)
-        gram, ridge = (rows.gram(), np.diag(l2)) if basis is None else (np.eye(len(basis)), (basis * l2) @ basis.T)
-        # A constant column's weight stays zero, or is drawn there by the penalty alone.
-        is_varying = gram.diagonal() > 0
-        values, vectors = np.zeros(len(gram)), np.diag(divide_or_zero(1, np.sqrt(ridge.diagonal().clip(0))))
-        if is_varying.any():
-            varying = np.ix_(is_varying, is_varying)
-            values[is_varying], vectors[varying] = _diagonalise(gram[varying], ridge[varying], self.reference, dtype)
-        self.vectors = np.ascontiguousarray(vectors if basis is None else basis.T @ vectors, dtype=dtype)
-        self.values, self.ridge = values.clip(0), (1 - self.reference * values).clip(0)
+        # Along a path only the size of L2 changes, so a decomposition serves the α around its own.
+        key, basis = f"covariance in {dtype.__name__}", basis_for(problem, rows.precision)
+        former = problem._cache.get(key)
+        if former is None or basis is not None or not (growth := _growth(former[0], l2)):
+            growth, former = 1.0, (l2, *_decomposed(problem, basis, self.reference, dtype))
+            problem._cache[key] = former if basis is None else None
+        _, self.values, self.vectors = former
+        self.ridge = growth * (1 - self.reference * self.values).clip(0)
 
     def refresh(self, weights: np.ndarray) -> None:
         """Measure c and m at these weights, in one pass."""
@@ -99,6 +98,27 @@ class CovarianceModel:
         centred = gradient - self.centre * gradient[..., -1:]
         rotated = centred if self.vectors is None else _product(centred, self.vectors, transposed=True)
         return rotated, divide_or_zero(1, self.curvature * self.values + self.ridge)
+
+
+def _growth(former: np.ndarray, l2: np.ndarray) -> float:
+    """The factor that turns a `former` L2 term into this one, or 0 if there is none within `ALPHA_RANGE`."""
+    growth = float(l2.sum() / former.sum()) if former.shape == l2.shape and former.any() else 0.0
+    return growth * (1 / ALPHA_RANGE <= growth <= ALPHA_RANGE and np.allclose(growth * former, l2, rtol=1e-6, atol=0))
+
+
+def _decomposed(
+    problem: Problem, basis: np.ndarray | None, curvature: float, dtype: type
+) -> tuple[np.ndarray, np.ndarray]:
+    """In one basis both the Gram matrix and L2 are diagonal, so every c is served by the same two products."""
+    l2 = problem.penalty.curvature
+    gram, ridge = (problem.rows.gram(), np.diag(l2)) if basis is None else (np.eye(len(basis)), (basis * l2) @ basis.T)
+    # A constant column's weight stays zero, or is drawn there by the penalty alone.
+    is_varying = gram.diagonal() > 0
+    values, vectors = np.zeros(len(gram)), np.diag(divide_or_zero(1, np.sqrt(ridge.diagonal().clip(0))))
+    if is_varying.any():
+        varying = np.ix_(is_varying, is_varying)
+        values[is_varying], vectors[varying] = _diagonalise(gram[varying], ridge[varying], curvature, dtype)
+    return values.clip(0), np.ascontiguousarray(vectors if basis is None else basis.T @ vectors, dtype=dtype)
 
 
 def _diagonalise(gram: np.ndarray, ridge: np.ndarray, curvature: float, dtype: type) -> tuple[np.ndarray, np.ndarray]:
