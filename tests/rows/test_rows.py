@@ -107,3 +107,11 @@ def test_unsorted_and_repeated_entries_become_canonical_in_a_copy(length, replac
     assert all((np.diff(row) > 0).all() for row in np.split(found.indices, found.indptr[1:-1]))
     assert_allclose(found.toarray(), X.toarray())
     assert (X.indices == columns).all()
+
+
+@pytest.mark.parametrize("arrange", [np.asarray, np.sort, np.round], ids=["shuffled", "sorted", "tied"])
+def test_the_weighted_median_of_many_rows_is_numpys(arrange):
+    rng = np.random.default_rng(0)
+    values, weight = arrange(3 * rng.standard_cauchy(150_001))[:, None], rng.integers(4, size=150_001)
+    expected = np.quantile(values, 0.5, axis=0, weights=weight, method="inverted_cdf")
+    assert Rows.of(values, values, weight).median(values) == expected

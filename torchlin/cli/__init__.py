@@ -1,10 +1,12 @@
 """The `torchlin` command. Each subcommand is a module with `run(arguments)`, imported only when it is called."""
 
 import argparse
+import gc
 import importlib
 import os
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 
 from torchlin.errors import TorchlinError
 from torchlin.wording import printable
@@ -48,7 +50,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     try:
         with plain_warnings():
-            return importlib.import_module(f"torchlin.cli.commands.{command}").run(words[1:])
+            return _imported(command).run(words[1:])
     except (TorchlinError, OSError) as error:
         rank = os.environ.get("RANK", os.environ.get("LOCAL_RANK", "0"))
         print(f"Error{f' in rank {rank}' * (rank != '0')}: {printable(str(error))}", file=sys.stderr)
@@ -60,6 +62,19 @@ def main(argv: Sequence[str] | None = None) -> int:
         return interruption.status
     except KeyboardInterrupt:
         return 130
+
+
+def _imported(command: str) -> ModuleType:
+    """Importing torch makes a million lasting objects, and the garbage collector would search them again and again."""
+    name = f"torchlin.cli.commands.{command}"
+    if "torch" in sys.modules or not gc.isenabled():
+        return importlib.import_module(name)
+    gc.disable()
+    try:
+        return importlib.import_module(name)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _reserve_no_memory_under_a_limit() -> None:

@@ -17,6 +17,7 @@ from torchlin.data.window_module import WindowDataModule
 from torchlin.metrics import Scored
 from torchlin.models import LinearClassifier, LinearRegressor, fitting, scoring
 from torchlin.models.strongest_words import strongest_words
+from torchlin.objective.arrays import divide_or_zero
 from torchlin.problem.reporting import is_finished, why_stuck
 from torchlin.rows import Rows
 from torchlin.rows.blocks import map_rows
@@ -83,7 +84,9 @@ def _scored(model: Model, rows: TrainingData) -> Scored:
     return Scored(map_rows(scores, rows.target, rows.features, offset), rows.target, rows.weight, rows.comm, offset)
 
 
-def feature_deviations(data: SplitDataModule) -> np.ndarray:
+def feature_deviations(model: Model, data: SplitDataModule) -> np.ndarray:
+    if model.exact and model.settings.fit_intercept:  # its scales are these, which saves a pass
+        return divide_or_zero(1, model.scaling.gain)
     rows = gather(data.splits["train"])
     return np.sqrt(Rows.of(rows.features, np.empty((len(rows.target), 0)), comm=rows.comm).moments()[1])
 

@@ -40,6 +40,8 @@ class Batches:
     """Whether the rows were split by time. The choice of α reads it."""
     windowing: dict[str, Any] | None = None
     """For the windows of a series, how they were cut and scaled."""
+    as_dense = False
+    """Whether the batches of a CSR matrix are dense tensors."""
     offset: Any = None
 
     def __init__(
@@ -72,6 +74,14 @@ class Batches:
     def __len__(self) -> int:
         return min(-(-self.all_rows // self.batch_size), self._largest_shard)
 
+    def rebatched(self, batch_size: int, shuffle: bool, count: int | None = None) -> "Batches":
+        """This process's rows, or the first `count`, in other batches. A shuffle is the same for every such copy."""
+        parts = self.features, self.target, self.weight, self.offset
+        *rows, offset = (part if part is None or count is None else part[:count] for part in parts)
+        other = Batches(*rows, batch_size=batch_size, shuffle=shuffle, seed=0, offset=offset)
+        other.as_dense = self.as_dense
+        return other
+
     def __iter__(self) -> Iterator[tuple[Tensor, ...]]:
         # This must stay a generator. On resuming, Lightning calls `iter` before `set_epoch`, so the order may be
         # drawn only when the first batch is asked for.
@@ -94,15 +104,18 @@ class Batches:
                     ahead = np.concatenate([ahead, next(runs)])
                 rows, ahead = ahead[: edges[-1] - edges[0]], ahead[edges[-1] - edges[0] :]
             sizes = np.diff(edges).tolist()
-            yield from zip(*(_batches(values, rows, sizes) for values in (self.features, *per_row)), strict=True)
+            parts = (_batches(values, rows, sizes, self.as_dense) for values in (self.features, *per_row))
+            yield from zip(*parts, strict=True)
 
 
-def _batches(values: Any, rows: slice | np.ndarray, sizes: list[int]) -> Iterable[Tensor]:
+def _batches(values: Any, rows: slice | np.ndarray, sizes: list[int], as_dense: bool) -> Iterable[Tensor]:
     if isinstance(values, Tensor):
         part = values[rows] if isinstance(rows, slice) else values.index_select(0, torch.tensor(rows).to(values.device))
         return part.split(sizes)
     if isinstance(values, np.ndarray):
         return as_tensor(values[rows]).split(sizes)
+    if as_dense:
+        return torch.from_numpy(values[rows].toarray()).split(sizes)
     taken, edges = values[rows], itertools.accumulate(sizes, initial=0)
     return [_sparse_tensor(taken[a:b] if len(sizes) > 1 else taken) for a, b in itertools.pairwise(edges)]
 

@@ -9,7 +9,9 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +24,7 @@ from torchlin.rows.spill import SpillBuffer, reopen
 # Raise this whenever the same file and settings would be prepared otherwise.
 VERSION = 3
 CONTENTS = "contents.json"
+SYNC_SECONDS = 0.25
 
 Prepare = Callable[[Callable[[str], SpillBuffer]], dict[str, Any]]
 """It is given a way to get a buffer by its name, fills some, and returns metadata that JSON can hold."""
@@ -71,17 +74,39 @@ class Cache:
                     if entry.is_dir() and (entry in (self.folder, partial) or not entry.name.startswith(self._version)):
                         shutil.rmtree(entry, ignore_errors=True)  # another process may be removing it too
                 partial.mkdir()
-            metadata = prepare(lambda name: buffers.setdefault(name, SpillBuffer(partial / name)))
+            with _syncing(partial) as early:
+                metadata = prepare(lambda name: buffers.setdefault(name, SpillBuffer(partial / name)))
             with self.comm.together(), writing_to(partial.parent):
                 forms = {name: buffer.description() for name, buffer in buffers.items()}
                 (partial / CONTENTS).write_text(json.dumps({"facts": metadata, "arrays": forms}))
-                for path in partial.iterdir():
-                    with open(path, "r+b") as file:
-                        os.fsync(file.fileno())
+                early.result()  # the system reports a failed write only once
+                _sync(partial)
                 partial.rename(self.folder)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
         self.was_built = True
+
+
+def _sync(folder: Path) -> None:
+    for path in folder.iterdir():
+        with contextlib.suppress(FileNotFoundError), open(path, "r+b") as file:  # a buffer may replace its file
+            os.fsync(file.fileno())
+
+
+@contextlib.contextmanager
+def _syncing(folder: Path) -> Iterator[Future[None]]:
+    """Another thread sends the folder's files to the disk as they grow, so that little is left to wait for."""
+
+    def keep_up() -> None:
+        while not has_ended.wait(SYNC_SECONDS):
+            _sync(folder)
+
+    has_ended = threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            yield pool.submit(keep_up)
+        finally:
+            has_ended.set()
 
 
 def _digest(value: Any) -> str:

@@ -120,8 +120,7 @@ def in_order(loader: Any, order: Order | None = None, size: int | None = None) -
     if isinstance(loader, data.TensorDataset | data.Subset):
         raise InputError(f"A {type(loader).__name__} gives single rows. Wrap it in a DataLoader.")
     if isinstance(loader, Batches):
-        parts = loader.features, loader.target, loader.weight
-        return Batches(*parts, batch_size=loader.batch_size, shuffle=False, seed=0, offset=loader.offset), None
+        return loader.rebatched(loader.batch_size, shuffle=False), None
     if not isinstance(loader, data.DataLoader):
         return loader, None
     kept = {name: getattr(loader, name) for name in ("num_workers", "collate_fn", "worker_init_fn")}
@@ -141,12 +140,7 @@ def repeatable(loader: Any, size: int | None = None, count: int | None = None) -
     Where the loader allows it, they have this `size`, and hold only `count` of its rows.
     """
     if isinstance(loader, Batches):
-        parts = [None if part is None else part[:count] for part in (loader.features, loader.target, loader.weight)]
-        own, offset = (
-            size or -(-loader.batch_size // loader.comm.size),
-            None if loader.offset is None else loader.offset[:count],
-        )
-        return lambda: Batches(*parts, batch_size=own, shuffle=size is None, seed=0, offset=offset)
+        return lambda: loader.rebatched(size or -(-loader.batch_size // loader.comm.size), size is None, count)
     order, generator = None, np.random.default_rng(0)
     if (batching := batching_of(loader)) is not None:
         positions, chances = order_of(batching.sampler)

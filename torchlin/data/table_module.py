@@ -25,6 +25,7 @@ from torchlin.data.readers.shares import read_pieces, share_of
 from torchlin.data.split_module import MAX_GUESSED_CLASSES, SplitDataModule
 from torchlin.data.splits import choose_split, distinct_values
 from torchlin.data.tables.columns import IndexedColumns
+from torchlin.data.tables.encoding import SPARSE_WIDTH
 from torchlin.data.tables.examples import Examples
 from torchlin.data.tables.options import ColumnOptions, as_texts
 from torchlin.data.tables.preparation import Preparation
@@ -297,6 +298,7 @@ class TableDataModule(SplitDataModule):
             self.rows[split] = arrays[f"{split}-rows"]
             stored: dict[str, Any] = {part: arrays.get(f"{split}-{part}") for part in PARTS}
             (self._make_split if share is None else self._set_shard)(split, TrainingData(**stored))
+            self.splits[split].as_dense = len(self.preparation.feature_names) < SPARSE_WIDTH  # as they are in memory
 
     def _load_svmlight(self, path: Path) -> None:
         given = self.named | {"target": [], "na_values": self.spelling.na_values, "degree": self.degree != 1}

@@ -13,6 +13,7 @@ from torchlin.metrics import Scored
 from torchlin.models.state import FittedState
 from torchlin.objective.arrays import device_for
 from torchlin.objective.losses import Loss
+from torchlin.rows import serial_blas
 from torchlin.rows.disk import total_memory
 from torchlin.training.base import Model
 from torchlin.wording import counted
@@ -98,12 +99,13 @@ class TargetKind(ABC):
     def measure(self, model: Model, rows: Scored) -> dict[str, float]:
         """The mean loss and the metrics, over all processes."""
         total = count = 0.0
-        for block in rows.blocks():
-            losses, weight = self.losses(model, block), self.weigh(model, block.target, block.weight)
-            total += float(losses.sum() if weight is None else losses @ weight)
-            count += float(len(losses) if weight is None else weight.sum())
-        total, count = rows.comm.sums(total, count)
-        return {"loss": float(total / max(count, 1e-300))} | self.metrics(model, rows)
+        with serial_blas():  # NumPy and torch take turns here, and the idle threads of one would stall the other
+            for block in rows.blocks():
+                losses, weight = self.losses(model, block), self.weigh(model, block.target, block.weight)
+                total += float(losses.sum() if weight is None else losses @ weight)
+                count += float(len(losses) if weight is None else weight.sum())
+            total, count = rows.comm.sums(total, count)
+            return {"loss": float(total / max(count, 1e-300))} | self.metrics(model, rows)
 
     def losses(self, model: Model, rows: Scored) -> Tensor:
         loss, target = self.loss_for(model, rows.target), self.encode(model, rows.target)

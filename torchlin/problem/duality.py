@@ -11,6 +11,7 @@ from torchlin.problem.certificate import ROUNDING, DualPoint, lower_bound
 from torchlin.problem.hessian import free_hessian
 from torchlin.problem.problem import Point, Problem
 from torchlin.problem.rescaling import Rescaling
+from torchlin.rows.blocks import fill_rows
 
 
 def bound_at(problem: Problem, point: Point, thorough: bool = False) -> float:
@@ -39,7 +40,8 @@ def bound_from(problem: Problem, weights: np.ndarray, dual: Array, thorough: boo
     if not problem.penalty.has_free:
         balanced = dual
         if rows.coordinates.intercept:
-            balanced = loss.balance(dual, rows.target, rows.mean(dual), rows.mean(loss.mass(dual, rows.target)))
+            mean, mass = rows.mean(dual), rows.mean_of(loss.mass, dual, rows.target)
+            balanced = fill_rows(lambda u, y: loss.balance(u, y, mean, mass), dual, rows.target)
         bound = bound_from_correlation(problem, weights, balanced, rows.correlate(balanced))
     if problem.penalty.has_free or thorough:
         low, high = loss.domain(rows.target)
@@ -123,8 +125,8 @@ def _dual_point(problem: Problem, dual: Array, correlation: np.ndarray) -> DualP
     rows = problem.rows
     return DualPoint(
         correlation,
-        correlation_rounding(problem, rows.mean(dual * dual)),
-        lambda shrink: float(rows.mean(problem.loss.conjugate(shrink * dual, rows.target)).sum()),
+        correlation_rounding(problem, rows.mean_of(lambda u: u * u, dual)),
+        lambda shrink: float(rows.mean_of(lambda u, y: problem.loss.conjugate(shrink * u, y), dual, rows.target).sum()),
     )
 
 

@@ -201,9 +201,11 @@ class Problem:
         """For a loss that `grows_with_target`, its mean curvature at the start. A strength α is small beside this."""
         if not self.loss.grows_with_target:
             return 1.0
-        rows = self.rows
-        zeros = 0 * rows.target[:, : self.outputs]
-        return self._cached("size", lambda: float(rows.mean(self.loss.derivatives(zeros, rows.target)[2]).mean()))
+
+        def at_zero(target: Any) -> Any:
+            return self.loss.derivatives(0 * target[:, : self.outputs], target)[2]
+
+        return self._cached("size", lambda: float(self.rows.mean_of(at_zero, self.rows.target).mean()))
 
     def _loss_at(self, scores: np.ndarray) -> float:
         """The mean loss if all rows have these scores."""

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+
 from torchlin.rows.disk import folder_of
 from torchlin.rows.spill import SpillBuffer, row_values
 
@@ -19,6 +21,18 @@ def blocks(*arrays: Any) -> Iterator[tuple[Any, ...]]:
 
 def sum_by_blocks(function: Callable[..., Any], *arrays: Any) -> Any:
     return sum(function(*block) for block in blocks(*arrays))
+
+
+def fill_rows(function: Callable[..., Any], *arrays: Any) -> Any:
+    """`function(*arrays)`, which treats each row by itself, in memory. A device takes all rows at once."""
+    if not isinstance(arrays[0], np.ndarray) or len(arrays[0]) <= BLOCK_VALUES:
+        return function(*arrays)
+    out, start = None, 0
+    for block in blocks(*arrays):
+        part = function(*block)
+        out = np.empty((len(arrays[0]), *part.shape[1:]), part.dtype) if out is None else out
+        out[start : start + len(part)], start = part, start + len(part)
+    return out
 
 
 def map_rows(function: Callable[..., Any], *arrays: Any) -> Any:

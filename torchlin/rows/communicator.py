@@ -15,6 +15,7 @@ import torch
 import torch.distributed
 
 from torchlin.errors import TorchlinError
+from torchlin.rows.blocks import BLOCK_VALUES, blocks
 
 Value = TypeVar("Value")
 PROPOSALS = 256
@@ -82,22 +83,28 @@ class Communicator:
 
         Each proposes a few of its values, and the summed weights below those narrow the range for the next round.
         """
-        order = np.argsort(values)
-        values, below = values[order], np.append(0.0, np.cumsum(weights[order]))
-        low, high = -np.inf, self.most(values[-1:])
-        while True:
-            inside = values[np.searchsorted(values, low, "right") : np.searchsorted(values, high)]
-            proposed = self.unique(inside[:: len(inside) // PROPOSALS + 1])
-            if not len(proposed):
-                return high
-            enough = self.sums(below[np.searchsorted(values, proposed, "right")])[0] >= level
-            low, high = proposed[~enough].max(initial=low), float(proposed[enough].min(initial=high))
+        low, high, below = -np.inf, self.most(values), 0.0
+
+        def inside() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+            """A block at a time, since sorting all values would take several times their memory."""
+            for own, weight in blocks(values, weights):
+                yield own[is_inside := (own > low) & (own < high)], weight[is_inside]
+
+        per_block = max(PROPOSALS * BLOCK_VALUES // max(len(values), BLOCK_VALUES), 2)
+        while len(proposed := self.unique(np.concatenate([v[:: len(v) // per_block + 1].copy() for v, _ in inside()]))):
+            count = len(proposed)
+            between = sum(np.bincount(np.searchsorted(proposed, v), w, count + 1)[:count] for v, w in inside())
+            reached = below + np.cumsum(self.sums(between)[0])
+            short = int(np.count_nonzero(reached < level))
+            low, below = (proposed[short - 1], reached[short - 1]) if short else (low, below)
+            high = float(proposed[short]) if short < count else high
+        return high
 
     def ranked(self, values: np.ndarray, place: int) -> float:
         """The value at this place, counted from 0, if all processes' values were sorted."""
         if self.size == 1:
             return float(np.partition(values, place)[place])
-        return self.quantile(values, np.ones(len(values)), place + 1)
+        return self.quantile(values, np.broadcast_to(1.0, len(values)), place + 1)
 
     @contextlib.contextmanager
     def together(self) -> Iterator[None]:

@@ -126,6 +126,20 @@ def mapped(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterato
                 future.cancel()
 
 
+def prefetched(items: Iterator[Item]) -> Iterator[Item]:
+    """The same items, none of them None. Another thread makes each while the caller works on the one before."""
+    context = copy_context()
+
+    def fetch() -> Item | None:
+        return context.run(lambda: next(items, None))
+
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(fetch)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(fetch)
+            yield item
+
+
 def summed(function: Callable[[Item], tuple[Any, ...]], items: Sequence[Item], tasks: int) -> tuple[Any, ...]:
     """The sum of `function` over `items`, entry by entry, in `tasks` runs of consecutive items."""
 

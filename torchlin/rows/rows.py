@@ -11,7 +11,7 @@ import torch
 from torchlin.errors import InputError
 from torchlin.objective.arrays import Array, namespace, to_numpy
 from torchlin.objective.losses import Loss
-from torchlin.rows.blocks import map_rows
+from torchlin.rows.blocks import BLOCK_VALUES, map_rows, sum_by_blocks
 from torchlin.rows.communicator import LOCAL, Communicator
 from torchlin.rows.coordinates import Coordinates, from_matrix, square_from_matrix, to_matrix
 from torchlin.rows.dense import DenseMatrix
@@ -169,10 +169,16 @@ class Rows:
             return self.comm.sums(np.einsum("i,ij->j", self.share, values))[0]
         return self.comm.sums(to_numpy(self.share @ values))[0]
 
+    def mean_of(self, function: Callable[..., Array], *arrays: Array) -> np.ndarray:
+        """`mean(function(*arrays))`, for a function that treats each row by itself, with no long temporary array."""
+        if not isinstance(self.share, np.ndarray):
+            return self.mean(function(*arrays))
+        return self.comm.sums(sum_by_blocks(lambda share, *parts: share @ function(*parts), self.share, *arrays))[0]
+
     def median(self, values: np.ndarray) -> np.ndarray:
         """The weighted median over the rows of each column of `values`."""
         half, share = 0.5 + 1e-10, to_numpy(self.share)  # so that rounding cannot decide between the two middle rows
-        if self.sharded:
+        if self.sharded or len(values) > BLOCK_VALUES:
             return np.array([self.comm.quantile(column, share, half) for column in values.T])
         return np.quantile(values, half, axis=0, weights=share, method="inverted_cdf")
 
@@ -315,9 +321,12 @@ class Rows:
 
         `with_gram` gets them from the pass that `gram` and `target_products` will need anyway.
         """
+        # Sparse rows begin with an origin of zero, and a move would waste their Gram matrix.
+        is_settled = not isinstance(self.matrix, SparseMatrix)
         for moves_left in range(12, -1, -1):  # a move gains 15 digits, and one is nearly always enough
-            if with_gram:
+            if with_gram and is_settled:
                 self._all_products()
+            is_settled = True
             first, second = self._sums(None)
             offset = first[:-1] / first[-1]
             mean, variance = self.matrix.origin + offset, second[:-1] / first[-1] - offset**2

@@ -11,6 +11,7 @@ import scipy.sparse as sp
 from torchlin.errors import InputError
 from torchlin.rows.disk import (
     cache_folder,
+    folder_of,
     is_mapped,
     is_windowed,
     map_array,
@@ -22,6 +23,8 @@ from torchlin.rows.disk import (
 
 BLOCK_VALUES = 2**19
 """How many values are copied at a time."""
+SMALL_COPY = 2**24
+"""A copy of more bytes than this, from rows that torchlin has put on disk, goes there too."""
 
 
 class SpillBuffer:
@@ -124,13 +127,11 @@ def row_values(values: Any) -> int:
 
 def take_rows(values: Any, rows: np.ndarray) -> Any:
     """`values[rows]`, on disk if it is too large. Of an array that is in memory already, it is in memory too."""
-    width, is_in_memory = (
-        row_values(values),
-        hasattr(values, "dtype") and not (is_mapped(values) or is_windowed(values)),
-    )
-    if is_in_memory or 8 * width * len(rows) <= memory_budget():
+    is_in_memory = hasattr(values, "dtype") and not (is_mapped(values) or is_windowed(values))
+    width, folder = row_values(values), folder_of(values.data if sp.issparse(values) else values)
+    if is_in_memory or 8 * width * len(rows) <= min(memory_budget(), SMALL_COPY if folder else math.inf):
         return values[rows]
-    return buffered(lambda span: values[rows[span]], len(rows), width).whole()
+    return buffered(lambda span: values[rows[span]], len(rows), width, SpillBuffer(folder=folder)).whole()
 
 
 def take_columns(values: np.ndarray, columns: np.ndarray) -> np.ndarray:

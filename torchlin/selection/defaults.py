@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from torchlin.objective.arrays import to_numpy
+from torchlin.objective.arrays import Array, to_numpy
 from torchlin.objective.losses import Loss
 from torchlin.objective.penalties import Penalty
 from torchlin.problem.problem import RIDGE
 from torchlin.rows import Rows
+from torchlin.rows.blocks import fill_rows
 from torchlin.solvers import Problem, make_solver
 
 DEFAULT_ALPHA = 1e-4
@@ -51,19 +52,20 @@ def adapted_loss(problem: Problem) -> Loss:
     least, weights = 1e-4 * scale, None
     for _ in range(8):
         weights = make_solver("newton", pilot.changed(loss=loss.with_scale(scale)), weights).run(50).weights
-        residual = to_numpy(rows.scores(weights) - rows.target)
-        before, scale = scale, np.maximum(_robust_scale(rows, residual), least)
+        sizes = rows.map_scores(weights, lambda scores, span: abs(scores - rows.target[span]))
+        before, scale = scale, np.maximum(_robust_scale(rows, sizes), least)
+        del sizes
         if (scale >= 0.9 * before).all():
             break
     return loss.with_scale(scale)
 
 
 def _target_scale(rows: Rows) -> np.ndarray:
-    target = to_numpy(rows.target)
-    return _robust_scale(rows, target - rows.median(target) if rows.coordinates.intercept else target)
+    centre = rows.array(rows.median(to_numpy(rows.target))) if rows.coordinates.intercept else 0.0
+    return _robust_scale(rows, fill_rows(lambda target: abs(target - centre), rows.target))
 
 
-def _robust_scale(rows: Rows, residual: np.ndarray) -> np.ndarray:
-    """The median absolute residual, as a standard deviation. Where most residuals are zero, their mean serves."""
-    median, mean = rows.median(abs(residual)), rows.mean(rows.array(abs(residual)))
+def _robust_scale(rows: Rows, sizes: Array) -> np.ndarray:
+    """The median of the residuals' `sizes`, as a standard deviation. Where most are zero, their mean serves."""
+    median, mean = rows.median(to_numpy(sizes)), rows.mean(sizes)
     return np.where(median > 0, median / NORMAL_MEDIAN, mean * np.sqrt(np.pi / 2))

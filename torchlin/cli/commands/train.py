@@ -149,7 +149,7 @@ def _train(config: Config, model: LinearRegressor | LinearClassifier, data: Spli
         "best_epoch": checkpoints.best_epoch,
         "ended": why_training_ended(trainer, last, stopping),
     }
-    done = Finished(config, best, data, folder, logger, summary, feature_deviations(data))
+    done = Finished(config, best, data, folder, logger, summary, feature_deviations(best, data))
     if data.comm.rank == 0:
         write_atomically(folder / SUMMARY, json.dumps(summary, indent=2, ensure_ascii=False).encode())
         draw_forecast(best, data, folder, logger)

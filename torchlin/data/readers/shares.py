@@ -16,6 +16,7 @@ from torchlin.data.tables.table import PART, Spelling, Table
 from torchlin.errors import InputError
 from torchlin.rows import Communicator
 from torchlin.rows.disk import Scratch
+from torchlin.rows.parallel import prefetched
 
 
 def share_of(path: Path, layout: Layout, comm: Communicator) -> Share | None:
@@ -53,7 +54,8 @@ def read_pieces(
     own: list[Table] = []
 
     def read() -> list[Table]:
-        own.extend(as_pieces((replace(c, spelling=spelling) for c in read_share(path, layout, share)), scratch))
+        chunks = (replace(chunk, spelling=spelling) for chunk in read_share(path, layout, share))
+        own.extend(as_pieces(prefetched(chunks), scratch))
         return [_header(piece) for piece in own if len(piece)][:1]
 
     if not (headers := [header for each in in_all(comm, read) for header in each]):

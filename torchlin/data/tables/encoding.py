@@ -13,6 +13,8 @@ from torchlin.wording import Caution, counted, joined, listing
 
 # The matrix is sparse from this many features, if at most this share of it can be other than zero.
 SPARSE_WIDTH, SPARSE_SHARE = 256, 1 / 8
+# On disk, a narrower matrix is stored sparsely up to this share, since writing it takes most of the time.
+COMPACT_SHARE = 1 / 4
 # Values written at a time: few enough to stay in the cache while each column adds its part, but with enough rows to
 # outweigh the cost of a call.
 BLOCK_VALUES, MIN_BLOCK_ROWS = 2**18, 1024
@@ -52,10 +54,13 @@ class Encoded:
     shape: tuple[int, int]
     firsts: Sequence[int] = ()
     """The position in `entries` at which each of a table's columns begins."""
+    is_compact: bool = False
+    """Whether the matrix is for the disk, and may be sparse although it is narrow."""
 
     @property
     def is_sparse(self) -> bool:
-        return self.shape[1] >= SPARSE_WIDTH and len(self.entries) <= SPARSE_SHARE * self.shape[1]
+        share = SPARSE_SHARE if self.shape[1] >= SPARSE_WIDTH else COMPACT_SHARE * self.is_compact
+        return len(self.entries) <= share * self.shape[1]
 
     @property
     def nnz(self) -> int:
@@ -89,12 +94,7 @@ class Encoded:
         return features, values
 
     def _sparse(self, rows: np.ndarray) -> Any:
-        features, values = (part.T for part in self._gathered(rows))
-        count = values.shape[1]
-        starts = count * np.arange(len(rows) + 1)
-        matrix = scipy.sparse.csr_matrix((values.ravel(), features.ravel(), starts), (len(rows), self.shape[1]))
-        matrix.eliminate_zeros()
-        matrix.sort_indices()
+        matrix = scipy.sparse.csr_matrix(_stored(*self._gathered(rows)), (len(rows), self.shape[1]))
         for first, words in (entry for entry in self.entries if isinstance(entry, Block)):
             part = words[rows].sorted_indices()
             matrix += scipy.sparse.csr_matrix((part.data, part.indices + first, part.indptr), matrix.shape)
@@ -108,6 +108,19 @@ def _lay_out(features: np.ndarray, values: np.ndarray, out: np.ndarray) -> None:
         for entry in range(len(values)):
             for row in range(first, min(first + 16, len(out))):
                 out[row, np.uint32(features[entry, row])] = values[entry, row]
+
+
+@scalar_kernel
+def _stored(features: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The values other than zero, in the CSR layout. The entries are in the order of their features."""
+    data, columns = np.empty(values.size + 1), np.empty(values.size + 1, np.int32)
+    starts, count = np.zeros(values.shape[1] + 1, np.int64), 0
+    for row in range(values.shape[1]):
+        for entry in range(len(values)):
+            data[count], columns[count] = values[entry, row], features[entry, row]
+            count += values[entry, row] != 0
+        starts[row + 1] = count
+    return data[:count], columns[:count], starts
 
 
 class EncodingLog:

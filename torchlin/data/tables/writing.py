@@ -1,6 +1,7 @@
 """The rows of a table in pieces, encoded and dealt into its splits in one pass."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -88,7 +89,7 @@ def _write_features(
     def encode(piece: Table) -> tuple[Encoded, EncodingLog]:
         log, is_wide = EncodingLog(), len(piece) * width > HELD_VALUES
         keep = Scratch(piece.scratch.folder).keep if piece.scratch and is_wide else np.asarray
-        return preparation.encode(piece, log, keep), log
+        return replace(preparation.encode(piece, log, keep), is_compact=piece.scratch is not None), log
 
     def write() -> tuple[EncodingLog, list[np.ndarray], np.ndarray]:
         log, keys = EncodingLog(), []

@@ -10,6 +10,7 @@ from torchlin.problem.duality import bound_from
 from torchlin.problem.hessian import basis_for
 from torchlin.problem.problem import SMALL, Point, Problem
 from torchlin.rows import Rows
+from torchlin.rows.blocks import fill_rows, map_rows
 from torchlin.solvers.base import Solver
 from torchlin.solvers.nonsmooth.design import DenseDesign, Design
 from torchlin.solvers.nonsmooth.interior import Iterates
@@ -41,7 +42,7 @@ class SmoothedNewton(Solver):
     Once few rows are near the kink, Newton's method needs many steps, and the interior-point method solves the exact
     loss on those rows instead. Under L1 it does not, since it would leave tiny weights in the place of zeros.
 
-    On narrow rows, a few values per row are a large share of X. So they are computed in place, and few are kept.
+    On narrow rows, a few values per row are a large share of X. So they are computed in blocks, and few are kept.
     """
 
     checkpointed = ("width", "dual", "slack", "unsolved", "tried_exact")
@@ -85,17 +86,15 @@ class SmoothedNewton(Solver):
         precision = 1e-3 * self.slack if self.slack > 100 * allowed else 1e-9 * allowed
         weights, residual, slope, solved = self._minimise(precision)
 
-        exact = self._exact_slope(residual)
-        loss = float(rows.mean(exact * residual).sum())
+        loss = float(rows.mean_of(lambda r, y: self._exact_slope(r, y) * r, residual, rows.target).sum())
         self.point = Point(weights, loss + problem.penalty.value(weights), self.point.gradient, None)
         self.residual, self.cold = residual, False
         if not solved:  # the same stage again, from where it got to
             self.unsolved += 1
             self.stopped = "Newton's method no longer solves its stages" if self.unsolved >= 10 else ""
             return
-        exact -= slope
-        exact *= residual
-        self.dual, self.slack = slope, float(rows.mean(exact).sum())
+        slack = rows.mean_of(lambda r, u, y: (self._exact_slope(r, y) - u) * r, residual, slope, rows.target)
+        self.dual, self.slack = slope, float(slack.sum())
         if self.width <= 1e-13 * problem.unit:
             self.stopped = NO_PROGRESS
         self.width = max(NARROWING * min(self.width, 2 * loss), 0.01 * self.width)
@@ -133,12 +132,11 @@ class SmoothedNewton(Solver):
                 weights, solved = self._newton(*self._reduced(side * ~near), self.dual[index], start, precision)
             residual = self._residual(weights)
             if exact:
-                slope = self._exact_slope(residual)
+                slope = fill_rows(self._exact_slope, residual, rows.target)
                 slope[index] = multipliers
             else:
                 slope = self._smoothed_slope(residual)
-            at_low, at_high = (to_numpy(slope == limit)[:, 0] for limit in problem.loss.domain(rows.target))
-            crossed = ~(np.where(side > 0, at_high, at_low) | near)
+            crossed = ~(fill_rows(self._is_at_limit, slope, rows.target, side) | near)
             crossings, count = map(int, rows.comm.sums(crossed.sum(), len(index)))
             if not crossings:
                 return weights, residual, slope, solved
@@ -182,34 +180,39 @@ class SmoothedNewton(Solver):
         residual -= self.problem.rows.target
         return residual
 
-    def _free_slope(self, residual: Array) -> Array:
-        """u₀ + r/μ, before it is clipped."""
-        slope = residual / self.width
-        slope += self.dual
-        return slope
-
     def _smoothed_slope(self, residual: Array) -> Array:
-        return self.problem.loss.confine(self._free_slope(residual), self.problem.rows.target)
+        """u₀ + r/μ, clipped."""
+        confine, target = self.problem.loss.confine, self.problem.rows.target
+        return fill_rows(lambda r, u, y: confine(u + r / self.width, y), residual, self.dual, target)
 
-    def _exact_slope(self, residual: Array) -> Array:
-        low, high = (like(limit, residual) for limit in self.problem.loss.domain(self.problem.rows.target))
+    def _exact_slope(self, residual: Array, target: Array) -> Array:
+        low, high = (like(limit, residual) for limit in self.problem.loss.domain(target))
         return namespace(residual).where(residual > 0, high, low)
+
+    def _is_at_limit(self, slope: Array, target: Array, side: np.ndarray) -> np.ndarray:
+        at_low, at_high = (to_numpy(slope == limit)[:, 0] for limit in self.problem.loss.domain(target))
+        return np.where(side > 0, at_high, at_low)
 
     def _distances(self) -> tuple[np.ndarray, np.ndarray]:
         """How many widths each row lies beyond the smoothed part of the loss, and on which side."""
-        free = self._free_slope(self._residual(self.weights) if self.residual is None else self.residual)
-        self.residual = None
-        free -= self.problem.loss.confine(free, self.problem.rows.target)
-        beyond = to_numpy(free)[:, 0]
-        return abs(beyond).astype(np.float32), (beyond > 0).astype(np.int8) - (beyond < 0)
+
+        def beyond(residual: Array, dual: Array, target: Array) -> np.ndarray:
+            free = dual + residual / self.width
+            return to_numpy(free - self.problem.loss.confine(free, target))[:, 0].astype(np.float32)
+
+        residual, self.residual = self._residual(self.weights) if self.residual is None else self.residual, None
+        signed = fill_rows(beyond, residual, self.dual, self.problem.rows.target)
+        return abs(signed), (signed > 0).astype(np.int8) - (signed < 0)
 
     def _correlate(self, held: np.ndarray) -> np.ndarray:
         """`Rows.correlate` of the held slopes, by their change since the last call. A pass skips unchanged rows."""
         rows, (before, correlation) = self.problem.rows, self.correlated
-        change = 0.0
-        for side, limit in zip((-1, 1), self.problem.loss.domain(rows.target), strict=True):
-            change += limit * rows.array(((held == side).astype(np.int8) - (before == side))[:, None])
-        self.correlated = held, correlation + rows.correlate(change)
+
+        def change(target: Array, new: np.ndarray, old: np.ndarray) -> Array:
+            limits = zip((-1, 1), self.problem.loss.domain(target), strict=True)
+            return sum(u * rows.array(((new == side).astype(np.int8) - (old == side))[:, None]) for side, u in limits)
+
+        self.correlated = held, correlation + rows.correlate(fill_rows(change, rows.target, held, before))
         return self.correlated[1]
 
     def _nearest(self, distance: np.ndarray, count: int) -> np.ndarray | None:
@@ -233,8 +236,12 @@ def _on(problem: Problem, rows: Rows, **changes: Any) -> Problem:
 
 def _smoothed(problem: Problem, dual: Array, width: float) -> Problem:
     """The problem with the loss's envelope, whose slope at a residual of zero is `dual`."""
+
+    def extended(target: Array, dual: Array) -> Array:
+        parts = namespace(dual).empty((len(dual), 3, problem.outputs), dtype=dual.dtype, device=dual.device)
+        parts[:, 0] = target - width * dual
+        parts[:, 1], parts[:, 2] = problem.loss.domain(target)
+        return parts.reshape(len(dual), 3 * problem.outputs)
+
     rows = problem.rows
-    target = namespace(dual).empty((len(dual), 3, problem.outputs), dtype=dual.dtype, device=dual.device)
-    target[:, 0] = rows.target - width * dual
-    target[:, 1], target[:, 2] = problem.loss.domain(rows.target)
-    return _on(problem, rows.replace(target=target.reshape(len(dual), 3 * problem.outputs)), loss=Smoothed(width))
+    return _on(problem, rows.replace(target=map_rows(extended, rows.target, dual)), loss=Smoothed(width))

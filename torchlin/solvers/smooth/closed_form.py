@@ -18,6 +18,8 @@ from torchlin.solvers.smooth.line_search import NO_PROGRESS
 
 TRUSTED_CONDITION = 1e5
 """Up to this condition number one solve leaves about 11 correct digits, and is not refined."""
+LARGE, LARGE_CONDITION = 2**22, 1e8
+"""On more stored values a pass is dear, and a penalised fit is content with the 8 digits that this condition leaves."""
 PENALISED_CONDITION = 1e11
 """With a penalty the minimiser is unique, so up to here refinement suffices, and whitening is not worth its passes."""
 
@@ -78,7 +80,8 @@ class ClosedForm(Solver):
     def _by_columns(self) -> np.ndarray:
         (solve, condition), l2 = self._factorised, self.problem.penalty.curvature
         weights = self.weights - solve(self.point.gradient + l2 * self.weights)
-        for _ in range(3 if condition > TRUSTED_CONDITION else 0):
+        is_large = self.problem.rows.size > LARGE and not self.problem.penalty.is_zero
+        for _ in range(3 if condition > (LARGE_CONDITION if is_large else TRUSTED_CONDITION) else 0):
             weights = weights - solve(2 * self.problem.rows.residual_correlation(weights) + l2 * weights)
         return weights
 

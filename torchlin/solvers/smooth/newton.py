@@ -4,11 +4,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from torchlin.objective.arrays import Array, namespace
 from torchlin.objective.losses import WithOffset
 from torchlin.problem.hessian import Hessian, MatrixHessian, ProductHessian, basis_for, hessian, is_explicit
 from torchlin.problem.problem import Point, Problem
 from torchlin.problem.separation import SEPARABLE, separates
 from torchlin.rows import Rows
+from torchlin.rows.blocks import fill_rows
 from torchlin.solvers.base import Names, Solver
 from torchlin.solvers.linalg.proximal import newton_step
 from torchlin.solvers.smooth.line_search import NEGLIGIBLE, NO_PROGRESS, lengthened, line_search
@@ -111,10 +113,17 @@ class Newton(Solver):
         problem, rows, loss = self.problem, self.problem.rows, self.problem.loss
         if not isinstance(loss, WithOffset) or problem.linear_term is not None or not is_explicit(problem):
             return None
-        if (scores := loss.inner.starting_scores(*loss.parts(rows.target))) is None:
+        if loss.inner.starting_scores(*loss.parts(rows.target[:0])) is None:
             return None
-        _, slope, curvature = loss.derivatives(scores, rows.target)
-        at_zero = Point(problem.zeros(), np.nan, rows.correlate(slope - curvature * scores), None)
+
+        def model_of(target: Array) -> Array:
+            """Its slope at a score of zero, and its curvature."""
+            _, slope, curvature = loss.derivatives(scores := loss.inner.starting_scores(*loss.parts(target)), target)
+            return namespace(target).hstack([slope - curvature * scores, curvature])
+
+        models = fill_rows(model_of, rows.target)
+        slope, curvature = models[:, : problem.outputs], models[:, problem.outputs :]
+        at_zero = Point(problem.zeros(), np.nan, rows.correlate(slope), None)
         start = newton_step(hessian(problem, rows, curvature, rows.precision), at_zero, 0.0, 0.0)
         # The quadratic model underrates the loss of an outlying row, which grows exponentially.
         shortened = (start * length for length in (1, 0.5, 0.25))
