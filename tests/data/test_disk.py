@@ -80,6 +80,49 @@ def test_a_table_is_prepared_on_disk_exactly_as_in_memory(tmp_path, frame, littl
     assert_allclose(models[0].coef_, models[1].coef_, rtol=1e-9)
 
 
+def test_a_narrow_table_of_levels_is_sparse_on_disk_but_gives_the_dense_batches_of_memory(tmp_path, frame):
+    frame.to_parquet(path := tmp_path / "rows.parquet")
+    on_disk, in_memory = (loaded(path, "y", on_disk=choice) for choice in (True, False))
+    assert sp.issparse(on_disk.splits["train"].features)
+    for loader in ("train_dataloader", "val_dataloader", "predict_dataloader"):
+        for ours, theirs in zip(getattr(on_disk, loader)(), getattr(in_memory, loader)(), strict=True):
+            assert torch.equal(ours[0], theirs[0])
+
+
+@pytest.mark.parametrize("zeros", [0, 3])
+def test_sparse_rows_stay_on_disk_when_a_column_with_a_large_mean_is_centred(tmp_path, zeros):
+    rng = np.random.default_rng(0)
+    X = np.column_stack([2000 + rng.integers(3, size=70_000), rng.random(70_000) < 0.1]).astype(float)
+    X[:zeros, 0] = 0
+    (buffer := spill.SpillBuffer(folder=tmp_path)).add(sp.csr_array(X))
+    rows = Rows.of(buffer.whole(), X[:, :1])
+    assert_allclose(rows.moments(), [X.mean(axis=0), X.var(axis=0)], rtol=1e-10)
+    assert rows.matrix.origin[0] > 0
+    assert is_mapped(rows.matrix.values)
+
+
+@pytest.mark.parametrize("loss", ["huber", "absolute", "poisson", "hinge"])
+def test_a_fit_on_rows_on_disk_holds_at_most_48_bytes_for_each(tmp_path, loss):
+    def peak(count):
+        rng = np.random.default_rng(0)
+        X = rng.standard_normal((count, 3))
+        y = rng.poisson(np.exp(X[:, 0] / 2)) + rng.random(count)
+        stored = []
+        for values in (X, 1.0 * (y > 1.5) if loss == "hinge" else y):
+            (buffer := spill.SpillBuffer(folder=tmp_path)).add(values)
+            stored.append(buffer.whole())
+        model = (torchlin.LinearClassifier if loss == "hinge" else torchlin.LinearRegressor)(loss=loss)
+        tracemalloc.start()
+        try:
+            assert model.fit(*stored).report_.converged
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    peak(70_000)  # compiling a kernel takes memory too
+    assert peak(600_000) - peak(200_000) <= 48 * 400_000
+
+
 def test_a_csv_file_that_surely_fits_is_parsed_once(tmp_path, frame, monkeypatch):
     frame.to_csv(path := tmp_path / "rows.csv", index=False)
     monkeypatch.setenv("TORCHLIN_MEMORY_GB", str(50 * disk.COPIES * path.stat().st_size / 1e9))
@@ -115,7 +158,7 @@ def test_the_cache_is_rebuilt_when_its_source_its_settings_or_its_files_change(t
     path.write_text(path.read_text().replace("2020-", "2019-").replace("2019-02-29", "2019-02-28"))
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))  # the same size and time, as after cp -p
     check("Wrote")
-    (features,) = cache.rglob("train-features*")
+    (features,) = cache.rglob("train-features.d*")
     os.truncate(features, 100)
     check("Wrote")
 

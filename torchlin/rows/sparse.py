@@ -35,14 +35,18 @@ class SparseMatrix(Matrix):
         return SparseMatrix(self.values[:, index], self.origin[index], slice(self.start, self.stop))
 
     def moved(self, origin: np.ndarray) -> "SparseMatrix":
-        # Only a column whose mean dwarfs its spread is ever moved, and such a column is full already.
+        # Only a column whose mean dwarfs its spread is ever moved, and such a column is all but full already.
         old, shift = self.values, origin - self.origin
         stored = sum_by_blocks(lambda columns: np.count_nonzero(shift.take(columns)), old.indices)
         if stored == old.shape[0] * np.count_nonzero(shift):  # then only values change, and those on disk stay there
             data = map_rows(lambda values, columns: values - shift.take(columns), old.data, old.indices)
             values = sp.csr_array((data, old.indices, old.indptr), old.shape)
         else:
-            values = (old - sp.csr_array(np.ones((old.shape[0], 1))) @ sp.csr_array(shift[None])).sorted_indices()
+
+            def shifted(ends: np.ndarray, part: sp.csr_array) -> sp.csr_array:
+                return (part - sp.csr_array(np.ones((len(ends), 1))) @ sp.csr_array(shift[None])).sorted_indices()
+
+            values = map_rows(shifted, old.indptr[1:], old)
         return SparseMatrix(values, origin, slice(self.start, self.stop))
 
     def divided(self, units: np.ndarray) -> "SparseMatrix":
