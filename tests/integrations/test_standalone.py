@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import math
 import re
 from pathlib import Path
 
@@ -80,6 +81,23 @@ def test_plain_python_goes_from_a_raw_row_to_the_same_prediction(policies, train
         assert main(["predict", "model.ckpt", file]) == 0
         found = plain_predictions(csv.DictReader(io.StringIO(Path(file).read_text(encoding="utf-8"))))
         np.testing.assert_allclose(found, pd.read_csv("predictions.csv"), rtol=1e-10)
+
+
+def test_a_few_lines_read_a_model_of_numbers_and_categories(policies):
+    table = policies[["age", "zone", "years", "claims"]].replace({"zone": {"": "Oslo", "NA": "Oslo"}})
+    table = table.assign(age=table.age.where(table.age > 0))
+    model = LinearRegressor(loss="poisson", alpha=0.1).fit(table, "claims", exposure="years")
+    torchlin.save(model, "model.ckpt")
+    assert main(["export", "model.ckpt", "-o", "model.json"]) == 0
+    spec = json.loads(Path("model.json").read_text())
+    (age, zone), w = spec["columns"], {name: values[0] for name, values in spec["coefficients"].items()}
+
+    def expected_claims(row):
+        of_age = w[age["indicator"]] + w["age"] * age["fill"] if math.isnan(row.age) else w["age"] * row.age
+        of_zone = w[zone["levels"].get(row.zone.casefold(), zone["other"])]
+        return math.exp(spec["intercepts"][0] + of_age + of_zone + math.log(row.years))
+
+    np.testing.assert_allclose([expected_claims(row) for row in table.itertuples()], model.predict(table), rtol=1e-12)
 
 
 X = np.random.default_rng(0).normal(size=(90, 3))

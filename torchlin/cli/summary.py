@@ -76,12 +76,8 @@ def _measures(model: Model, data: SplitDataModule) -> dict[str, Any]:
 
 def _scored(model: Model, rows: TrainingData) -> Scored:
     """The scores of rows on disk go there too."""
-
-    def scores(target: np.ndarray, features: Any, offset: np.ndarray | None) -> np.ndarray:
-        return scoring.scored(model, TrainingData(features, target, offset=offset)).scores
-
-    offset = scoring.offsets(model, rows.offset, len(rows.target))
-    return Scored(map_rows(scores, rows.target, rows.features, offset), rows.target, rows.weight, rows.comm, offset)
+    scored = scoring.scored(model, rows)
+    return scored._replace(scores=map_rows(lambda _, scores: scores, rows.target, scored.scores))
 
 
 def feature_deviations(model: Model, data: SplitDataModule) -> np.ndarray:

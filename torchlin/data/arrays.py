@@ -232,6 +232,8 @@ def _as_csr(X: Any) -> Any:
         values = values.astype(np.float32) if values.dtype == np.float16 else values  # SciPy has no half type
         X = scipy.sparse.coo_array((values, tuple(entries.indices().numpy())), shape=tuple(X.shape))
     _refuse_complex(X, "X")
+    if is_mapped(X) and isinstance(X, scipy.sparse.csr_array) and X.dtype == np.float64:
+        return canonical(X)  # it remembers that it is canonical, and a new view of it would be checked again
     return canonical(scipy.sparse.csr_array(X, dtype=np.float32 if X.dtype == np.float32 else np.float64))
 
 

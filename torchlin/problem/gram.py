@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from torchlin.lazy import lazy
 from torchlin.objective.arrays import to_numpy
 from torchlin.objective.losses import Loss
 from torchlin.problem.certificate import ROUNDING, DualPoint
@@ -48,10 +47,15 @@ class GramLoss:
     cross: np.ndarray
     target_square: float
     intercept: bool
+    squares: np.ndarray
+    """Each column's mean square as it was summed, before centring. The rounding of G is in proportion to it."""
 
     @classmethod
     def of(cls, rows: Rows) -> "GramLoss":
-        return cls(rows.gram(), *rows.target_products(), rows.coordinates.intercept)
+        gram, coordinates = rows.gram(), rows.coordinates
+        squares = abs(gram.diagonal())
+        squares[: len(coordinates.gain)] += ((coordinates.shift - rows.matrix.origin) * coordinates.gain) ** 2
+        return cls(gram, *rows.target_products(), coordinates.intercept, squares)
 
     def evaluate(self, weights: np.ndarray) -> tuple[float, np.ndarray, float]:
         """The mean loss, its gradient, and the rounding error of the loss, whose terms cancel when the fit is close."""
@@ -66,13 +70,9 @@ class GramLoss:
             weights[:, -1] -= weights @ self.gram[-1] - self.cross[:, -1]
         value, correlation, error = self.evaluate(weights)
         times_target = 2 * (float(np.vdot(self.cross, weights)) - self.target_square)
-        rounding = 2 * ROUNDING * self._size(weights) * np.sqrt(np.maximum(self.gram.diagonal(), 0))
+        rounding = 2 * ROUNDING * self._size(weights) * np.sqrt(self.squares)
         return DualPoint(correlation, rounding, lambda shrink: shrink * times_target + shrink**2 * value + 2 * error)
-
-    @lazy
-    def _squares(self) -> np.ndarray:
-        return abs(self.gram.diagonal())
 
     def _size(self, weights: np.ndarray) -> float:
         """How large the terms of a residual are. Their rounding errors add up as independent ones do."""
-        return math.sqrt(np.vdot(weights * self._squares, weights)) + math.sqrt(self.target_square)
+        return math.sqrt(np.vdot(weights * self.squares, weights)) + math.sqrt(self.target_square)
