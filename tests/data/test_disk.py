@@ -101,28 +101,6 @@ def test_sparse_rows_stay_on_disk_when_a_column_with_a_large_mean_is_centred(tmp
     assert is_mapped(rows.matrix.values)
 
 
-@pytest.mark.parametrize("loss", ["huber", "absolute", "poisson", "hinge"])
-def test_a_fit_on_rows_on_disk_holds_at_most_48_bytes_for_each(tmp_path, loss):
-    def peak(count):
-        rng = np.random.default_rng(0)
-        X = rng.standard_normal((count, 3))
-        y = rng.poisson(np.exp(X[:, 0] / 2)) + rng.random(count)
-        stored = []
-        for values in (X, 1.0 * (y > 1.5) if loss == "hinge" else y):
-            (buffer := spill.SpillBuffer(folder=tmp_path)).add(values)
-            stored.append(buffer.whole())
-        model = (torchlin.LinearClassifier if loss == "hinge" else torchlin.LinearRegressor)(loss=loss)
-        tracemalloc.start()
-        try:
-            assert model.fit(*stored).report_.converged
-            return tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
-
-    peak(70_000)  # compiling a kernel takes memory too
-    assert peak(600_000) - peak(200_000) <= 48 * 400_000
-
-
 def test_a_csv_file_that_surely_fits_is_parsed_once(tmp_path, frame, monkeypatch):
     frame.to_csv(path := tmp_path / "rows.csv", index=False)
     monkeypatch.setenv("TORCHLIN_MEMORY_GB", str(50 * disk.COPIES * path.stat().st_size / 1e9))

@@ -175,15 +175,19 @@ def test_distinct_values_are_counted_exactly_while_few_and_closely_beyond():
     assert statistics.count_distinct(*in_pieces(values, 7000), kept=2500)[0] == pytest.approx(20_000, rel=0.06)
 
 
-@pytest.mark.parametrize(("loss", "most_bytes"), [("mse", 16), ("poisson", 48)])
+@pytest.mark.parametrize(
+    ("loss", "most_bytes"), [("mse", 16), ("poisson", 48), ("huber", 48), ("absolute", 48), ("hinge", 48)]
+)
 def test_a_fit_from_disk_takes_few_bytes_per_row(tmp_path, trainer, loss, most_bytes):
     def peak(rows):
         generator = np.random.default_rng(0)
         x = generator.standard_normal(rows)
-        table = pa.table({"x": x, "z": generator.random(rows), "y": generator.poisson(np.exp(x / 2))})
+        y = generator.poisson(np.exp(x / 2)) + generator.random(rows)
+        table = pa.table({"x": x, "z": generator.random(rows), "y": y > 1.5 if loss == "hinge" else y})
+        model = (LinearClassifier if loss == "hinge" else LinearRegressor)(loss=loss)
         pq.write_table(table, path := tmp_path / f"{rows}.parquet")
         tracemalloc.start()
-        trainer().fit(LinearRegressor(loss=loss), TableDataModule(path, "y", on_disk=True))
+        trainer().fit(model, TableDataModule(path, "y", on_disk=True))
         found = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return found

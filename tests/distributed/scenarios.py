@@ -93,6 +93,14 @@ def levels_and_threshold_come_from_all_rows(folder):
     return figures(model, run, threshold=model.threshold_)
 
 
+def each_process_prepares_its_own_files(folder):
+    model, run = torchlin.Ridge(alpha=0.01), trainer()
+    data = TableDataModule(folder / "parts", "y", on_disk=True, cache_dir=str(folder / "cache"))
+    run.fit(model, data)
+    assert data.notices[-1].endswith(f"-{RANK + 1}of2.") == (SIZE == 2)
+    return figures(model, run)
+
+
 def a_resumed_run_repeats(folder):
     def fit(name, stop=None, **options):
         model = torchlin.Lasso(alpha=0.1, solver="autograd")
@@ -130,6 +138,7 @@ SCENARIOS = [
     autograd_sums_the_gradients_of_uneven_shards,
     a_subclass_trains_on_its_own_step,
     levels_and_threshold_come_from_all_rows,
+    each_process_prepares_its_own_files,
     a_resumed_run_repeats,
     an_error_in_one_rank_is_raised_in_all,
 ]

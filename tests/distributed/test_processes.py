@@ -44,6 +44,10 @@ def finished(folder, *arguments, status=0):
 def test_two_processes_give_the_figures_of_one(tmp_path):
     frame = pd.DataFrame({"x": scenarios.X[:, 4], "town": ["a"] * 90 + ["b"] * 90 + ["c"] * 21})
     frame.assign(y=["yes" if label else "no" for label in scenarios.LABELS]).to_csv(tmp_path / "rows.csv", index=False)
+    (tmp_path / "parts").mkdir()
+    table = frame.assign(shop=[f"s{k % 12}" for k in range(201)], y=scenarios.Y)
+    for start in (0, 70, 140):
+        table[start : start + 70].to_parquet(tmp_path / f"parts/{start}.parquet", index=False)
     finished(tmp_path, *TORCHRUN, scenarios.__file__, tmp_path)
     ranks = (pickle.loads((tmp_path / f"{rank}.pickle").read_bytes()) for rank in (0, 1))
     for scenario, first, second in zip(scenarios.SCENARIOS, *ranks, strict=True):

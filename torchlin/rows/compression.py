@@ -27,9 +27,11 @@ def compressed(rows: Rows) -> Rows:
     if (sample != matrix.origin).mean() > 1.5 * density:
         return rows
     origin = np.sort(sample, axis=0)[len(sample) // 2].astype(np.float64)
-    if (sample != origin).mean() > density:
+    share = (sample != origin).mean()
+    if share > density or share * rows.size > MOST_VALUES:
         return rows
-    values, columns, starts = _differences(X, origin, min(int(density * X.size), MOST_VALUES))
+    room = min(density, 1.5 * share + 0.01) * X.size  # with a margin for the sample's error
+    values, columns, starts = _differences(X, origin, min(int(room), MOST_VALUES))
     if comm.sum(not len(starts)):
         return rows
     return rows.replace(matrix=SparseMatrix(sp.csr_array((values, columns, starts), X.shape), origin))

@@ -8,7 +8,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ContextDecorator, suppress
 from contextvars import copy_context
 from functools import cache
 from typing import Any, TypeVar
@@ -42,7 +42,7 @@ def _blas() -> list[Any]:
     return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
-class serial_blas:
+class serial_blas(ContextDecorator):
     """Keep BLAS to one thread: its idle threads spin after each product, and halve the speed of our own.
 
     The setting belongs to the process, so with fits in several threads the last one out restores it.
