@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import warnings
 
 import cvxpy as cp
 import numpy as np
@@ -335,3 +336,26 @@ def test_a_users_loss_may_take_a_built_in_name_and_checkpoints_know_which_was_me
         torchlin.load(tmp_path / "own.ckpt")
     with pytest.raises(InputError, match="Import its class first"):
         _ = pickle.loads(pickled).loss_class
+
+
+@pytest.mark.parametrize("store", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize("options", [{"penalty": "none"}, {"penalty": "l1", "alpha": 1e-3}])
+@pytest.mark.parametrize("loss", ["poisson", "gamma", "tweedie"])
+def test_a_far_row_with_no_weight_changes_nothing(loss, options, store):
+    rng = np.random.default_rng(0)
+    X, weight = rng.standard_normal((500, 3)), 1.0 * (np.arange(500) >= 2)
+    y = rng.poisson(np.exp(X[:, 0])) + 0.1
+    X[:2, 0] = 1e5, -1e5
+    with warnings.catch_warnings(action="error"):
+        model = LinearRegressor(loss=loss, **options).fit(store(X), y, weight)
+    assert model.report_.converged
+    ours, expected = (each.summary().table for each in (model, LinearRegressor(loss=loss, **options).fit(X[2:], y[2:])))
+    pd.testing.assert_frame_equal(ours, expected, atol=1e-6)
+
+
+def test_a_tiny_count_is_fitted_as_zero_and_a_huge_one_is_refused():
+    X, y = np.arange(6.0)[:, None], np.array([0.0, 1, 0, 3, 2, 6])
+    tiny, zero = (LinearRegressor(loss="poisson").fit(X, y + added).coef_ for added in (1e-200, 0))
+    assert_allclose(tiny, zero, rtol=1e-8)
+    with pytest.raises(InputError, match=r"row 1.*at most 1e\+100"):
+        LinearRegressor(loss="poisson").fit(X, y * 1e200)

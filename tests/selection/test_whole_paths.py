@@ -96,6 +96,16 @@ def test_a_single_fit_on_many_dense_indicators_equals_that_on_sparse_rows(penalt
     assert_allclose(dense.scores(X.toarray() - 5), sparse.scores(X), atol=1e-3)
 
 
+def test_a_sparse_copy_is_not_centred_on_rows_that_have_no_weight():
+    X, y = make_data("logistic", rows=1500, columns=210, density=0.03)
+    X, weight = X.toarray(), 1.0 * (np.arange(1500) % 5 == 1)
+    X[weight == 0, 0] = 1e12
+    model = LinearClassifier(alpha=0.01)
+    expected = model.fit(X[1::5], y[1::5]).report_.objective
+    assert model.fit(X, y, weight).report_.converged
+    assert_allclose(model.report_.objective, expected, rtol=1e-6)
+
+
 def test_rows_that_a_sample_takes_for_sparse_stay_dense():
     X = np.random.default_rng(0).standard_normal((500, 8))
     X[::11] = 0

@@ -60,6 +60,7 @@ def standard_errors(model: Model, problem: Problem, report: Report, groups: np.n
     unknown = np.linalg.norm(drift, axis=0) > UNDETERMINED
 
     scores = rows.scores(model.variables.read() / unit)
+    scores[rows.share == 0] = 0  # the mean of a far row may overflow, and it does not count
     value, slope, curvature = problem.loss.derivatives(scores, rows.target)
     information = _expected_curvature(problem, scores) if family.is_deviance else curvature
     if family.quadratic:

@@ -84,7 +84,9 @@ class Problem:
 
     def with_compressed_rows(self) -> "Problem":
         """The same problem, whose rows are stored sparsely where that is faster."""
-        return self.changed(rows=compressed(self.rows))
+        other = self.changed(rows=compressed(self.rows))
+        other._cache.update(self._cache)
+        return other
 
     def unpenalised(self) -> "Problem":
         """The problem with no penalty and no bounds."""

@@ -14,6 +14,8 @@ Features in float32 may have half as many."""
 MOST_VALUES = 2**25
 """The features may lie on disk, so the copy stays below 400 MB."""
 SAMPLED_ROWS = 50
+FAR = 30
+"""In standard deviations. An origin within this of the mean loses three digits of a sum of squares at most."""
 
 
 def compressed(rows: Rows) -> Rows:
@@ -27,6 +29,8 @@ def compressed(rows: Rows) -> Rows:
     if (sample != matrix.origin).mean() > 1.5 * density:
         return rows
     origin = np.sort(sample, axis=0)[len(sample) // 2].astype(np.float64)
+    # Rows of little weight may lie far from the others, and sums about their median would cancel.
+    origin = np.where(abs(origin - rows.coordinates.shift) * rows.coordinates.gain <= FAR, origin, matrix.origin)
     share = (sample != origin).mean()
     if share > density or share * rows.size > MOST_VALUES:
         return rows

@@ -20,6 +20,8 @@ from torchlin.objective.losses.soft import SoftLogistic
 Mean = Callable[[Array], np.ndarray]
 STEEPEST = 300.0
 """Beyond this exponent, eˣ continues along its tangent, so that a wild step has a finite loss and gradient."""
+LARGEST_TARGET = 1e100
+"""A mean must stay well below that exponential."""
 LIFT = 0.3
 """The share of the null model's mean that a start adds to each target. More suits noisy targets, less exact ones."""
 KNOTS = 1024
@@ -46,7 +48,7 @@ class Tweedie(Loss):
 
     @property
     def valid_range(self) -> str:  # type: ignore[override]
-        return "above 0" if self.power == 2 else "at least 0"
+        return "above 0" if self.power == 2 else f"at least 0, and at most {LARGEST_TARGET:g}"
 
     def value(self, scores: Array, target: Array) -> Array:
         a, is_positive = 2 - self.power, target > 0
@@ -79,7 +81,7 @@ class Tweedie(Loss):
         return weight @ CubicSpline(knots, values)(log_y) if np.isfinite(values).all() else np.nan
 
     def valid_targets(self, target: np.ndarray) -> np.ndarray:
-        return target > 0 if self.power == 2 else target >= 0
+        return target > 0 if self.power == 2 else (target >= 0) & (target <= np.float64(LARGEST_TARGET))
 
     def null_scores(self, mean: Mean, target: Array, offset: Array) -> np.ndarray:
         xp, a = namespace(offset), 2 - self.power
@@ -236,8 +238,9 @@ def _tweedie(f: float, y: float, a: float) -> tuple[float, float, float]:
     """The loss of one score, its slope and its curvature, for a = 2 − p. It calls nothing, so a loop can vectorise."""
     log_y = log(y if y > 0 else 1.0)
     r, size = f - log_y, y if a == 1 else 1.0 if a == 0 else exp(a * log_y)
-    grown = 1.0 if a == 0 else exp(a * r)
-    rising, falling = _excess(a, r, grown), _excess(a - 1, r, 1.0 if a == 1 else exp((a - 1) * r))
+    most = STEEPEST - a * log_y  # so that a far row with no weight, such as a held-out one, does not give 0·∞
+    grown = 1.0 if a == 0 else exp(min(a * r, most))
+    rising, falling = _excess(a, r, grown), _excess(a - 1, r, 1.0 if a == 1 else exp(min((a - 1) * r, most)))
     value, slope = size * (rising - falling), size * (r + a * rising + (1 - a) * falling)
     curvature = size * max(1 + (2 * a - 1) * r + a * a * rising - (1 - a) ** 2 * falling, 0.0)
     return (grown / a, grown, a * grown) if y == 0 else (value, slope, curvature)
