@@ -65,7 +65,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _imported(command: str) -> ModuleType:
-    """Importing torch makes a million lasting objects, and the garbage collector would search them again and again."""
+    """Importing torch makes many lasting objects, and the garbage collector would search them again and again."""
     name = f"torchlin.cli.commands.{command}"
     if "torch" in sys.modules or not gc.isenabled():
         return importlib.import_module(name)

@@ -81,7 +81,8 @@ def _scored(model: Model, rows: TrainingData) -> Scored:
 
 
 def feature_deviations(model: Model, data: SplitDataModule) -> np.ndarray:
-    if model.exact and model.settings.fit_intercept:  # its scales are these, which saves a pass
+    """Without the rows' weights. Where the model's scales are these, they save a pass."""
+    if model.exact and model.settings.fit_intercept and model.fitted_state.mean_weight is None:
         return divide_or_zero(1, model.scaling.gain)
     rows = gather(data.splits["train"])
     return np.sqrt(Rows.of(rows.features, np.empty((len(rows.target), 0)), comm=rows.comm).moments()[1])

@@ -193,8 +193,6 @@ def check_finite(values: Any, name: str) -> None:
     stored = values.data if scipy.sparse.issparse(values) else values
     if stored.dtype.kind != "f" or not stored.size:
         return
-    if stored.size <= CHECKED_VALUES and np.isfinite(stored).all():
-        return
     step = max(CHECKED_VALUES * len(stored) // stored.size, 1)
     start = next((i for i in range(0, len(stored), step) if not np.isfinite(stored[i : i + step]).all()), None)
     if start is None:

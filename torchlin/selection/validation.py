@@ -28,7 +28,7 @@ MOST_POOLED_VALUES = 2**24
 """The Gram matrices of the folds' parts are kept only while they take less than 128 MB."""
 SHARED_OUTPUTS = 128
 """About this many scores per row share one matrix product. More would take memory, and gain no speed."""
-FEW_ROWS = 1500
+MOST_SPAN_ROWS = 1500
 """With more rows, their eigendecomposition in each fold costs more than the narrower columns save."""
 WEIGHT_COST = 10
 """In a step, a column's weights cost about as much as this many stored values."""
@@ -145,7 +145,9 @@ def cross_validate(
 def _suits_row_span(problem: Problem, alphas: np.ndarray) -> bool:
     """Whether the penalty is L2 alone, and a square matrix of the rows' components is quicker to pass over."""
     rows = problem.rows
-    is_smaller = is_wide(rows) and len(rows) <= FEW_ROWS and len(rows) ** 2 <= rows.size + WEIGHT_COST * rows.width
+    is_smaller = (
+        is_wide(rows) and len(rows) <= MOST_SPAN_ROWS and len(rows) ** 2 <= rows.size + WEIGHT_COST * rows.width
+    )
     is_plain = not problem.loss.quadratic and alphas.min() > 0 and is_ordinary(problem, alphas)
     return is_smaller and is_plain and suits_eigenbasis(problem)
 

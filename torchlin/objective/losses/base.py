@@ -82,8 +82,10 @@ class Loss:
 
     def __init_subclass__(cls) -> None:
         cls.argument = vars(cls).get("argument")
-        is_new = "value" in vars(cls) and not cls.__module__.startswith("torchlin.")
-        cls._forget(*FORMULAS * is_new, *["vector_kernel"] * ("kernel" in vars(cls)))
+        if "value" in vars(cls) and not cls.__module__.startswith("torchlin."):
+            cls._forget(*FORMULAS)
+        if "kernel" in vars(cls):
+            cls._forget("vector_kernel")
         if "name" in vars(cls):
             if cls.__module__.startswith("torchlin."):
                 BUILT_IN[cls.name] = cls

@@ -45,7 +45,7 @@ def _block_step(
         matrix = np.kron(np.eye(len(weights)), matrix)
     # Where the model of the loss is only approximate, so may its minimum be.
     is_rough = not (model.problem.loss.quadratic or model.problem.is_small)
-    slack = is_rough * accuracy * BLOCK_SLACK * min(penalty.imbalance(weights, point.gradient), 1.0)
+    slack = accuracy * BLOCK_SLACK * min(penalty.imbalance(weights, point.gradient), 1.0) if is_rough else 0.0
     lasso = BlockLasso(matrix, weights.ravel(), penalty.blocks(np.ones(weights.shape, bool)), slack)
     lasso.minimise(penalty.smooth_gradient(weights, point.gradient).ravel(), np.tile(penalty.l1, len(weights)))
     return lasso.x.reshape(weights.shape) - weights
