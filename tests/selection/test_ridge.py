@@ -73,6 +73,21 @@ def test_a_held_out_outlier_does_not_round_the_training_rows_away():
     assert_allclose(found["mean_loss"], np.average(errors[16:23], weights=weight[16:23]), rtol=1e-6)
 
 
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("alpha", [1.0, 1e-4, 1e-7, 1e-10])
+def test_a_repeated_row_with_another_target_counts_as_their_mean(alpha, intercept):
+    (X, y, weight), options = wide(), {"standardize": False, "fit_intercept": intercept}
+    X[1], merged = X[0], np.append([weight[:2].sum(), 0], weight[2:])
+    means = np.vstack([np.average(y[:2], axis=0, weights=weight[:2]), y[1:]])
+    fitted = Ridge(alpha=alpha, **options).fit(X, y, weight)
+    assert_allclose(fitted.coef_, peer(X, means, merged, alpha, intercept=intercept)[0], atol=1e-9)
+
+    folds = [(np.arange(16), np.arange(16, 24))]
+    found = Ridge(alpha="cv", alphas=[alpha], cv=folds, **options).fit(X, y, weight).cv_results_["mean_loss"]
+    coef, bias = peer(X[:16], means[:16], merged[:16], alpha, intercept=intercept)
+    assert_allclose(found, np.average(((X @ coef.T + bias - y) ** 2).sum(axis=1)[16:], weights=weight[16:]), rtol=1e-8)
+
+
 @pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
 @pytest.mark.parametrize("intercept", [True, False])
 def test_a_wide_path_is_at_the_optimum_and_its_gaps_say_so(form, intercept):

@@ -12,6 +12,7 @@ import numpy as np
 from torchlin.lazy import lazy
 from torchlin.objective.arrays import to_numpy
 from torchlin.problem.duality import bound_from_correlation
+from torchlin.problem.kernel import BLOCK, KernelRidge, centred_kernel
 from torchlin.problem.problem import Point, Problem
 from torchlin.rows import Rows
 from torchlin.rows.coordinates import Coordinates
@@ -22,8 +23,6 @@ FACTOR_RANGE = 1e3
 """Factors that differ by more, as those of unstandardised columns may, would round the small eigenvalues away."""
 NEGLIGIBLE = 1e-14
 """An eigenvalue below this share of the largest is rounding."""
-BLOCK = 64
-"""The residuals per row that are formed at a time. More need fewer calls, and leave the cache."""
 
 
 def suits_eigenbasis(problem: Problem) -> bool:
@@ -67,11 +66,8 @@ class Eigenbasis:
     def of_kernel(cls, kernel: np.ndarray, rows: Rows) -> "Eigenbasis":
         """From the products of all pairs of `rows`, about any origin. Rows of weight 0 get their components too."""
         share, intercept = to_numpy(rows.share), rows.coordinates.intercept
-        if intercept:
-            kernel = kernel - share @ kernel
-            kernel -= (kernel @ share)[:, None]
         counted, root = share > 0, np.sqrt(share[share > 0])
-        kernel = kernel[:, counted] * root
+        kernel = centred_kernel(kernel, rows)[:, counted] * root
         values, vectors = np.linalg.eigh(root[:, None] * kernel[counted])
         kept = values > NEGLIGIBLE * abs(values[-1])
         # Rows need a feature, so where all columns are constant there is one component of zeros.
@@ -135,18 +131,30 @@ def ridge_weights(problem: Problem, alphas: np.ndarray, target: np.ndarray | Non
 
 
 def ridge_path(problem: Problem, alphas: np.ndarray) -> Iterator[tuple[Point, float]]:
-    """The optimum for each α > 0, and a lower bound on its J. A block of α shares three passes over the rows."""
-    rows, step = problem.rows, max(BLOCK // problem.outputs, 1)
+    """The optimum for each α > 0, and a lower bound on its J."""
+    step = max(BLOCK // problem.outputs, 1)
     for block in (alphas[start : start + step] for start in range(0, len(alphas), step)):
-        weights = ridge_weights(problem, block[:, None])
-        residuals = rows.scores(weights.reshape(-1, rows.width)).reshape(len(rows.share), *weights.shape[:2])
-        residuals = (residuals - rows.target[:, None]).reshape(len(rows.share), len(block) * problem.outputs)
-        losses, means = rows.mean(residuals**2).reshape(len(block), -1).sum(axis=1), rows.mean(residuals)
-        duals = 2 * (residuals - rows.array(means) if rows.coordinates.intercept else residuals)
-        gradients = rows.correlate(duals).reshape(weights.shape)
-        for k, alpha in enumerate(block.tolist()):
-            here, own = problem.changed(alpha=alpha), slice(k * problem.outputs, (k + 1) * problem.outputs)
-            bound = bound_from_correlation(here, weights[k], duals[:, own], gradients[k])
-            if rows.coordinates.intercept:  # the columns are centred, so centring the slopes changed this entry alone
-                gradients[k, :, -1] = 2 * means[own]
-            yield Point(weights[k], float(losses[k]) + here.penalty.value(weights[k]), gradients[k], None), bound
+        yield from _certified(problem, block, ridge_weights(problem, block[:, None]))
+
+
+def wide_ridge(problem: Problem) -> tuple[Point, float]:
+    """The same for the problem's own α alone, with more columns than rows."""
+    weights, alphas = KernelRidge(problem.row_kernel, problem.rows).weights(problem), np.array([problem.alpha])
+    return next(ridge_path(problem, alphas) if weights is None else _certified(problem, alphas, weights[None]))
+
+
+def _certified(problem: Problem, alphas: np.ndarray, weights: np.ndarray) -> Iterator[tuple[Point, float]]:
+    """The α share two passes over the rows."""
+    rows = problem.rows
+    residuals = rows.scores(weights.reshape(-1, rows.width)).reshape(len(rows.share), *weights.shape[:2])
+    residuals = (residuals - rows.target[:, None]).reshape(len(rows.share), len(alphas) * problem.outputs)
+    losses, means = rows.mean(residuals**2).reshape(len(alphas), -1).sum(axis=1), rows.mean(residuals)
+    duals = 2 * (residuals - rows.array(means) if rows.coordinates.intercept else residuals)
+    gradients = rows.correlate(duals).reshape(weights.shape)
+    for k, alpha in enumerate(alphas.tolist()):
+        here = problem if alpha == problem.alpha else problem.changed(alpha=alpha)
+        own = slice(k * problem.outputs, (k + 1) * problem.outputs)
+        bound = bound_from_correlation(here, weights[k], duals[:, own], gradients[k])
+        if rows.coordinates.intercept:  # the columns are centred, so centring the slopes changed this entry alone
+            gradients[k, :, -1] = 2 * means[own]
+        yield Point(weights[k], float(losses[k]) + here.penalty.value(weights[k]), gradients[k], None), bound

@@ -9,12 +9,16 @@ from torchlin.objective.arrays import to_numpy
 from torchlin.objective.losses import Loss
 from torchlin.problem.certificate import ROUNDING, DualPoint
 from torchlin.rows import Rows
+from torchlin.rows.dense import DenseMatrix, scaled_columns
+from torchlin.rows.parallel import summed
 from torchlin.rows.sparse import SparseMatrix
 
 ALWAYS_GRAM, EVER_GRAM = 300, 2000
 """The widths up to which a Gram matrix costs less than the passes that it replaces: always, and on tall rows."""
 BLOCK_VALUES, LEAST_BLOCK = 2**15, 256
 """A block of columns should stay in the core's own cache, but be wide enough for BLAS to reach its speed."""
+MOST_HELD = 2**22
+"""Each thread's task sums a matrix of its own, so beyond the first they are limited to this many values."""
 
 
 def suits_gram(loss: Loss, rows: Rows) -> bool:
@@ -31,12 +35,17 @@ def row_gram(rows: Rows, metric: np.ndarray) -> np.ndarray:
         with_centre = scaled @ centre
         return (scaled @ scaled.T).toarray() - with_centre - with_centre[:, None] + centre @ centre
     shift, scale = rows.array(coordinates.shift), rows.array(scale)
-    total, step = np.zeros((len(X), len(X))), max(BLOCK_VALUES // len(X), LEAST_BLOCK)
-    for start in range(0, X.shape[1], step):
-        block = rows.array(X[:, start : start + step] - shift[start : start + step])
-        block *= scale[start : start + step]
-        total += to_numpy(block @ block.T)
-    return total
+    step = max(BLOCK_VALUES // len(X), LEAST_BLOCK, len(X))  # adding up the products of narrower blocks would dominate
+
+    def products(span: slice) -> tuple[np.ndarray]:
+        if isinstance(matrix, DenseMatrix) and matrix.in_place:
+            block = scaled_columns(X, span.start, shift[span], scale[span])
+        else:
+            block = rows.array(X[:, span] - shift[span]) * scale[span]
+        return (to_numpy(block @ block.T),)
+
+    spans = [slice(start, start + step) for start in range(0, X.shape[1], step)]
+    return summed(products, spans, min(matrix.tasks(len(X) // 32), MOST_HELD // len(X) ** 2 + 1))[0]
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,7 @@ class Communicator:
         return tuple(part.reshape(array.shape) for part, array in zip(parts, arrays, strict=True))
 
     def sum(self, number: Any) -> float:
-        return float(self.sums(float(number))[0])
+        return float(number if self.size == 1 else self.sums(float(number))[0])
 
     def each(self, values: Any) -> np.ndarray:
         """`collect` for numbers of one shape, which is faster."""
@@ -106,9 +106,12 @@ class Communicator:
             return float(np.partition(values, place)[place])
         return self.quantile(values, np.broadcast_to(1.0, len(values)), place + 1)
 
-    @contextlib.contextmanager
-    def together(self) -> Iterator[None]:
+    def together(self) -> contextlib.AbstractContextManager[None]:
         """For work that sends nothing. If it fails in one process, it fails in all, and says why."""
+        return contextlib.nullcontext() if self.size == 1 else self._sharing_failure()
+
+    @contextlib.contextmanager
+    def _sharing_failure(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:

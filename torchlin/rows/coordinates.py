@@ -1,6 +1,6 @@
 """The columns Z that a solver sees, and the maps between them and the columns M that a `Matrix` reads.
 
-Each column of Z is one of M's, plus `offset` times M's column of ones, and all that times `gain`.
+Each column of Z is one of M's, plus `origin` − `shift` times M's column of ones, and all that times `gain`.
 """
 
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ class Coordinates:
 
 
 @kernel
-def to_matrix(weights: np.ndarray, offset: np.ndarray, gain: np.ndarray) -> np.ndarray:
+def to_matrix(weights: np.ndarray, origin: np.ndarray, shift: np.ndarray, gain: np.ndarray) -> np.ndarray:
     """The weights that give the same scores on M."""
     d = len(gain)
     mapped = np.empty((len(weights), d + 1))
@@ -28,33 +28,40 @@ def to_matrix(weights: np.ndarray, offset: np.ndarray, gain: np.ndarray) -> np.n
         total = 0.0
         for j in range(d):
             mapped[k, j] = weights[k, j] * gain[j]
-            total += mapped[k, j] * offset[j]
+            total += mapped[k, j] * (origin[j] - shift[j])
         mapped[k, d] = total + weights[k, d] if weights.shape[1] > d else total
     return mapped
 
 
 @kernel
-def from_matrix(sums: np.ndarray, offset: np.ndarray, gain: np.ndarray, width: int) -> np.ndarray:
-    """Sums over the columns of M as sums over the `width` columns of Z: the transpose of `to_matrix`."""
-    d, mapped = len(gain), np.empty((len(sums), width))
+def from_matrix(
+    sums: np.ndarray, origin: np.ndarray, shift: np.ndarray, gain: np.ndarray, intercept: bool
+) -> np.ndarray:
+    """Sums over the columns of M as sums over those of Z: the transpose of `to_matrix`."""
+    d, mapped = len(gain), np.empty((len(sums), len(gain) + intercept))
     for k in range(len(sums)):
         total = sums[k, d]
         for j in range(d):
-            mapped[k, j] = (sums[k, j] + total * offset[j]) * gain[j]
-        if width > d:
+            mapped[k, j] = (sums[k, j] + total * (origin[j] - shift[j])) * gain[j]
+        if intercept:
             mapped[k, d] = total
     return mapped
 
 
 @kernel
 def square_from_matrix(
-    sums: np.ndarray, offsets: np.ndarray, gains: np.ndarray, column: np.ndarray, ones: np.ndarray
+    sums: np.ndarray, origin: np.ndarray, shift: np.ndarray, gains: np.ndarray, column: np.ndarray
 ) -> np.ndarray:
-    """The same for both sides of a square matrix, in which each row is for a `column`, and has its row of `ones`."""
-    offset, gain = np.zeros(len(sums)), np.ones(len(sums))
-    for a in range(len(sums)):
-        if column[a] < len(gains):
-            offset[a], gain[a] = offsets[column[a]], gains[column[a]]
+    """The same for both sides of a square matrix, each row of which is for a `column` of M.
+
+    The rows come in runs, one per output, and each run ends with the column of ones.
+    """
+    offset, gain, ones = np.zeros(len(sums)), np.ones(len(sums)), np.arange(len(sums))
+    for a in range(len(sums) - 1, -1, -1):
+        j = column[a]
+        if j < len(gains):
+            offset[a], gain[a] = origin[j] - shift[j], gains[j]
+            ones[a] = ones[a + 1]
     mapped, row = np.empty_like(sums), np.empty(len(sums))
     for a in range(len(sums)):
         own, constant = sums[a], sums[ones[a]]

@@ -103,6 +103,30 @@ class DenseMatrix(DenseAlgebra):
 
 
 @kernel
+def middle_row(few: np.ndarray) -> np.ndarray:
+    """Each column's median of a few rows, which it reorders. NumPy would sort the columns one at a time."""
+    for end in range(len(few) - 1, len(few) // 2 - 1, -1):  # each round moves the greatest of the rest to `end`
+        top = few[end]
+        for i in range(end):
+            row = few[i]
+            for j in range(len(row)):
+                low, high = row[j], top[j]
+                row[j], top[j] = (high, low) if low > high else (low, high)
+    return few[len(few) // 2].copy()
+
+
+@kernel
+def scaled_columns(X: np.ndarray, start: int, shift: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """(X − shift)·scale, for a run of columns from `start` on."""
+    out = np.empty((len(X), len(shift)))
+    for i in range(len(X)):
+        row = X[i, start:]
+        for j in range(len(shift)):
+            out[i, j] = (row[j] - shift[j]) * scale[j]
+    return out
+
+
+@kernel
 def _score(x: np.ndarray, origin: np.ndarray, w: np.ndarray) -> float:
     total = 0.0
     for j in range(len(x)):

@@ -14,7 +14,7 @@ from torchlin.objective.losses import Loss
 from torchlin.rows.blocks import BLOCK_VALUES, map_rows, sum_by_blocks
 from torchlin.rows.communicator import LOCAL, Communicator
 from torchlin.rows.coordinates import Coordinates, from_matrix, square_from_matrix, to_matrix
-from torchlin.rows.dense import DenseMatrix
+from torchlin.rows.dense import DenseMatrix, middle_row
 from torchlin.rows.device import TorchMatrix
 from torchlin.rows.disk import is_windowed
 from torchlin.rows.matrix import Matrix
@@ -62,8 +62,7 @@ class Rows:
             counted = range(n) if weight is None or weight.all() else np.flatnonzero(to_numpy(weight))
             few = features[list(counted[:: max(len(counted) // 9, 1)])]
             few = to_numpy(few.double()) if isinstance(few, torch.Tensor) else few.astype(np.float64)
-            few = comm.joined(few)
-            origin = np.sort(few, axis=0)[len(few) // 2]
+            origin = middle_row(np.ascontiguousarray(comm.joined(few)))
         kind = TorchMatrix if isinstance(features, torch.Tensor) else DenseMatrix
         return cls(kind(features, origin), target, weight, comm)
 
@@ -274,7 +273,7 @@ class Rows:
             total = self._all_products()[:width, :width]
         else:
             (total,) = self.total(lambda chunk, span: (chunk.gram(h(span), self.target[span][:, :0]),), copied=True)
-        return self._square_from_matrix(total, np.arange(len(total)), np.full(len(total), len(total) - 1))
+        return self._square_from_matrix(total, np.arange(len(total)))
 
     def softmax_hessian(self, probability: Array, chosen: np.ndarray) -> np.ndarray:
         """The Hessian of the mean softmax loss in the weights that the mask `chosen` marks, in their order."""
@@ -283,8 +282,7 @@ class Rows:
         (total,) = self.total(
             lambda m, span: (m.softmax_hessian(probability[span], self.share[span], own),), copied=True
         )
-        output, column = np.divmod(np.flatnonzero(own), columns + 1)
-        return self._square_from_matrix(total, column, np.flatnonzero(column == columns)[output])
+        return self._square_from_matrix(total, np.flatnonzero(own) % (columns + 1))
 
     def gram_diagonal(self, factor: Array | None = None) -> np.ndarray:
         """The diagonal of `gram`, at the cost of one pass."""
@@ -347,15 +345,15 @@ class Rows:
         """Sum `function` over the chunks of all shards. Every pass over the features goes through here."""
         n, length = len(self.share), length or self.matrix.chunk_length(outputs or 1, copied)
         if n <= length:
-            return self.comm.sums(*map(to_numpy, function(self.matrix, slice(None))))
-        count = -(-n // length)
-        count += count % 2  # an even number shares out better
-        spans = [slice(n * i // count, n * (i + 1) // count) for i in range(count)]
-        sums = summed(
-            lambda span: function(self.matrix.rows(span), span),
-            spans,
-            self.matrix.tasks(4 if copied or outputs > 1 else 1),
-        )
+            sums = function(self.matrix, slice(None))
+        else:
+            count = -(-n // length)
+            count += count % 2  # an even number shares out better
+            spans = [slice(n * i // count, n * (i + 1) // count) for i in range(count)]
+            tasks = self.matrix.tasks(4 if copied or outputs > 1 else 1)
+            sums = summed(lambda span: function(self.matrix.rows(span), span), spans, tasks)
+        if self.comm.size == 1 and type(self.matrix) is not TorchMatrix:
+            return sums
         return self.comm.sums(*map(to_numpy, sums))
 
     def _all_products(self) -> np.ndarray:
@@ -372,16 +370,16 @@ class Rows:
 
     def _to_matrix(self, weights: np.ndarray) -> np.ndarray:
         """The weights that give the same scores on the matrix's own columns."""
-        shift, gain = self.coordinates.shift, self.coordinates.gain
-        return to_matrix(np.ascontiguousarray(weights, dtype=np.float64), self.matrix.origin - shift, gain)
+        to = self.coordinates
+        return to_matrix(np.ascontiguousarray(weights, dtype=np.float64), self.matrix.origin, to.shift, to.gain)
 
     def _from_matrix(self, sums: np.ndarray) -> np.ndarray:
         """Sums over the matrix's own columns as sums over Z: the transpose of `_to_matrix`."""
-        shift, gain = self.coordinates.shift, self.coordinates.gain
-        return from_matrix(np.ascontiguousarray(sums), self.matrix.origin - shift, gain, self.width)
+        to = self.coordinates
+        return from_matrix(np.ascontiguousarray(sums), self.matrix.origin, to.shift, to.gain, to.intercept)
 
-    def _square_from_matrix(self, sums: np.ndarray, column: np.ndarray, ones: np.ndarray) -> np.ndarray:
-        """`_from_matrix` on both sides. Each row of `sums` is for a `column`, and has its row of `ones`."""
-        shift, gain = self.coordinates.shift, self.coordinates.gain
-        mapped = square_from_matrix(np.ascontiguousarray(sums), self.matrix.origin - shift, gain, column, ones)
-        return mapped if self.coordinates.intercept else mapped[np.ix_(column < self.width, column < self.width)]
+    def _square_from_matrix(self, sums: np.ndarray, column: np.ndarray) -> np.ndarray:
+        """`_from_matrix` on both sides. Each row of `sums` is for a `column`."""
+        to = self.coordinates
+        mapped = square_from_matrix(np.ascontiguousarray(sums), self.matrix.origin, to.shift, to.gain, column)
+        return mapped if to.intercept else mapped[np.ix_(column < self.width, column < self.width)]

@@ -18,7 +18,8 @@ import scipy.linalg
 
 from torchlin.objective.arrays import to_numpy
 from torchlin.objective.compiled import kernel
-from torchlin.problem.eigenbasis import BLOCK, Eigenbasis, in_row_span, is_wide, suits_eigenbasis
+from torchlin.problem.eigenbasis import Eigenbasis, in_row_span, is_wide, suits_eigenbasis
+from torchlin.problem.kernel import BLOCK
 from torchlin.rows import Rows
 from torchlin.selection.path import solve_path
 from torchlin.selection.validation import Curve

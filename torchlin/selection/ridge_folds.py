@@ -1,9 +1,10 @@
-"""Cross-validation of ridge, in each fold of which one `Eigenbasis` serves every α and every target."""
+"""Cross-validation of ridge, in each fold of which one decomposition serves every α and every target."""
 
 import numpy as np
 
 from torchlin.objective.arrays import to_numpy
-from torchlin.problem.eigenbasis import BLOCK, Eigenbasis, is_ridge, is_wide
+from torchlin.problem.eigenbasis import Eigenbasis, is_ridge, is_wide
+from torchlin.problem.kernel import BLOCK, KernelRidge
 from torchlin.problem.scaling import Standardisation
 from torchlin.rows import Rows
 from torchlin.selection.folds import Fold
@@ -17,15 +18,17 @@ def ridge_fold_losses(
     """The validation losses, of shape (targets, α, folds). `problem` is what `standardisation` makes of all rows."""
     rows, outputs, losses = problem.rows, problem.outputs, []
     for fold in folds:
-        train = rows.reweighted(fold.train[rows.shard])
-        if is_wide(rows) and not standardisation.standardize and _is_central(problem, train):
-            eigenbasis = Eigenbasis.of_kernel(problem.row_kernel, train)
-        else:
+        train, own = rows.reweighted(fold.train[rows.shard]), problem
+        if not is_wide(rows) or standardisation.standardize or not _is_central(problem, train):
             own = standardisation.problem_of(train, np.zeros(outputs), np.ones(outputs)).problem
             if not is_ridge(own):
                 raise OutOfReach
-            eigenbasis = Eigenbasis.of(own)
-        losses.append(_held_out_losses(eigenbasis, rows.reweighted(fold.test[rows.shard]).share, alphas))
+        share = to_numpy(rows.reweighted(fold.test[rows.shard]).share)
+        found = KernelRidge(own.row_kernel, train).losses(share, alphas) if is_wide(rows) else None
+        if found is None:
+            eigenbasis = Eigenbasis.of_kernel(own.row_kernel, train) if is_wide(rows) else Eigenbasis.of(own)
+            found = _held_out_losses(eigenbasis, share, alphas)
+        losses.append(found)
     return np.transpose(losses)
 
 
@@ -49,5 +52,5 @@ def _held_out_losses(eigenbasis: Eigenbasis, share: np.ndarray, alphas: np.ndarr
             sums[block] = (scores - target.T) ** 2 @ share
         return sums
 
-    held_out = rows.replace(share=rows.array(to_numpy(share)))
+    held_out = rows.replace(share=rows.array(share))
     return summed_over_chunks(held_out, eigenbasis.basis, of_chunk, len(correlations))

@@ -27,10 +27,14 @@ def fastest(problem: Problem) -> type[Solver]:
     if not (penalty.is_smooth and penalty.separable):
         return WorkingSets if penalty.is_sparse and (loss.quadratic or rows.width > MANY_COLUMNS) else Newton
     if loss.quadratic:
-        strengths = penalty.curvature[penalty.curvature > 0]
-        if is_wide(rows.width, len(rows)) and len(strengths) and np.median(strengths) > 1e6 * strengths.min():
+        if is_wide(rows.width, len(rows)) and _is_uneven(penalty.curvature[penalty.curvature > 0]):
             return Newton  # in the closed form's kernel matrix, one huge raw column would round the others away
         # Without a penalty only the closed form gives the answer of least norm, so it is worth a larger matrix.
         return ClosedForm if rows.least_side <= (EVER_EXPLICIT if penalty.is_zero else FEW_ROWS) else Newton
     many_classes = loss.has_classes and problem.outputs > 2 and problem.outputs * rows.width > MANY_WEIGHTS
     return Lbfgs if many_classes and rows.width <= LARGEST_COVARIANCE else Newton
+
+
+def _is_uneven(strengths: np.ndarray) -> bool:
+    """Whether at least half of them are over a million times the least."""
+    return len(strengths) > 0 and 2 * int(np.count_nonzero(strengths > 1e6 * strengths.min())) >= len(strengths)

@@ -10,7 +10,7 @@ from torchlin.lazy import lazy
 from torchlin.objective.arrays import to_numpy
 from torchlin.objective.losses import Loss
 from torchlin.objective.penalties import Penalty
-from torchlin.problem.eigenbasis import ridge_path, ridge_weights
+from torchlin.problem.eigenbasis import ridge_weights, wide_ridge
 from torchlin.problem.hessian import EVER_EXPLICIT, NEGLIGIBLE_L2, MatrixHessian
 from torchlin.problem.problem import EPS, Problem
 from torchlin.solvers.base import Solver
@@ -46,7 +46,7 @@ class ClosedForm(Solver):
         elif problem.penalty.is_zero:
             self.point = problem.evaluate(self._least_norm_by_rows())
         else:
-            ((self.point, self.bound),) = ridge_path(problem, np.array([problem.alpha]))
+            self.point, self.bound = wide_ridge(problem)
         if self.iterations and self.objective >= before:
             self.stopped = NO_PROGRESS
 
