@@ -194,10 +194,12 @@ def check_finite(values: Any, name: str) -> None:
     if stored.dtype.kind != "f" or not stored.size:
         return
     step = max(CHECKED_VALUES * len(stored) // stored.size, 1)
-    start = next((i for i in range(0, len(stored), step) if not np.isfinite(stored[i : i + step]).all()), None)
-    if start is None:
+    for start in range(0, len(stored), step):
+        if np.count_nonzero(is_finite := np.isfinite(stored[start : start + step])) < is_finite.size:
+            break
+    else:
         return
-    row, *rest = np.argwhere(~np.isfinite(stored[start : start + step]))[0]
+    row, *rest = np.argwhere(~is_finite)[0]
     place = (start + row, *rest)
     kind = "NaN" if np.isnan(stored[place]) else "infinity"
     if stored is not values:

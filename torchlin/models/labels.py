@@ -19,7 +19,7 @@ def find_classes(target: np.ndarray, weight: np.ndarray | None, comm: Communicat
     labels = _one_column(target)
     counted = labels if weight is None else labels[weight > 0]
     try:
-        classes = comm.unique(_unique(counted))
+        classes = _unique(counted) if comm.size == 1 else comm.unique(_unique(counted))
     except TypeError as error:
         raise InputError(f"The labels cannot be sorted ({error}). Convert them to text.") from error
     if len(classes) < 2:

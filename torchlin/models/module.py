@@ -134,9 +134,11 @@ class LinearModel(LightningModule):
     ) -> None:
         given = {name: plain(value) for name, value in locals().items() if name in Settings.__annotations__}
         super().__init__()
-        self.settings = Settings.checked(self.task, given)
-        self._constructed_with = checkpoints.subclass_arguments(self)
-        self._step = StepContext()  # older versions of `torch.export` cannot read it from the class
+        vars(self).update(
+            settings=Settings.checked(self.task, given),
+            _constructed_with=checkpoints.subclass_arguments(self),
+            _step=StepContext(),  # older versions of `torch.export` cannot read it from the class
+        )
         explain_to_old_package()
 
     # The objective

@@ -77,9 +77,8 @@ class Solver(ABC):
 
     @classmethod
     def parse_options(cls, given: dict[str, Any]) -> Any:
-        known = [option.name for option in fields(cls.Options)]
         for key in given:
-            if key not in known:
+            if key not in (known := [option.name for option in fields(cls.Options)]):
                 offer = f"Choose from {', '.join(known)}." if known else "It has none; remove solver_options."
                 raise InputError(f"The solver {cls.name!r} has no option {key!r}. {offer}")
         return cls.Options(**given)

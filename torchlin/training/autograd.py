@@ -182,6 +182,7 @@ class AutogradTraining(Training):
 
     def __exit__(self, *error: Any) -> None:
         super().__exit__()
+        self.model.zero_grad()
         self._remove_hooks()
 
     def _remove_hooks(self) -> None:

@@ -75,9 +75,8 @@ class Training(ABC):
         return self
 
     def __exit__(self, *error: Any) -> None:
-        """The model lets go of the rows, of its last gradient, and of what the training has told its step."""
+        """The model lets go of the rows, and of what the training has told its step."""
         self.model.__dict__["_training"] = None
-        self.model.zero_grad()
         self.model.__dict__["_step"] = StepContext()
         self.model.__dict__.pop("log", None)
 

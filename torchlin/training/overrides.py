@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import fields, replace
 from itertools import islice
@@ -33,11 +33,12 @@ LARGE_BATCH = 8192
 """A pass in batches of this many rows spends little on Python, and needs little memory."""
 
 
-def overridden(model: Model, names: Iterable[str]) -> list[str]:
+def overridden(model: Model, names: Sequence[str]) -> list[str]:
     """Those of the methods that a subclass, or an assignment, has replaced. Compiling one does not replace it."""
     builtin = builtin_class(model)
-    suspects = [name for name in names if type(model) is not builtin or name in vars(model)]
-    functions = {name: getattr(inspect.unwrap(getattr(model, name)), "__func__", None) for name in suspects}
+    if type(model) is builtin and vars(model).keys().isdisjoint(names):
+        return []
+    functions = {name: getattr(inspect.unwrap(getattr(model, name)), "__func__", None) for name in names}
     return [name for name, function in functions.items() if function is not getattr(builtin, name)]
 
 

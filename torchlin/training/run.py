@@ -94,6 +94,7 @@ class Run(RunCallback):
     def detach(self, trainer: Trainer, model: Model) -> None:
         super().detach(trainer, model)
         self.training.__exit__()
+        model.zero_grad()  # Lightning takes a backward pass even for a solver
         trainer.check_val_every_n_epoch = self.check_val_every_n_epoch
 
     def on_fit_start(self, trainer: Trainer, model: Model) -> None:

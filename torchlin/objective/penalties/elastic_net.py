@@ -70,6 +70,7 @@ class ScaledElasticNet(ScaledPenalty):
         self.l2 = self.curvature = alpha * (1 - regulariser.l1_ratio) * factors**2
         self.has_l1 = self.is_sparse = bool(np.count_nonzero(self.l1))
         self.is_smooth = not self.has_l1
+        self._strengths = _rows(self.l1), _rows(self.l2)
 
     @lazy
     def is_zero(self) -> bool:
@@ -80,13 +81,13 @@ class ScaledElasticNet(ScaledPenalty):
         return self.is_zero
 
     def violations(self, loss_gradient: np.ndarray) -> np.ndarray:
-        return _violations(_rows(loss_gradient), _rows(self.l1))
+        return _violations(_rows(loss_gradient), self._strengths[0])
 
     def violators(self, loss_gradients: np.ndarray, multiples: np.ndarray) -> np.ndarray:
         return _violators(np.ascontiguousarray(loss_gradients), np.ascontiguousarray(multiples), self.l1)
 
     def value(self, weights: np.ndarray) -> float:
-        return _value(_rows(weights), _rows(self.l1), _rows(self.l2))
+        return _value(_rows(weights), *self._strengths)
 
     def prox(self, weights: np.ndarray, step: Any) -> np.ndarray:
         """argmin_V ‖V − weights‖²/(2·step) + value(V), where each weight may have its own step."""
@@ -100,7 +101,7 @@ class ScaledElasticNet(ScaledPenalty):
         return gradient + np.where(weights == 0, (-gradient).clip(-self.l1, self.l1), self.l1 * np.sign(weights))
 
     def predicted_decrease(self, weights: np.ndarray, loss_gradient: np.ndarray, step: np.ndarray) -> float:
-        return _predicted_decrease(*map(_rows, (weights, loss_gradient, step, self.l1, self.l2)))
+        return _predicted_decrease(_rows(weights), _rows(loss_gradient), _rows(step), *self._strengths)
 
     def estimated_gap(self, weights: np.ndarray, loss_gradient: np.ndarray, objective: float) -> float:
         features, estimate = slice(len(self.factors) - int(self.factors[-1] == 0)), np.inf
@@ -116,7 +117,7 @@ class ScaledElasticNet(ScaledPenalty):
     def dual_costs(self, correlation: np.ndarray, rounding: Any, weights: np.ndarray) -> Iterator[tuple[float, float]]:
         """θ = 1, and the θ that brings every correlation within its column's L1 strength."""
         rounding = rounding if np.shape(rounding) == correlation.shape else rounding + np.zeros(correlation.shape)
-        cost, shrink, shrunk_cost = _dual_costs(*map(_rows, (correlation, rounding, weights, self.l1, self.l2)))
+        cost, shrink, shrunk_cost = _dual_costs(_rows(correlation), _rows(rounding), _rows(weights), *self._strengths)
         yield 1.0, cost
         if self.has_l1 and 0 < shrink < np.inf:
             yield shrink, shrunk_cost
