@@ -15,6 +15,8 @@ REAL_JOB_ACCURACY = 1e-4
 """How close to torchlin's J a peer must come in a real job. It is looser than what torchlin proves of itself."""
 LONG = 5.0
 """A peer's run of more seconds is not repeated. It is long enough for the noise to be a small share."""
+SHORT, TURNS = 0.25, 3
+"""A shared machine has slow spells of several seconds, so runs shorter than this are timed again in turns."""
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,7 @@ def race_real_job(name: str, problem: Problem) -> Result:
         Result(name, problem.shape, _shortest(partial(ours, problem), first, compiles=True)),
         objectives(answer),
     )
-    contenders, results = real_job_peers(problem), []
+    contenders, results, runs = real_job_peers(problem), [], {}
     own = replace(own, skipped=tuple((label, peer.missing) for label, peer in contenders.items() if peer.missing))
     for label, peer in contenders.items():
         if peer.missing:
@@ -112,14 +114,20 @@ def race_real_job(name: str, problem: Problem) -> Result:
             if excess.min() < -2 * ACCURACY:
                 raise RuntimeError(f"{label} went below the certified optimum of {name}.")
             # A tighter tolerance would take longer still, so a peer that is far behind another is not tried further.
-            is_beaten = any((answer.seconds or first) > max(LONG, 2 * other.peer_seconds) for other in results)
+            is_beaten = any(first > max(LONG, 2 * other.peer_seconds) for other in results)
             if (miss := float(excess.max())) <= REAL_JOB_ACCURACY or is_beaten:
                 break
         if np.isfinite(miss):
             note = f"tol {tol:g}" * (tol > 0) + f", ends {miss:.0e} above" * (miss > REAL_JOB_ACCURACY)
-            seconds = answer.seconds or _shortest(partial(peer.solve, tol), first)
+            runs[label] = partial(peer.solve, tol)
+            seconds = answer.seconds or _shortest(runs[label], first)
             results.append(replace(own, peer=label, peer_seconds=seconds, note=note))
-    return min(results, key=lambda result: result.peer_seconds, default=own)
+    for _ in range(TURNS if results and own.seconds < SHORT else 0):
+        own = replace(own, seconds=_shortest(partial(ours, problem), own.seconds))
+        for k, result in enumerate(results):
+            if result.peer_seconds < 2 * min(other.peer_seconds for other in results):
+                results[k] = replace(result, peer_seconds=_shortest(runs[result.peer], result.peer_seconds))
+    return replace(min(results, key=lambda result: result.peer_seconds, default=own), seconds=own.seconds)
 
 
 def time_alone(name: str, problem: Problem) -> Result:
@@ -130,11 +138,16 @@ def time_alone(name: str, problem: Problem) -> Result:
 def _timed(run: Callable[[], Answer]) -> tuple[float, Answer]:
     start = time.perf_counter()
     answer = run()
-    return time.perf_counter() - start, answer
+    return answer.seconds or time.perf_counter() - start, answer
 
 
 def _shortest(run: Callable[[], Answer], first: float, compiles: bool = False) -> float:
     """The shortest of about three seconds of runs. A `first` that may have compiled is always repeated."""
     time.sleep(0.3)  # lets the last contender's BLAS threads stop spinning
-    seconds = min(first, _timed(run)[0]) if compiles or first < LONG else first
+    if not compiles and first >= LONG:
+        return first
+    seconds, answer = _timed(run)
+    seconds = min(first, seconds)
+    if answer.seconds:  # a peer in a process of its own has repeated itself there
+        return seconds
     return min([seconds, *(_timed(run)[0] for _ in range(min(30, int(3 / seconds))))])
