@@ -136,8 +136,8 @@ def install(model: Model, scaling: Scaling, state: FittedState, dtype: torch.dty
 def set_state(model: Model, state: FittedState) -> None:
     """Also make the loss and the penalty that go with the state."""
     settings, kind = model.settings, model.target_kind.for_state(state)
-    loss = kind.make_loss(settings.loss_class, state, model.linear.out_features)
-    features = Features(model.linear.in_features, state.feature_names, state.preparation)
+    loss = kind.make_loss(settings.loss_class, state, (linear := model.linear).out_features)
+    features = Features(linear.in_features, state.feature_names, state.preparation)
     state, penalty = replaced(state, loss=settings.loss), settings.penalty_with(state.l1_ratio, features)
     model.__dict__.update(fitted_state=state, target_kind=kind, loss_function=loss, penalty_function=penalty)
 

@@ -404,8 +404,8 @@ class LinearModel(LightningModule):
 
     def user_weights(self) -> tuple[np.ndarray, np.ndarray]:
         """The coefficients, of shape (outputs, features), and the intercepts, in the user's units."""
-        precision = torch.finfo(self.linear.weight.dtype).eps
-        return self.scaling.to_user(self.variables.read(), self.penalty_function, precision)
+        variables = self.variables
+        return self.scaling.to_user(variables.read(), self.penalty_function, torch.finfo(variables.weight.dtype).eps)
 
     @property
     def report_(self) -> Report:

@@ -66,11 +66,12 @@ class Settings:
             is_built_in = name.startswith(QUALIFIED) or LOSSES[name] is BUILT_IN[name]
             given = given | {"loss": name.removeprefix(QUALIFIED), "is_built_in_loss": is_built_in}
         known = BUILT_IN | ({} if given.get("is_built_in_loss") else LOSSES)
-        losses = [name for name, kind in known.items() if HAS_CLASSES[kind.task] == HAS_CLASSES[task]]
-        if isinstance(loss := given["loss"], str) and loss in known and loss not in losses:
+        if not isinstance(loss := given["loss"], str) or loss not in known:
+            losses = [name for name, kind in known.items() if HAS_CLASSES[kind.task] == HAS_CLASSES[task]]
+            choice("loss", loss, losses, " For a loss of your own, import its class first.")
+        if HAS_CLASSES[known[loss].task] != HAS_CLASSES[task]:
             other = "LinearRegressor" if HAS_CLASSES[task] else "LinearClassifier"
             raise InputError(f"{loss!r} is a {known[loss].task} loss. Use it with {other}.")
-        choice("loss", loss, losses, " For a loss of your own, import its class first.")
         settings, options = cls(**given), given["solver_options"] or {}
         if isinstance(settings.alpha, list) and HAS_CLASSES[task]:
             raise InputError('A classifier takes one alpha. To choose among several, give alpha="auto" and alphas.')

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from torchlin.objective.arrays import to_numpy
+from torchlin.objective.compiled import scalar_kernel
 from torchlin.objective.losses import Loss
 from torchlin.problem.certificate import ROUNDING, DualPoint
 from torchlin.rows import Rows
@@ -68,9 +69,9 @@ class GramLoss:
 
     def evaluate(self, weights: np.ndarray) -> tuple[float, np.ndarray, float]:
         """The mean loss, its gradient, and the rounding error of the loss, whose terms cancel when the fit is close."""
-        half = weights @ self.gram - self.cross
-        value = float(np.vdot(half - self.cross, weights)) + self.target_square
-        return value, 2 * half, ROUNDING * self._size(weights) ** 2
+        gradient = weights @ self.gram
+        value, size = _finish(gradient, np.ascontiguousarray(weights), self.cross, self.squares, self.target_square)
+        return value, gradient, ROUNDING * size**2
 
     def dual_point(self, weights: np.ndarray) -> DualPoint:
         """u = 2r, for the residuals r of these weights, centred if there is an intercept."""
@@ -79,9 +80,23 @@ class GramLoss:
             weights[:, -1] -= weights @ self.gram[-1] - self.cross[:, -1]
         value, correlation, error = self.evaluate(weights)
         times_target = 2 * (float(np.vdot(self.cross, weights)) - self.target_square)
-        rounding = 2 * ROUNDING * self._size(weights) * np.sqrt(self.squares)
+        rounding = 2 * math.sqrt(ROUNDING) * math.sqrt(error) * np.sqrt(self.squares)
         return DualPoint(correlation, rounding, lambda shrink: shrink * times_target + shrink**2 * value + 2 * error)
 
-    def _size(self, weights: np.ndarray) -> float:
-        """How large the terms of a residual are. Their rounding errors add up as independent ones do."""
-        return math.sqrt(np.vdot(weights * self.squares, weights)) + math.sqrt(self.target_square)
+
+@scalar_kernel
+def _finish(
+    product: np.ndarray, weights: np.ndarray, cross: np.ndarray, squares: np.ndarray, target_square: float
+) -> tuple[float, float]:
+    """Turn W·G into the gradient. Returns the loss, and how large the terms of a residual are.
+
+    Their rounding errors add up as independent ones do.
+    """
+    value, size = 0.0, 0.0
+    for k in range(len(weights)):
+        for j in range(len(squares)):
+            half = product[k, j] - cross[k, j]
+            value += (half - cross[k, j]) * weights[k, j]
+            size += weights[k, j] ** 2 * squares[j]
+            product[k, j] = 2 * half
+    return value + target_square, math.sqrt(size) + math.sqrt(target_square)

@@ -90,7 +90,7 @@ def free_hessian(problem: Problem, free: np.ndarray, curvature: Array) -> Hessia
 
 def basis_for(problem: Problem, precision: float) -> np.ndarray | None:
     """The whitening basis, if the columns are so nearly collinear that the penalty does not make up for it."""
-    if not problem.penalty.is_smooth or problem.penalty.curvature.max() > NEGLIGIBLE_L2:
+    if not problem.penalty.is_smooth or problem.penalty.greatest_curvature > NEGLIGIBLE_L2:
         return None
     whitening = problem.whitening(precision)
     return whitening.basis if whitening.needed else None

@@ -44,7 +44,8 @@ class Scaling:
         self, weights: np.ndarray, penalty: Penalty = RIDGE, precision: float = EPS
     ) -> tuple[np.ndarray, np.ndarray]:
         """The coefficients and the intercepts. `weights` may have leading axes, and are rounded to this `precision`."""
-        coefficients = weights[..., : len(self.gain)] * self.gain + 0.0  # adding zero turns −0 into 0
+        coefficients = weights[..., : len(self.gain)] * self.gain
+        coefficients += 0.0  # this turns −0 into 0
         coefficients = penalty.snapped(coefficients, precision)
         if not self.intercept:
             return coefficients, np.zeros(weights.shape[:-1])

@@ -63,7 +63,7 @@ def outlier_column(problem: Problem, point: Point) -> int | None:
         return None
     rows, penalty, gain = problem.rows, problem.elastic_net, problem.rows.coordinates.gain
     free = ((penalty.l2 < 1e-18) & (penalty.l1 < 1e-11))[: len(gain)] & (gain > 0)
-    if not free.any():
+    if not np.count_nonzero(free):
         return None
     losses = problem.loss.derivatives(rows.scores(point.weights), rows.target)[0]
     costly = rows.array(losses > 1e-2)

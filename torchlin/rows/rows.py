@@ -329,7 +329,7 @@ class Rows:
             offset = first[:-1] / first[-1]
             mean, variance = self.matrix.origin + offset, second[:-1] / first[-1] - offset**2
             cancelled = offset**2 > 1e3 * variance  # three digits of the variance are lost
-            if not (moves_left and cancelled.any()):
+            if not (moves_left and np.count_nonzero(cancelled)):
                 break
             self.matrix, self._products = self.matrix.moved(np.where(cancelled, mean, self.matrix.origin)), None
         return mean, np.where(variance <= 1e-12 * offset**2, 0.0, variance)

@@ -57,7 +57,7 @@ class Solver(ABC):
         """Why no further step will be taken, if the reason is not the gap."""
         start = self._start() if start is None else start
         # A user's penalty may be a constraint, which the start must satisfy.
-        self.point = problem.evaluate(start if problem.penalty.separable else problem.penalty.prox(start, TINY_STEP))
+        self._begin_at(start if problem.penalty.separable else problem.penalty.prox(start, TINY_STEP))
 
     @classmethod
     def unsupported(cls, loss: Loss, penalty: Penalty) -> str | None:
@@ -141,6 +141,9 @@ class Solver(ABC):
 
     def _start(self) -> np.ndarray:
         return self.problem.zeros()
+
+    def _begin_at(self, weights: np.ndarray) -> None:
+        self.point = self.problem.evaluate(weights)
 
     def _may_converge(self) -> bool:
         """Whether the weights look good enough for `tol`, judged at no cost and without proof."""

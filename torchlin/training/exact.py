@@ -32,7 +32,7 @@ class SolverTraining(Training):
         settings, weights = self.model.settings, self.model.variables.read()
         options = {"lr": settings.lr, "options": settings.solver_options, "batch_size": self.batch_size}
         with serial_blas():
-            return make_solver(settings.solver, self.problem, weights if weights.any() else None, **options)
+            return make_solver(settings.solver, self.problem, weights if np.count_nonzero(weights) else None, **options)
 
     @property
     def max_iter(self) -> int:
@@ -63,16 +63,16 @@ class SolverTraining(Training):
     def report(self, epoch_has_ended: bool) -> Report:
         solver, variables = self.solver, self.model.variables
         variables.write(solver.weights)
-        stored = variables.read()
+        stored, is_proved = variables.read(), solver.proved
         with serial_blas():
             report = report_on(
                 self.problem,
-                solver.point if np.array_equal(stored, solver.weights) else self.problem.evaluate(stored),
+                self.problem.evaluate(stored) if np.count_nonzero(stored != solver.weights) else solver.point,
                 solver.bound,
                 solver=solver.name,
                 iterations=solver.iterations,
-                stopped=solver.stopped or (ROUNDED if solver.proved else ""),
-                precision=torch.finfo(variables.weight.dtype if solver.proved else torch.float64).eps,
+                stopped=solver.stopped or (ROUNDED if is_proved else ""),
+                precision=torch.finfo(variables.weight.dtype if is_proved else torch.float64).eps,
             )
         if self.step is not None and not self.step.is_j():
             self.unseen, self.step = self.step.overrides, None

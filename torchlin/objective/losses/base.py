@@ -162,7 +162,7 @@ class Loss:
 
     def check_target(self, target: np.ndarray) -> None:
         valid = np.asarray(self.valid_targets(target))
-        if not valid.all():
+        if np.count_nonzero(valid) < valid.size:
             row, need = int(np.argwhere(~valid)[0, 0]), self.valid_range and f" It must be {self.valid_range}."
             raise InputError(
                 f"The loss {getattr(self, 'name', type(self).__name__)!r} is not defined for the target "

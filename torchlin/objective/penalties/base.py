@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torchlin.errors import InputError
+from torchlin.lazy import lazy
 from torchlin.objective.arrays import EPS, to_numpy
 
 PENALTIES: dict[str, type["Penalty"]] = {}
@@ -109,6 +110,10 @@ class ScaledPenalty:
         self.regulariser, self.alpha, self.factors = regulariser, alpha, factors
         self.has_prox, self.has_conjugate = regulariser.has_prox, regulariser.has_conjugate
         self.curvature, self.penalised = np.zeros_like(factors), factors > 0
+
+    @lazy
+    def greatest_curvature(self) -> float:
+        return float(self.curvature.max())
 
     def value(self, weights: np.ndarray) -> float:
         v = self.own_weights(weights)

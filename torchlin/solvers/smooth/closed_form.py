@@ -70,8 +70,8 @@ class ClosedForm(Solver):
         scaled = matrix * scale * scale[:, None]
         scaled.ravel()[:: len(scaled) + 1] = 1
         factor, failed = lapack.dpotrf(scaled.T)
-        condition = np.inf if failed else 1 / max(lapack.dpocon(factor, abs(scaled).sum(axis=0).max())[0], 1e-300)
-        penalised = problem.penalty.curvature.max() > NEGLIGIBLE_L2
+        condition = np.inf if failed else 1 / max(lapack.dpocon(factor, lapack.dlange("1", scaled.T))[0], 1e-300)
+        penalised = problem.penalty.greatest_curvature > NEGLIGIBLE_L2
         if condition <= (PENALISED_CONDITION if penalised else TRUSTED_CONDITION):
             return lambda gradient: lapack.dpotrs(factor, (gradient * scale).T)[0].T * scale, condition
         whitening = problem.whitening(problem.rows.precision)

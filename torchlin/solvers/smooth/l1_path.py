@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from torchlin.objective.arrays import Array, namespace, repeat_rows
+from torchlin.objective.arrays import Array, repeat_rows
 from torchlin.objective.penalties import ScaledPenalty
 from torchlin.problem.certificate import ROUNDING, DualPoint, Guess, lower_bound
 from torchlin.problem.duality import bound_from
@@ -114,10 +114,11 @@ class WorkingSet:
             if loss.coupled
             else self.rows.gram(self.curvature[:, 0])
         )
-        self.l1, self.l2 = (np.broadcast_to(part, chosen.shape)[chosen] for part in (unit.l1, unit.l2))
+        own_column = self.columns[self.chosen.nonzero()[1]]
+        self.l1, self.l2 = unit.l1[own_column], unit.l2[own_column]
         np.fill_diagonal(hessian, hessian.diagonal() + alpha * self.l2)
         if loss.coupled:  # the intercepts could all move together, so hold their sum in place
-            intercepts = np.broadcast_to(problem.factors == 0, chosen.shape)[chosen]
+            intercepts = problem.factors[own_column] == 0
             hessian[np.ix_(intercepts, intercepts)] += 1 / problem.outputs**2
         start, slack = weights[chosen], path_slack(problem)
         self.model = (
@@ -172,8 +173,8 @@ class WorkingSet:
 
         def duals(scores: Array, span: slice, count: int) -> tuple[Array, Array, Array]:
             """Each row becomes one per α, so that the loss takes them all in one call."""
-            xp = namespace(scores)
-            before, after = (half.reshape(-1, problem.outputs) for half in xp.hsplit(scores, 2))
+            middle = scores.shape[1] // 2
+            before, after = (half.reshape(-1, problem.outputs) for half in (scores[:, :middle], scores[:, middle:]))
             target, curvature = (repeat_rows(part[span], count) for part in (rows.target, self.curvature))
             dual = loss.derivatives(before, target)[1] + loss.curvature_times(curvature, after - before)
             return loss.confine(dual, target), after, target

@@ -99,6 +99,9 @@ class Textbook(Solver):
             return True
         return problem.estimated_gap(self.point) <= allowed
 
+    def _begin_at(self, weights: np.ndarray) -> None:
+        self._point, self._slope = self._evaluate(weights)
+
     def _step(self) -> None:
         before = self.objective
         with np.errstate(all="ignore"):
