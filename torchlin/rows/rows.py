@@ -19,6 +19,7 @@ from torchlin.rows.device import TorchMatrix
 from torchlin.rows.disk import is_windowed
 from torchlin.rows.matrix import Matrix
 from torchlin.rows.parallel import summed
+from torchlin.rows.shifted import moved_as_read
 from torchlin.rows.sparse import SparseMatrix
 
 
@@ -331,7 +332,8 @@ class Rows:
             cancelled = offset**2 > 1e3 * variance  # three digits of the variance are lost
             if not (moves_left and np.count_nonzero(cancelled)):
                 break
-            self.matrix, self._products = self.matrix.moved(np.where(cancelled, mean, self.matrix.origin)), None
+            origin, self._products = np.where(cancelled, mean, self.matrix.origin), None
+            self.matrix = moved_as_read(self.matrix, origin) if with_gram else self.matrix.moved(origin)
         return mean, np.where(variance <= 1e-12 * offset**2, 0.0, variance)
 
     def pool(self, parts: Sequence["Rows"]) -> None:

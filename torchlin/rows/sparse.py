@@ -37,9 +37,9 @@ class SparseMatrix(Matrix):
     def moved(self, origin: np.ndarray) -> "SparseMatrix":
         # Only a column whose mean dwarfs its spread is ever moved, and such a column is all but full already.
         old, shift = self.values, origin - self.origin
-        stored = sum_by_blocks(lambda columns: np.count_nonzero(shift.take(columns)), old.indices)
+        stored = sum_by_blocks(lambda columns: count_shifted(columns, shift), old.indices)
         if stored == old.shape[0] * np.count_nonzero(shift):  # then only values change, and those on disk stay there
-            data = map_rows(lambda values, columns: values - shift.take(columns), old.data, old.indices)
+            data = map_rows(lambda values, columns: shifted_values(values, columns, shift), old.data, old.indices)
             values = sp.csr_array((data, old.indices, old.indptr), old.shape)
         else:
 
@@ -72,8 +72,8 @@ class SparseMatrix(Matrix):
     def chunk_length(self, outputs: int, copied: bool) -> int:
         if copied and outputs > 1:
             return max(200_000 // outputs, 64)
-        # Each chunk returns a value per column, so it should hold many more entries than there are columns.
-        entries = max(200_000, 5 * len(self.origin))
+        # Each chunk returns a value per column, or per pair of them, and should hold more entries than that.
+        entries = max(200_000, len(self.origin) * max(5, 2 * len(self.origin) * copied))
         return max(
             min(entries * (self.stop - self.start) // max(self.size, 1), max(200_000 // outputs, len(self.origin))), 256
         )
@@ -157,6 +157,23 @@ def _sorted_short_rows(starts: np.ndarray, columns: np.ndarray, values: np.ndarr
             for a in range(len(row)):
                 new_values[starts[i] + ranks[a]], new_columns[starts[i] + ranks[a]] = values[starts[i] + a], row[a]
     return new_values, new_columns
+
+
+@scalar_kernel
+def count_shifted(columns: np.ndarray, shift: np.ndarray) -> int:
+    """How many stored values lie in columns that have a `shift`."""
+    count = 0
+    for column in columns:
+        count += shift[np.uintp(column)] != 0
+    return count
+
+
+@scalar_kernel
+def shifted_values(values: np.ndarray, columns: np.ndarray, shift: np.ndarray) -> np.ndarray:
+    out = np.empty(len(values))
+    for entry in range(len(values)):
+        out[entry] = values[entry] - shift[np.uintp(columns[entry])]
+    return out
 
 
 @inlined

@@ -51,7 +51,11 @@ class SpillBuffer:
             kept = self.mark()  # only the first block has the 0 that the row pointers begin with
             starts = block.indptr[bool(kept.get("starts")) :].astype(np.int64) + kept.get("data", 0)
             kind = np.int32 if max(kept.get("data", 0) + block.nnz, block.shape[1]) < 2**31 else np.int64
-            parts = {"data": block.data, "indices": block.indices.astype(kind), "starts": starts.astype(kind)}
+            parts = {
+                "data": block.data,
+                "indices": block.indices.astype(kind, copy=False),
+                "starts": starts.astype(kind),
+            }
         for name in parts.keys() - self._parts.keys():
             self._parts[name] = _Growing(self.path and self.path.with_name(f"{self.path.name}.{name}"), self.folder)
         self._layout, length = layout, self.mark()
