@@ -20,9 +20,11 @@ from torchlin import InputError, TorchlinError
 from torchlin.data import ArrayDataModule
 from torchlin.data.loaders import gather
 from torchlin.data.readers import delimited, formats, typed
+from torchlin.data.tables.table import PACKED
 from torchlin.models.fitting import fit as fit_rows
 from torchlin.rows import Rows, disk, spill
 from torchlin.rows.disk import is_mapped
+from torchlin.rows.sparse import SparseMatrix
 
 
 @pytest.fixture
@@ -99,6 +101,52 @@ def test_sparse_rows_stay_on_disk_when_a_column_with_a_large_mean_is_centred(tmp
     assert_allclose(rows.moments(), [X.mean(axis=0), X.var(axis=0)], rtol=1e-10)
     assert rows.matrix.origin[0] > 0
     assert is_mapped(rows.matrix.values)
+
+
+@pytest.mark.parametrize("zeros", [0, 3])
+@pytest.mark.parametrize(
+    ("options", "is_copied"),
+    [({}, False), ({"alpha": "cv", "alphas": 3}, False), ({"penalty": "l1"}, False), ({"solver": "sgd"}, True)],
+)
+def test_least_squares_centres_sparse_rows_on_disk_without_a_copy(tmp_path, monkeypatch, zeros, options, is_copied):
+    rng = np.random.default_rng(0)
+    X = np.column_stack([1e4 + rng.integers(3, size=150_000), rng.random((150_000, 2)) < 0.4])
+    X[:zeros, 0] = 0
+    y, copies, moved = X @ [1, 2, 3] + rng.normal(size=len(X)), [], SparseMatrix.moved
+    (buffer := spill.SpillBuffer(folder=tmp_path)).add(sp.csr_array(X))
+    expected = torchlin.LinearRegressor(max_iter=3, **options).fit(sp.csr_array(X), y)
+    monkeypatch.setattr(SparseMatrix, "moved", lambda own, to: copies.append(is_mapped(own.values)) or moved(own, to))
+    model = torchlin.LinearRegressor(max_iter=3, **options).fit(buffer.whole(), y)
+    assert_allclose(model.coef_, expected.coef_, rtol=1e-9)
+    assert model.report_.objective == pytest.approx(expected.report_.objective, rel=1e-10)
+    assert any(copies) == is_copied
+
+
+@pytest.mark.parametrize("on_disk", [False, True])
+@pytest.mark.parametrize("second", ["packed", "plain", "category"])
+def test_text_is_read_alike_whether_or_not_parquet_packs_it(tmp_path, little_memory, on_disk, second):
+    generator, rows = np.random.default_rng(0), 3000
+    cells = {
+        "number": ["1,5", "2,25", " 7", "NA"],
+        "day": ["2024-03-04", "2024-04-15", "2024-05-26"],
+        "flag": ["yes", "No", None],
+        "code": ["00501", "01234", "90210"],
+        "city": [f"town {k}" for k in range(127)] + [None],
+        "y": ["low", "high", None],
+    }
+    frame = pd.DataFrame({name: generator.choice(np.array(values, object), rows) for name, values in cells.items()})
+    frame.loc[:700, "flag"] = None
+    for name, packs in (("packed", True), ("plain", False)):
+        (tmp_path / name).mkdir()
+        frame[:2000].to_parquet(tmp_path / name / "1.parquet", use_dictionary=packs, row_group_size=700)
+        rest = frame[2000:].astype("category") if second == "category" else frame[2000:]
+        rest.to_parquet(tmp_path / name / "2.parquet", use_dictionary=packs and second != "plain", index=False)
+    first = next(typed.read_parquet(tmp_path / "packed" / "1.parquet", None))
+    assert all(array.type == PACKED for array in first.arrays)
+    packed, plain = (loaded(tmp_path / name, "y", on_disk=on_disk) for name in ("packed", "plain"))
+    kinds = [column.kind for column in packed.preparation.columns]
+    assert kinds == ["number", "date", "boolean", "category", "category"]
+    assert_same_rows(packed, plain)
 
 
 def test_a_csv_file_that_surely_fits_is_parsed_once(tmp_path, frame, monkeypatch):

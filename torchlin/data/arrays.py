@@ -230,7 +230,8 @@ def _as_csr(X: Any) -> Any:
         entries = X.detach().cpu().to_sparse_coo().coalesce()
         values = _as_numbers(entries.values(), "X")
         values = values.astype(np.float32) if values.dtype == np.float16 else values  # SciPy has no half type
-        X = scipy.sparse.coo_array((values, tuple(entries.indices().numpy())), shape=tuple(X.shape))
+        rows, columns = entries.indices().numpy()
+        X = scipy.sparse.csr_array((values, columns, rows.searchsorted(np.arange(len(X) + 1))), shape=tuple(X.shape))
     _refuse_complex(X, "X")
     if is_mapped(X) and isinstance(X, scipy.sparse.csr_array) and X.dtype == np.float64:
         return canonical(X)  # it remembers that it is canonical, and a new view of it would be checked again

@@ -6,6 +6,7 @@ import struct
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,23 +15,46 @@ import pyarrow.parquet
 
 from torchlin.data.readers.files import opened
 from torchlin.data.readers.layout import Layout
-from torchlin.data.tables.table import TEXT, Table, as_array, check_width, tidy
+from torchlin.data.tables.table import PACKED, TEXT, Table, as_array, check_width, tidy
 from torchlin.errors import InputError
 
 # Larger chunks need more memory, and smaller ones more calls for each column.
 CHUNK_CELLS, MIN_CHUNK_ROWS, MAX_CHUNK_ROWS = 2**23, 1024, 2**17
+# Text of more bytes per row is too varied to gain from staying packed, and so is that of a shorter file.
+PACKED_BYTES, LEAST_PACKED_ROWS = 4, 100
 
 
 def read_parquet(path: Path, layout: Layout, groups: list[int] | None = None) -> Iterator[Table]:
     """`groups` are consecutive row groups to read. None reads all."""
     with _parquet_file(path) as file:
+        repetitive = _repetitive_text(file)
+    with _parquet_file(path, metadata=file.metadata, read_dictionary=repetitive) as file:
         given = file.schema_arrow.names
         kept = [k for k, name in enumerate(given) if not name.startswith("__index_level_")]  # pandas' row labels
         names, rows = [tidy(given[k]) for k in kept], file.metadata.num_rows
         start = sum(file.metadata.row_group(k).num_rows for k in range(groups[0] if groups else 0))
         for batch in file.iter_batches(_chunk_rows(rows, len(names)), groups):
             places, start = np.arange(start, start + len(batch)) + 1, start + len(batch)
-            yield Table(str(path), names, [_plain(batch[k]) for k in kept], places, share_read=start / rows)
+            arrays = [batch[k].cast(PACKED) if given[k] in repetitive else _plain(batch[k]) for k in kept]
+            yield Table(str(path), names, arrays, places, share_read=start / rows)
+
+
+def _repetitive_text(file: pyarrow.parquet.ParquetFile) -> list[str]:
+    """The text columns that the file holds as a dictionary and positions in it. Unpacked, they are far larger."""
+    schema, metadata = file.schema_arrow, file.metadata
+    is_text = {field.name: field.type in (pa.string(), TEXT) for field in schema}
+    if len(is_text) < len(schema) or metadata.num_rows < LEAST_PACKED_ROWS or not any(is_text.values()):
+        return []
+    groups, found = [metadata.row_group(k) for k in range(metadata.num_row_groups)], []
+    for k in range(metadata.num_columns):
+        if is_text.get(name := file.schema.column(k).path):
+            parts = [group.column(k) for group in groups]
+            size = sum(part.total_uncompressed_size for part in parts)
+            # Arrow cannot keep a column packed whose later pages have fallen back on a delta encoding.
+            is_packed = all(part.has_dictionary_page and "DELTA" not in "".join(part.encodings) for part in parts)
+            if is_packed and size < PACKED_BYTES * metadata.num_rows:
+                found.append(name)
+    return found
 
 
 def row_groups(path: Path) -> list[int]:
@@ -40,10 +64,11 @@ def row_groups(path: Path) -> list[int]:
 
 
 @contextlib.contextmanager
-def _parquet_file(path: Path) -> Iterator[pyarrow.parquet.ParquetFile]:
+def _parquet_file(path: Path, **options: Any) -> Iterator[pyarrow.parquet.ParquetFile]:
     try:
         with opened(path, "rb") as stream:
-            yield pyarrow.parquet.ParquetFile(stream, buffer_size=2**16, pre_buffer=False)  # else whole row groups
+            # Without these two settings, it would hold whole row groups.
+            yield pyarrow.parquet.ParquetFile(stream, buffer_size=2**16, pre_buffer=False, **options)
     except pa.ArrowException as error:
         raise InputError(f"{path} is not a Parquet file, or is damaged: {error}") from error
 
@@ -57,6 +82,8 @@ def _chunk_rows(rows: int, columns: int) -> int:
 def _plain(array: pa.Array) -> pa.Array:
     if isinstance(getattr(array.type, "value_type", array.type), pa.ExtensionType):  # pandas' periods and intervals
         array = as_array(array.to_pandas())
+    if pa.types.is_dictionary(array.type) and array.type.value_type == TEXT:  # a category must not pass for PACKED
+        return array.cast(pa.dictionary(array.type.index_type, pa.string(), array.type.ordered))
     return array.cast(TEXT) if array.type == pa.string() else array
 
 

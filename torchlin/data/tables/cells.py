@@ -28,7 +28,7 @@ def sample(table: Table, column: str) -> pa.Array:
     """Evenly spread cells that are not missing."""
     if table.all_rows > SAMPLE:
         rows = np.linspace(0, table.all_rows - 1, SAMPLE).astype(np.int64)
-        picked = table.fold(lambda piece: taken(piece.array(column), piece.own(rows)), pa.concat_arrays)
+        picked = table.fold(lambda piece: piece.cells(column, piece.own(rows)), pa.concat_arrays)
         if len(few := valued_text(table.with_cells(column, picked), column).drop_null()) >= MIN_SAMPLE:
             return few
     if type(table) is Table:
@@ -46,12 +46,8 @@ def sample(table: Table, column: str) -> pa.Array:
 
 def head(table: Table, column: str) -> pa.Array:
     """The `valued_text` of the first rows."""
-    cells = table.fold(lambda piece: piece.array(column)[: max(HEAD_CELLS - piece.start, 0)], pa.concat_arrays)
+    cells = table.fold(lambda piece: piece.cells(column, slice(max(HEAD_CELLS - piece.start, 0))), pa.concat_arrays)
     return valued_text(table.with_cells(column, cells), column)
-
-
-def taken(cells: pa.Array, rows: np.ndarray | slice) -> pa.Array:
-    return cells[rows] if isinstance(rows, slice) else cells.take(rows)
 
 
 def mostly(cells: pa.Array, pattern: str) -> bool:

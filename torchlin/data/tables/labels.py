@@ -24,8 +24,7 @@ MAX_BOOLEAN_SPELLINGS = 100
 @once_per_piece
 def read_cells(table: Table, column: str) -> tuple[np.ndarray, pa.Array]:
     """Each row's position among a piece's distinct cells, or -1 if it is missing, and those cells."""
-    array, kind = table.array(column), table.type_of(column)
-    if pa.types.is_dictionary(kind):
+    if pa.types.is_dictionary(kind := (array := table.packed(column)).type):
         rows, used = distinct_cells(array.indices)
         stored = array.dictionary.take(used)
     else:  # the cells are tidied once they are few
@@ -35,7 +34,7 @@ def read_cells(table: Table, column: str) -> tuple[np.ndarray, pa.Array]:
     codes = np.where(spread(is_missing_label(cells), codes, True), -1, codes)
     if not np.array_equal(codes, np.arange(len(codes))):
         rows = spread(codes, rows, np.int32(-1))
-    return rows, cells
+    return rows.astype(np.min_scalar_type(-len(cells) - 1)), cells  # a large table keeps them on disk
 
 
 def is_missing_label(cells: pa.Array) -> np.ndarray:

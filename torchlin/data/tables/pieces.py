@@ -61,9 +61,6 @@ class PiecedTable(Table):
     def array(self, column: str) -> NoReturn:
         raise AssertionError("Cells are read piece by piece.")
 
-    def type_of(self, column: str) -> pa.DataType:
-        return self.arrays[self.positions[column]].type
-
     def fold(self, function: Callable[[Table], Result], combine: Callable[[list[Result]], Result]) -> Result:
         def own() -> Result:
             results: list[Result] = []

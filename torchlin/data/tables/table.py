@@ -25,6 +25,8 @@ MAX_COLUMNS = 100_000
 # A quick test looks at this many first cells of a column: more see more of it, and cost more in every column.
 HEAD_CELLS = 1000
 TEXT = pa.large_string()
+# Text with few distinct cells may be stored as its file had it. A table gives it out as TEXT, and never as a category.
+PACKED = pa.dictionary(pa.int32(), TEXT)
 # In a table of several files, a row's place is its line plus this much for each file before its own.
 PART = 2**40
 FEATURE = "is a feature"
@@ -62,6 +64,7 @@ def common_type(types: Sequence[pa.DataType]) -> pa.DataType:
     """Files of one folder may differ in a column's type, as when one has whole numbers alone, or nothing."""
     if len(set(types)) == 1:
         return types[0]
+    types = [TEXT if kind == PACKED else kind for kind in types]
     try:
         return pa.unify_schemas([pa.schema({"": kind}) for kind in types], promote_options="permissive").types[0]
     except pa.ArrowException:
@@ -115,7 +118,6 @@ class Table:
         check_width(self.name, self.columns)
         self.positions = {name: position for position, name in enumerate(self.columns)}
         self.results: dict[tuple[Any, ...], Any] = {}
-        self._own: tuple[Any, Any] = None, None
 
     def __len__(self) -> int:
         return len(self.places)
@@ -156,14 +158,12 @@ class Table:
         """The positions in this piece of some sorted rows of the whole table."""
         if self.decided is None or isinstance(rows, slice):
             return rows
-        if self._own[0] is not rows:  # each column asks for the same
-            first, last = np.searchsorted(rows, [self.start, self.start + len(self)])
-            self._own = rows, slice(None) if last - first == len(self) else self.keep(rows[first:last] - self.start)
-        return self._own[1]
+        first, last = np.searchsorted(rows, [self.start, self.start + len(self)])
+        return slice(None) if last - first == len(self) else rows[first:last] - self.start
 
     def release(self) -> None:
         """Frees the cells of a piece that will not be read again. Its length stays."""
-        self.arrays, self.places, self.results, self._own = [], np.broadcast_to(0, len(self)), {}, (None, None)
+        self.arrays, self.places, self.results = [], np.broadcast_to(0, len(self)), {}
 
     def take(self, rows: np.ndarray) -> "Table":
         return replace(self, arrays=[array.take(rows) for array in self.arrays], places=self.places[rows])
@@ -223,11 +223,22 @@ class Table:
         return replace(self, columns=[new.get(column, column) for column in self.columns], styles=dict(self.styles))
 
     def array(self, column: str) -> pa.Array:
+        values = self.packed(column)
+        return values if values.type == self.type_of(column) else _unpacked(self, column)
+
+    def packed(self, column: str) -> pa.Array:
+        """`array`, but text may be `PACKED`."""
         values = self.arrays[self.positions[column]]
         return values if isinstance(values, pa.Array) else _converted(self, column)
 
+    def cells(self, column: str, rows: np.ndarray | slice) -> pa.Array:
+        """Some of `array`, without unpacking the others."""
+        values = taken(self.packed(column), rows)
+        return values if values.type == self.type_of(column) else values.cast(TEXT)
+
     def type_of(self, column: str) -> pa.DataType:
-        return self.array(column).type
+        kind = self.packed(column).type
+        return TEXT if kind == PACKED and isinstance(self.arrays[self.positions[column]], pa.Array) else kind
 
     def value_type(self, column: str) -> pa.DataType:
         """The type of the cells, whether or not they are dictionary-encoded."""
@@ -323,6 +334,15 @@ def once_per_column(function: Callable[[Table, str], Result]) -> Callable[[Table
 @once_per_piece
 def _converted(table: Table, column: str) -> pa.Array:
     return as_array(table.arrays[table.positions[column]])
+
+
+@once_per_piece
+def _unpacked(table: Table, column: str) -> pa.Array:
+    return table.packed(column).cast(TEXT)
+
+
+def taken(cells: pa.Array, rows: np.ndarray | slice) -> pa.Array:
+    return cells[rows] if isinstance(rows, slice) else cells.take(rows)
 
 
 def as_array(values: Any) -> pa.Array:

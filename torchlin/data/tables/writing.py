@@ -1,6 +1,7 @@
 """The rows of a table in pieces, encoded and dealt into its splits in one pass."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
@@ -91,16 +92,29 @@ def _write_features(
         keep = Scratch(piece.scratch.folder).keep if piece.scratch and is_wide else np.asarray
         return replace(preparation.encode(piece, log, keep), is_compact=piece.scratch is not None), log
 
+    def deal(piece: Table, encoded: Encoded) -> None:
+        names, parts = [], []
+        for split in buffers:
+            own = np.arange(len(piece))[piece.own(rows[split])]
+            for span in spans(len(own), row_values(encoded)):
+                names.append(split)
+                parts.append(own[span])
+        for split, block in zip(names, mapped(encoded.__getitem__, parts), strict=True):
+            buffers[split].add(block)
+
     def write() -> tuple[EncodingLog, list[np.ndarray], np.ndarray]:
-        log, keys = EncodingLog(), []
-        for piece, (encoded, own_log) in zip(table.pieces, mapped(encode, table.pieces), strict=True):
+        log, keys, freeing = EncodingLog(), [], ThreadPoolExecutor(1)
+        # Pieces are freed as they are written, so that the table is never on disk twice. Freeing a file may wait for
+        # the disk, so another thread does it, one piece behind, when nothing else refers to the cells.
+        for k, (encoded, own_log) in enumerate(mapped(encode, table.pieces)):
+            if k:
+                freeing.submit(table.pieces[k - 1].release)
             log.add(own_log)
-            keys.append(list(sorting_keys(columns, encoded, piece.own(sample))))
-            for split, buffer in buffers.items():
-                own = np.arange(len(piece))[piece.own(rows[split])]
-                for block in mapped(encoded.__getitem__, [own[span] for span in spans(len(own), row_values(encoded))]):
-                    buffer.add(block)
-            piece.release()  # so that the table is never on disk twice
+            keys.append(list(sorting_keys(columns, encoded, table.pieces[k].own(sample))))
+            deal(table.pieces[k], encoded)
+        del encoded
+        freeing.submit(table.pieces[-1].release)
+        freeing.shutdown(wait=False)
         return log, list(map(np.hstack, zip(*keys, strict=True))), examples.target[sample - table.start]
 
     (log, *others), keys, targets = zip(*in_all(table.comm, write), strict=True)
