@@ -23,19 +23,16 @@ def median(table: Table, read: Callable[[Table], np.ndarray], rows: np.ndarray) 
         values = (own := read(table)[rows])[~np.isnan(own)]
         return float(np.median(values, overwrite_input=True)) if len(values) else np.nan, len(values)
 
-    def positions(piece: Table) -> np.ndarray:
-        return np.arange(len(piece)) if isinstance(own := piece.own(rows), slice) else own
-
     def sample_of(piece: Table) -> np.ndarray:
-        size = math.ceil(len(own := positions(piece)) * min(MEDIAN_SAMPLE / table.all_rows, 1))
-        return read(piece)[own[np.random.default_rng(piece.start).integers(len(own) or 1, size=size)]]
+        size = math.ceil(len(own := piece.held(rows)) * min(MEDIAN_SAMPLE / table.all_rows, 1))
+        return read(piece)[own[np.random.default_rng(piece.start).integers(len(own) or 1, size=size)] - piece.start]
 
     sample = np.sort(table.fold(sample_of, np.concatenate))
     sample = np.concatenate([[-np.inf], sample[~np.isnan(sample)], [np.inf]])
     reach = MEDIAN_MARGIN * len(sample) ** 0.5 / 2
     while True:
         low, high = sample.take([int(len(sample) / 2 - reach), int(len(sample) / 2 + reach)], mode="clip")
-        found = table.each(lambda piece: _around(read(piece), positions(piece), low, high))  # noqa: B023
+        found = table.each(lambda piece: _around(read(piece), piece.held(rows), piece.start, low, high))  # noqa: B023
         below, at_low, at_high, count = np.sum([counts for counts, _ in found], axis=0).tolist()
         if not count:
             return np.nan, 0
@@ -49,11 +46,11 @@ def median(table: Table, read: Callable[[Table], np.ndarray], rows: np.ndarray) 
 
 
 @scalar_kernel
-def _around(values: np.ndarray, rows: np.ndarray, low: float, high: float) -> tuple[np.ndarray, np.ndarray]:
+def _around(values: np.ndarray, rows: np.ndarray, start: int, low: float, high: float) -> tuple[np.ndarray, np.ndarray]:
     """How many values lie below `low`, at it, at a greater `high` and anywhere; and those between the two."""
     between, below, at_low, at_high, count, kept = np.empty(len(rows) + 1), 0, 0, 0, 0, 0
     for row in rows:
-        between[kept] = value = values[np.uint64(row)]
+        between[kept] = value = values[np.uint64(row - start)]
         kept += (value > low) & (value < high)
         below += value < low
         at_low += value == low

@@ -158,8 +158,11 @@ class Table:
         """The positions in this piece of some sorted rows of the whole table."""
         if self.decided is None or isinstance(rows, slice):
             return rows
-        first, last = np.searchsorted(rows, [self.start, self.start + len(self)])
-        return slice(None) if last - first == len(self) else rows[first:last] - self.start
+        return slice(None) if len(held := self.held(rows)) == len(self) else held - self.start
+
+    def held(self, rows: np.ndarray) -> np.ndarray:
+        """Those of some sorted rows of the whole table that are in this piece, still by their positions among all."""
+        return rows[rows.searchsorted(self.start) : rows.searchsorted(self.start + len(self))]
 
     def release(self) -> None:
         """Frees the cells of a piece that will not be read again. Its length stays."""
