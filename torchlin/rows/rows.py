@@ -238,8 +238,7 @@ class Rows:
             u, *others = weighted(scored.matrix.rows(span).times(mapped), span)
             return chunk.correlate(u), *others
 
-        # `respond` makes several arrays in the shape of the scores, and they should all stay in the cache.
-        total, *means = self.total(of_chunk, len(weights), length=self.matrix.chunk_length(4 * len(weights), False))
+        total, *means = self.total(of_chunk, len(weights), length=self._response_length(weights))
         return self._from_matrix(total), *means
 
     def mean_outer(self, weights: np.ndarray, respond: Callable[[Array, slice], Array]) -> np.ndarray:
@@ -250,7 +249,7 @@ class Rows:
             scaled = respond(chunk.times(mapped), span) * self.share[span, None] ** 0.5
             return (scaled.T @ scaled,)
 
-        return self.total(outer, len(weights))[0]
+        return self.total(outer, len(weights), length=self._response_length(weights))[0]
 
     def hessian_times(self, loss: Loss, curvature: Array, change: np.ndarray) -> np.ndarray:
         """The Hessian of the mean loss, given each row's curvature, times `change`."""
@@ -357,6 +356,10 @@ class Rows:
         if self.comm.size == 1 and type(self.matrix) is not TorchMatrix:
             return sums
         return self.comm.sums(*map(to_numpy, sums))
+
+    def _response_length(self, weights: np.ndarray) -> int:
+        """A `respond` makes several arrays in the shape of a chunk's scores, and they should all stay in the cache."""
+        return self.matrix.chunk_length(4 * len(weights), False)
 
     def _all_products(self) -> np.ndarray:
         if self._products is None:
