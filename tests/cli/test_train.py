@@ -10,9 +10,11 @@ import yaml
 from sklearn.linear_model import Ridge
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from torchlin import load
+from torchlin import LinearRegressor, load
 from torchlin.callbacks import EpochProgress, TensorBoard
+from torchlin.cli.summary import feature_deviations
 from torchlin.data import TableDataModule
+from torchlin.models.fitting import fit
 
 CONFIGS = sorted((Path(__file__).parents[2] / "configs").glob("*.yaml"))
 HOUSES = "--data.source=houses.csv --data.target=price"
@@ -214,3 +216,11 @@ def test_a_disk_that_fills_under_the_logger_is_named(torchlin, monkeypatch):
 
     monkeypatch.setattr(TensorBoard, "log_metrics", write)
     assert "version_0: No space left on device. Make room" in torchlin("train --config ridge.yaml", status=1).err
+
+
+def test_effects_are_per_unweighted_standard_deviation(houses):
+    frame = houses.assign(weight=np.where(houses.area > 150, 50.0, 1.0))
+    data = TableDataModule(frame, "price", weight="weight", val_fraction=0, test_fraction=0)
+    data.setup()
+    model = fit(LinearRegressor(), data.rows_of("train"))
+    assert feature_deviations(model, data)[0] == pytest.approx(houses.area.std(ddof=0))
