@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from tests.data.conftest import whole
-from torchlin import InputError, LinearRegression, LogisticRegression
+from torchlin import InputError, LinearRegression, LogisticRegression, Ridge
 
 ROWS = np.arange(40)
 FRAME = pd.DataFrame(
@@ -77,3 +77,10 @@ def test_warnings_name_keywords():
 def test_keywords_need_a_frame():
     with pytest.raises(InputError, match="categorical= applies to a DataFrame"):
         LinearRegression().fit(np.eye(3), [1, 2, 3], categorical=[0])
+
+
+@pytest.mark.parametrize("distinct", [126, 127, 128])
+def test_free_text_with_a_missing_cell_is_read_whatever_its_number_of_distinct_cells(distinct):
+    frame = pd.DataFrame({"note": [f"word{k % distinct} here" for k in range(3 * distinct)] + [None]})
+    y = np.append(np.arange(3 * distinct) % distinct, -5.0)
+    assert np.allclose(Ridge(alpha=1e-12).fit(frame, y, text="note").predict(frame), y, atol=1e-3)

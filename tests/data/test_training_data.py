@@ -44,3 +44,10 @@ def test_rows_without_a_target_lose_their_weights_and_groups():
     assert (data.target.tolist(), data.weight.tolist(), data.groups.tolist()) == ([1, 2, 5], [1, 3, 4], list("acd"))
     with pytest.warns(UserWarning, match="Dropped 1 row"), pytest.raises(InputError, match="0 in every row"):
         training_data(frame, "y", [0, 1, 0, 0], None, has_classes=False)
+
+
+@pytest.mark.parametrize("place", [(1, 3), (4, 0), (1, -1), (2, 10**9)])
+def test_a_sparse_tensor_with_an_index_outside_its_shape_is_refused(place):
+    X = torch.sparse_coo_tensor([[0, place[0]], [0, place[1]]], [1.0, 2.0], (4, 3), check_invariants=False)
+    with pytest.raises(InputError, match=r"index outside its shape \(4, 3\)"):
+        TrainingData.of(X, np.arange(4.0))

@@ -230,7 +230,9 @@ def _as_csr(X: Any) -> Any:
         entries = X.detach().cpu().to_sparse_coo().coalesce()
         values = _as_numbers(entries.values(), "X")
         values = values.astype(np.float32) if values.dtype == np.float16 else values  # SciPy has no half type
-        rows, columns = entries.indices().numpy()
+        rows, columns = indices = entries.indices().numpy()
+        if indices.min(initial=0) < 0 or (indices.max(axis=1, initial=0) >= X.shape).any():
+            raise InputError(f"X has an index outside its shape {tuple(X.shape)}. Indices count from 0.")
         X = scipy.sparse.csr_array((values, columns, rows.searchsorted(np.arange(len(X) + 1))), shape=tuple(X.shape))
     _refuse_complex(X, "X")
     if is_mapped(X) and isinstance(X, scipy.sparse.csr_array) and X.dtype == np.float64:

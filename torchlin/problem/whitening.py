@@ -27,7 +27,7 @@ class Whitening:
 def column_noise(rows: Rows, precision: float) -> np.ndarray:
     """The rounding error of each standardised column. It is large where the mean dwarfs the spread."""
     coordinates = rows.coordinates
-    size = np.sqrt(1 + (coordinates.shift * coordinates.gain) ** 2)
+    size = np.hypot(1, coordinates.shift * coordinates.gain)
     return precision * (np.append(size, 1.0) if coordinates.intercept else size)
 
 

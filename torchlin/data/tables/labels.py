@@ -21,9 +21,15 @@ TRUTH |= dict.fromkeys(("true", "yes", "y", "t", "1", "1.0"), 1.0)
 MAX_BOOLEAN_SPELLINGS = 100
 
 
-@once_per_piece
 def read_cells(table: Table, column: str) -> tuple[np.ndarray, pa.Array]:
     """Each row's position among a piece's distinct cells, or -1 if it is missing, and those cells."""
+    codes, cells = _narrow_cells(table, column)
+    return codes.astype(np.intp), cells
+
+
+@once_per_piece
+def _narrow_cells(table: Table, column: str) -> tuple[np.ndarray, pa.Array]:
+    """The same with positions in the narrowest type, since a large table keeps them on disk."""
     if pa.types.is_dictionary(kind := (array := table.packed(column)).type):
         rows, used = distinct_cells(array.indices)
         stored = array.dictionary.take(used)
@@ -34,7 +40,7 @@ def read_cells(table: Table, column: str) -> tuple[np.ndarray, pa.Array]:
     codes = np.where(spread(is_missing_label(cells), codes, True), -1, codes)
     if not np.array_equal(codes, np.arange(len(codes))):
         rows = spread(codes, rows, np.int32(-1))
-    return rows.astype(np.min_scalar_type(-len(cells) - 1)), cells  # a large table keeps them on disk
+    return rows.astype(np.min_scalar_type(-len(cells) - 1)), cells
 
 
 def is_missing_label(cells: pa.Array) -> np.ndarray:
