@@ -72,8 +72,9 @@ class SparseMatrix(Matrix):
     def chunk_length(self, outputs: int, copied: bool) -> int:
         if copied and outputs > 1:
             return max(200_000 // outputs, 64)
-        # Each chunk returns a value per column, or per pair of them, and should hold more entries than that.
-        entries = max(200_000, len(self.origin) * max(5, 2 * len(self.origin) * copied))
+        # Each chunk returns a value per column, so it should hold many more entries than there are columns. A Gram
+        # matrix has a value per pair of columns, but its chunks must still be enough to share out among threads.
+        entries = max(200_000, 5 * len(self.origin), copied * min(2 * len(self.origin) ** 2, self.size // 16))
         return max(
             min(entries * (self.stop - self.start) // max(self.size, 1), max(200_000 // outputs, len(self.origin))), 256
         )

@@ -84,14 +84,16 @@ class Encoded:
                 block[:, first : first + words.shape[1]] = words[chosen].toarray()
         return matrix
 
-    def _gathered(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The feature and the value that each entry but a `Block` has in each of these rows."""
+    def _gathered(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each entry but a `Block`: its one feature, or else −1 and that of each of these rows; and its values."""
         singles = [entry for entry in self.entries if not isinstance(entry, Block)]
+        fixed = np.array([feature if isinstance(feature, int) else -1 for feature, _ in singles], np.int32)
         features, values = np.empty((len(singles), len(rows)), np.int32), np.empty((len(singles), len(rows)))
         for position, (feature, value) in enumerate(singles):
-            features[position] = feature if isinstance(feature, int) else feature.take(rows)
+            if not isinstance(feature, int):
+                features[position] = feature.take(rows)
             values[position] = value.take(rows)
-        return features, values
+        return fixed, features, values
 
     def _sparse(self, rows: np.ndarray) -> Any:
         matrix = scipy.sparse.csr_matrix(_stored(*self._gathered(rows)), (len(rows), self.shape[1]))
@@ -102,22 +104,24 @@ class Encoded:
 
 
 @scalar_kernel
-def _lay_out(features: np.ndarray, values: np.ndarray, out: np.ndarray) -> None:
+def _lay_out(fixed: np.ndarray, features: np.ndarray, values: np.ndarray, out: np.ndarray) -> None:
     """A few rows at a time, so that both the rows that are read and those that are written stay in the cache."""
     for first in range(0, len(out), 16):
         for entry in range(len(values)):
-            for row in range(first, min(first + 16, len(out))):
-                out[row, np.uint32(features[entry, row])] = values[entry, row]
+            feature = fixed[entry]
+            for row in range(np.uintp(first), np.uintp(min(first + 16, len(out)))):
+                out[row, np.uint32(feature if feature >= 0 else features[entry, row])] = values[entry, row]
 
 
 @scalar_kernel
-def _stored(features: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _stored(fixed: np.ndarray, features: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The values other than zero, in the CSR layout. The entries are in the order of their features."""
     data, columns = np.empty(values.size + 1), np.empty(values.size + 1, np.int32)
     starts, count = np.zeros(values.shape[1] + 1, np.int64), 0
     for row in range(values.shape[1]):
         for entry in range(len(values)):
-            data[count], columns[count] = values[entry, row], features[entry, row]
+            data[count] = values[entry, row]
+            columns[count] = fixed[entry] if fixed[entry] >= 0 else features[entry, row]
             count += values[entry, row] != 0
         starts[row + 1] = count
     return data[:count], columns[:count], starts
