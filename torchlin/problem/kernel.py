@@ -72,9 +72,8 @@ class KernelRidge:
             return None
         reflectors, diagonal, beside, factors, _ = lapack.dsytrd(self.matrix.T, lower=True, lwork=32 * count)
         rotated = np.concatenate((self.side, self.products.take(held, axis=1)), axis=1)
-        rotated[1:] = lapack.dormqr("L", "T", reflectors[1:, :-1], factors, rotated[1:], 64 * rotated.shape[1] + 4160)[
-            0
-        ]
+        room = 64 * (rotated.shape[1] + 65)  # what LAPACK needs to apply 64 reflectors at a time
+        rotated[1:] = lapack.dormqr("L", "T", reflectors[1:, :-1], factors, rotated[1:], room)[0]
         side, products, losses, step = rotated[:, :outputs], rotated[:, outputs:].T, [], max(BLOCK // outputs, 1)
         for block in (alphas[start : start + step] for start in range(0, len(alphas), step)):
             # The systems of a block are solved as one, in which zeros keep them apart.
