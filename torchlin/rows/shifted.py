@@ -32,12 +32,16 @@ class ShiftedMatrix(SparseMatrix):
         self.source, self.origin, self.start, self.stop = source, origin, source.start, source.stop
 
     @lazy
+    def copy(self) -> SparseMatrix:
+        return self.source.moved(self.origin)
+
+    @lazy
     def values(self) -> sp.csr_array:
-        return self.source.moved(self.origin).values
+        return self.copy.values
 
     @lazy
     def csr(self) -> Csr:
-        return SparseMatrix(self.values, self.origin, slice(self.start, self.stop)).csr
+        return self.copy.csr
 
     @property
     def size(self) -> int:
@@ -47,8 +51,8 @@ class ShiftedMatrix(SparseMatrix):
         return self.source.tasks(effort)
 
     def rows(self, index: slice | np.ndarray) -> Any:
-        if "values" in vars(self):
-            return SparseMatrix(self.values, self.origin, slice(self.start, self.stop)).rows(index)
+        if "copy" in vars(self):
+            return self.copy.rows(index)
         part = self.source.rows(index)
         if part.size > MOST_VALUES:
             return ShiftedMatrix(part, self.origin)
