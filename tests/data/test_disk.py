@@ -20,7 +20,7 @@ from torchlin import InputError, TorchlinError
 from torchlin.data import ArrayDataModule
 from torchlin.data.loaders import gather
 from torchlin.data.readers import delimited, formats, typed
-from torchlin.data.tables.table import PACKED
+from torchlin.data.tables.arrow import PACKED
 from torchlin.models.fitting import fit as fit_rows
 from torchlin.rows import Rows, disk, spill
 from torchlin.rows.disk import is_mapped

@@ -22,8 +22,9 @@ import pyarrow.csv
 
 from torchlin.data.readers.files import opened
 from torchlin.data.readers.layout import TITLE_ROWS, Layout, find_header, has_row_names, header_names, is_numbering
+from torchlin.data.tables.arrow import TEXT
 from torchlin.data.tables.cells import mask
-from torchlin.data.tables.table import TEXT, Table
+from torchlin.data.tables.table import Table
 from torchlin.errors import InputError
 from torchlin.wording import counted
 

@@ -10,7 +10,8 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from torchlin.data.readers.files import suffix_of
-from torchlin.data.tables.table import PART, TEXT, Table
+from torchlin.data.tables.arrow import TEXT
+from torchlin.data.tables.table import PART, Table
 from torchlin.errors import InputError
 from torchlin.wording import Caution, listing
 

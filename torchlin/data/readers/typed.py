@@ -15,7 +15,8 @@ import pyarrow.parquet
 
 from torchlin.data.readers.files import opened
 from torchlin.data.readers.layout import Layout
-from torchlin.data.tables.table import PACKED, TEXT, Table, as_array, check_width, tidy
+from torchlin.data.tables.arrow import PACKED, TEXT, as_array
+from torchlin.data.tables.table import Table, check_width, tidy
 from torchlin.errors import InputError
 
 # Larger chunks need more memory, and smaller ones more calls for each column.

@@ -11,7 +11,8 @@ import pandas as pd
 from torchlin.data.readers.delimited import skipped_notices, without_empty_rows
 from torchlin.data.readers.files import opened
 from torchlin.data.readers.layout import TITLE_ROWS, Header, Layout, find_header, header_names
-from torchlin.data.tables.table import Table, as_array, fold
+from torchlin.data.tables.arrow import as_array
+from torchlin.data.tables.table import Table, fold
 from torchlin.errors import InputError
 from torchlin.wording import listing
 

@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from torchlin.data.tables.table import HEAD_CELLS, Table, once_per_column, without
+from torchlin.data.tables.arrow import without
+from torchlin.data.tables.table import HEAD_CELLS, Table, once_per_column
 
 # Where numbers, dates or booleans are expected, these can only mean that the value is missing.
 _WORDS = ("na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "nat", "null", "(null)", "none", "nil", "missing", "\\n")

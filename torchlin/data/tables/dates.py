@@ -11,8 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from torchlin.data.tables.ambiguity import Readings, Survey, conventions, read_under, settled
+from torchlin.data.tables.arrow import TEXT
 from torchlin.data.tables.cells import distinct_cells, floats, mask, mostly, sample, spread, valued_text
-from torchlin.data.tables.table import HEAD_CELLS, TEXT, Table, once_per_column, once_per_piece
+from torchlin.data.tables.table import HEAD_CELLS, Table, once_per_column, once_per_piece
 from torchlin.wording import Caution
 
 DAY = 86_400

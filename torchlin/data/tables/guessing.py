@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from torchlin.data.tables.arrow import TEXT, taken
 from torchlin.data.tables.cells import floats, mask, sample
 from torchlin.data.tables.columns import (
     CYCLES,
@@ -28,7 +29,7 @@ from torchlin.data.tables.dates import DAY, date_reader, holds_dates
 from torchlin.data.tables.labels import count_labels, holds_booleans, is_missing_label, read_booleans, tally
 from torchlin.data.tables.numbers import JUDGED_CELLS, holds_numbers, number_reader, stray_words
 from torchlin.data.tables.statistics import count_distinct, median
-from torchlin.data.tables.table import TEXT, Table, once_per_column, taken
+from torchlin.data.tables.table import Table, once_per_column
 from torchlin.data.tables.words import MIN_WORD_ROWS, TextColumn, holds_sentences
 from torchlin.errors import InputError
 from torchlin.wording import Caution, listing

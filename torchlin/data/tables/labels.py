@@ -8,9 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from torchlin.data.tables.arrow import TEXT
 from torchlin.data.tables.cells import MISSING, distinct_cells, floats, mask, sample, spread
 from torchlin.data.tables.statistics import Tally
-from torchlin.data.tables.table import TEXT, Table, fold, once_per_column, once_per_piece, tidy
+from torchlin.data.tables.table import Table, fold, once_per_column, once_per_piece, tidy
 
 # Among text, the other spellings of "missing" may be meant: "NA" is North America, "None" a risk and "-" a blood group.
 MISSING_LABEL = ("n/a", "#n/a", "<na>", "nan", "null", "(null)", "\\n", "?")

@@ -11,9 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from torchlin.data.tables.ambiguity import Readings, Survey, conventions, read_under, settled
+from torchlin.data.tables.arrow import TEXT
 from torchlin.data.tables.cells import MISSING, distinct_cells, floats, head, mask, mostly, sample, spread, valued_text
 from torchlin.data.tables.statistics import Tally
-from torchlin.data.tables.table import HEAD_CELLS, TEXT, Table, once_per_column, once_per_piece
+from torchlin.data.tables.table import HEAD_CELLS, Table, once_per_column, once_per_piece
 from torchlin.wording import Caution
 
 # Cells such as "12 kg" with more distinct values than this are measurements to report. With fewer they are categories.

@@ -8,7 +8,8 @@ from typing import Any, NoReturn
 import numpy as np
 import pyarrow as pa
 
-from torchlin.data.tables.table import Result, Table, common_type, concatenated, stored_arrays
+from torchlin.data.tables.arrow import common_type, concatenated, stored_arrays
+from torchlin.data.tables.table import Result, Table
 from torchlin.errors import TorchlinError
 from torchlin.rows import LOCAL, Communicator
 from torchlin.rows.disk import Scratch

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from torchlin.data.tables.table import TEXT, Table
+from torchlin.data.tables.arrow import TEXT
+from torchlin.data.tables.table import Table
 from torchlin.objective.compiled import scalar_kernel
 
 # The median is looked for between two values of a sample of about this many. A larger one leaves fewer between them.
