@@ -151,6 +151,11 @@ class Problem:
             value, gradient = value + float(np.vdot(self.linear_term, weights)), gradient + self.linear_term
         return Point(weights, value + penalty, gradient, mass)
 
+    def objective(self, weights: np.ndarray) -> float:
+        """J alone, which on sparse rows costs half as much as `evaluate`."""
+        loss = self.rows.mean_loss(self.loss, weights) if weights.any() else self._loss_at_zero
+        return loss + self.penalty.value(weights)
+
     def gap(self, objective: float, bound: float) -> float:
         """J − `bound`, with room for the rounding of both. A residual is rounded at the size of its target."""
         power, size = 1 / (self.loss.degree or 1), abs(objective)
@@ -183,7 +188,7 @@ class Problem:
                 return float(1 if self.loss.coupled else self.outputs)
             if self.gram_loss is not None:
                 return self.gram_loss.target_square
-            return self._loss_at(np.zeros(self.outputs))
+            return self._loss_at_zero
 
         return self._cached("baseline", measure)
 
@@ -209,16 +214,17 @@ class Problem:
 
         return self._cached("size", lambda: float(self.rows.mean_of(at_zero, self.rows.target).mean()))
 
+    @lazy
+    def _loss_at_zero(self) -> float:
+        return self._loss_at(np.zeros(self.outputs))
+
     def _loss_at(self, scores: np.ndarray) -> float:
         """The mean loss if all rows have these scores."""
-        rows = self.rows
 
-        def of_chunk(chunk: Any, span: slice) -> tuple[Any]:
-            target = rows.target[span]
-            same = 0 * target[:, : self.outputs] + rows.array(scores)
-            return (rows.share[span] @ self.loss.derivatives(same, target)[0],)
+        def losses(target: Any) -> Any:
+            return self.loss.derivatives(0 * target[:, : self.outputs] + self.rows.array(scores), target)[0]
 
-        return float(rows.total(of_chunk)[0][0])
+        return float(self.rows.mean_of(losses, self.rows.target)[0])
 
     @lazy
     def unit(self) -> float:

@@ -219,6 +219,14 @@ class Rows:
         )
         return float(value), self._from_matrix(gradient), mass
 
+    def mean_loss(self, loss: Loss, weights: np.ndarray) -> float:
+        mapped = self._to_matrix(weights)
+
+        def of_chunk(chunk: Matrix, span: slice) -> tuple[Array]:
+            return (self.share[span] @ loss.derivatives(chunk.times(mapped), self.target[span])[0],)
+
+        return float(self.total(of_chunk, len(weights))[0][0])
+
     def sweep(
         self, weights: np.ndarray, respond: Callable[[Array, slice], Sequence[Array]], scored: "Rows | None" = None
     ) -> tuple[np.ndarray, ...]:

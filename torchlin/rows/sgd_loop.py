@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from torchlin.objective.compiled import call_loss, kernel, prefetch
+from torchlin.objective.compiled import call_loss, inlined, kernel, prefetch
 from torchlin.rows.access import AHEAD, GAIN, read_eager, request, share_lost, soft
 
 VALUES = GAIN + 1
@@ -38,6 +38,18 @@ def _catch_up(table: np.ndarray, own: np.ndarray, columns: np.ndarray, clock: fl
         if own[c, L1]:
             own[c, THRESHOLD] = (1 - lost) * own[c, THRESHOLD] + (lost / l2 if l2 > 0 else elapsed) * own[c, L1]
         own[c, LAST] = clock
+
+
+@inlined
+def _lazy_score(csr: Any, row: int, table: np.ndarray, field: int, has_l1: bool, threshold: float, own: Any) -> float:
+    (starts, columns, values), total = csr, 0.0
+    for entry in range(starts[row], starts[row + 1]):
+        c = columns[entry]
+        weight = table[c, np.uintp(field)]
+        if has_l1:
+            weight = soft(weight, threshold if own is None else own[c, THRESHOLD])
+        total += values[entry] * table[c, GAIN] * weight
+    return total
 
 
 @kernel
@@ -88,14 +100,7 @@ def sgd_loop(
         for k in range(outputs):
             total = 0.0
             if csr is not None:
-                for entry in range(starts[row], starts[row + 1]):
-                    c = columns[entry]
-                    prefetch(table, c, 0)  # this stops the compiler from using vector gathers, which are slower
-                    weight = table[c, VALUES + k]
-                    if lazy_l1:
-                        weight = soft(weight, lazy_threshold if own is None else own[c, THRESHOLD])
-                    total += values[entry] * table[c, GAIN] * weight
-                total *= scale
+                total = scale * _lazy_score(csr, row, table, VALUES + k, lazy_l1 > 0, lazy_threshold, own)
             for j in range(eager):
                 total += w[k, j] * z[j]
             scores[k] = total
@@ -155,7 +160,7 @@ def sgd_loop(
                     if step != 0:
                         for entry in range(starts[row], starts[row + 1]):
                             c = columns[entry]
-                            table[c, VALUES + k] -= step * values[entry] * table[c, GAIN]
+                            table[c, np.uintp(VALUES + k)] -= step * values[entry] * table[c, GAIN]
         batch, filled = batch + 1, 0
 
     if own is not None:

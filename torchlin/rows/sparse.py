@@ -73,11 +73,11 @@ class SparseMatrix(Matrix):
         if copied and outputs > 1:
             return max(200_000 // outputs, 64)
         # Each chunk returns a value per column, so it should hold many more entries than there are columns. A Gram
-        # matrix has a value per pair of columns, but its chunks must still be enough to share out among threads.
-        entries = max(200_000, 5 * len(self.origin), copied * min(2 * len(self.origin) ** 2, self.size // 16))
-        return max(
-            min(entries * (self.stop - self.start) // max(self.size, 1), max(200_000 // outputs, len(self.origin))), 256
-        )
+        # matrix has a value per pair of columns. But the chunks must still be enough to share out among threads.
+        width = len(self.origin)
+        entries = max(200_000, 5 * width, min(25 * width, self.size * 2 // 3))
+        entries = max(entries, copied * min(2 * width**2, self.size // 16))
+        return max(min(entries * (self.stop - self.start) // max(self.size, 1), max(200_000 // outputs, width)), 256)
 
     def tasks(self, effort: int) -> int:
         return super().tasks(8 * effort)  # a stored value costs about eight dense ones
@@ -261,17 +261,16 @@ def _hessian_times(csr: Csr, change: np.ndarray, share: np.ndarray, curvature: n
     return out.reshape(1, len(change))
 
 
-@kernel
+@scalar_kernel
 def _squares(csr: Csr, h: np.ndarray, d: int) -> np.ndarray:
     starts, columns, values = csr
     sums = np.zeros((d + 1, 2))
-    for i in range(len(h)):
-        if h[i] != 0:
+    for i, factor in enumerate(h):
+        if factor != 0:
             for entry in range(starts[i], starts[i + 1]):
-                term = h[i] * values[entry]
-                sums[columns[entry], 0] += term
-                sums[columns[entry], 1] += term * values[entry]
-            sums[d, 0] += h[i]
+                x, j = values[entry], columns[entry]
+                sums[j, 0], sums[j, 1] = sums[j, 0] + factor * x, sums[j, 1] + factor * x * x
+            sums[d, 0] += factor
     sums[d, 1] = sums[d, 0]
     return sums
 

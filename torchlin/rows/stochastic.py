@@ -12,6 +12,7 @@ from torchlin.rows import sag_loop, sgd_loop
 from torchlin.rows.access import GAIN, L1, L2, square_norms
 from torchlin.rows.dense import DenseMatrix
 from torchlin.rows.disk import visiting_order
+from torchlin.rows.parallel import mapped
 from torchlin.rows.rows import Rows
 from torchlin.rows.sparse import SparseMatrix
 
@@ -61,9 +62,13 @@ class RowPass:
 
     def square_norms(self) -> np.ndarray:
         """Each row's squared length, as the steps see it."""
-        blocks = self._blocks(np.arange(len(self.share)))
-        norms = [square_norms(dense, csr, at, *self.reading[:3], self.lazy_gain) for dense, csr, at, _ in blocks]
-        return np.concatenate(norms) + self.rows.coordinates.intercept
+
+        def of_rows(at: np.ndarray) -> np.ndarray:
+            blocks = self._blocks(at)
+            return np.concatenate([square_norms(*block[:3], *self.reading[:3], self.lazy_gain) for block in blocks])
+
+        runs = np.array_split(np.arange(len(self.share)), min(self.rows.matrix.tasks(1), len(self.share)))
+        return np.concatenate(list(mapped(of_rows, runs))) + self.rows.coordinates.intercept
 
     def to_steps(self, weights: np.ndarray) -> np.ndarray:
         """The weights that give the same scores on the columns that the steps see."""

@@ -9,7 +9,6 @@ import numpy as np
 
 from torchlin.errors import DivergenceError, InputError
 from torchlin.lazy import lazy
-from torchlin.objective.arrays import Array
 from torchlin.problem.problem import Point, Problem
 from torchlin.solvers.base import Names, Solver
 from torchlin.solvers.linalg.spectrum import typical_curvature
@@ -31,6 +30,8 @@ class Textbook(Solver):
     """
 
     exact = False
+    steps_on_gradient: ClassVar[bool] = False
+    """Whether an epoch starts from the gradient of all rows."""
     options: Any
     checkpointed: ClassVar[Names] = ("step_multiplier", "rises", "ceiling")
 
@@ -50,18 +51,15 @@ class Textbook(Solver):
 
     @property
     def point(self) -> Point:
-        """Most epochs need only J, so the gradient may be left as the rows' slopes until it is asked for."""
-        if self._slope is not None:
-            rows, slope = self.problem.rows, self._slope
+        """Most epochs need only J, so the gradient may be left out until it is asked for."""
+        if not self._point.gradient.size:
             with np.errstate(all="ignore"):
-                mass = rows.mean(self.problem.loss.mass(slope, rows.target))
-                self.point = self._point._replace(gradient=rows.correlate(slope), mass=mass)
+                self._point = self.problem.evaluate(self.weights)._replace(objective=self.objective)
         return self._point
 
     @point.setter
     def point(self, point: Point) -> None:
         self._point = point
-        self._slope: Array | None = None
 
     @property
     def weights(self) -> np.ndarray:
@@ -99,13 +97,19 @@ class Textbook(Solver):
             return True
         return problem.estimated_gap(self.point) <= allowed
 
+    def step(self, certify: bool = False) -> None:
+        has_settled = self.change <= self.problem.allowed_gap(self.objective)
+        self._wants_gradient = self.steps_on_gradient or certify or has_settled
+        super().step(certify)
+
     def _begin_at(self, weights: np.ndarray) -> None:
-        self._point, self._slope = self._evaluate(weights)
+        self._wants_gradient = self.steps_on_gradient
+        self._point = self._evaluate(weights)
 
     def _step(self) -> None:
         before = self.objective
         with np.errstate(all="ignore"):
-            point, slope = self._evaluate(self._epoch())
+            point = self._evaluate(self._epoch())
         self.change = abs(point.objective - before)
         if self.fixed:
             self.rises = self.rises + 1 if point.objective > before else 0
@@ -113,18 +117,16 @@ class Textbook(Solver):
             if keeps_rising or not point.objective <= BLOWN_UP * self.ceiling:
                 raise self._diverged(point.objective)
         if self.fixed or self._adapt(point):
-            self._point, self._slope = point, slope
+            self._point = point
         else:
             self.change = math.inf
 
-    def _evaluate(self, weights: np.ndarray) -> tuple[Point, Array | None]:
-        """The point, or one without its gradient and the slopes that give it. Full rows give both in one pass."""
+    def _evaluate(self, weights: np.ndarray) -> Point:
+        """The point, perhaps without its gradient. On full rows, or from a Gram matrix, that comes nearly free."""
         problem, rows = self.problem, self.problem.rows
-        if problem.gram_loss is not None or problem.outputs > 1 or 2 * rows.size > len(rows) * rows.width:
-            return problem.evaluate(weights), None
-        value, slope, _ = problem.loss.derivatives(rows.scores(weights), rows.target)
-        objective = float(rows.mean(value).sum()) + problem.penalty.value(weights)
-        return Point(weights, objective, np.empty((1, 0)), None), slope
+        if self._wants_gradient or problem.gram_loss is not None or 2 * rows.size > len(rows) * rows.width:
+            return problem.evaluate(weights)
+        return Point(weights, problem.objective(weights), np.empty((1, 0)), None)
 
     def _diverged(self, objective: float) -> DivergenceError:
         safe = self.safe_rate()

@@ -24,6 +24,7 @@ class GradientDescent(Textbook):
     name = "gd"
     takes = ("l1",)
     max_iter = 1000
+    steps_on_gradient = True
 
     @dataclass(frozen=True)
     class Options:

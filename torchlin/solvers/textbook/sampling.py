@@ -50,8 +50,8 @@ class Stochastic(Textbook):
     @lazy
     def row_pass(self) -> RowPass:
         problem = self.problem
-        scale = np.ones(problem.rows.width) if self.fixed else (1 + problem.penalty.curvature / self.curvature) ** -0.5
-        return RowPass(problem.rows, problem.loss, problem.elastic_net, scale, self.largest_fixed_rate)
+        stiffness = np.ones(problem.rows.width) if self.fixed else 1 + problem.penalty.curvature / self.curvature
+        return RowPass(problem.rows, problem.loss, problem.elastic_net, 1 / np.sqrt(stiffness), self.largest_fixed_rate)
 
     @lazy
     def pool(self) -> Pool:
