@@ -66,15 +66,14 @@ class Eigenbasis:
     def of_kernel(cls, kernel: np.ndarray, rows: Rows) -> "Eigenbasis":
         """From the products of all pairs of `rows`, about any origin. Rows of weight 0 get their components too."""
         share, intercept = to_numpy(rows.share), rows.coordinates.intercept
-        counted, root = share > 0, np.sqrt(share[share > 0])
-        kernel = centred_kernel(kernel, rows)[:, counted] * root
-        values, vectors = np.linalg.eigh(root[:, None] * kernel[counted])
+        counted, root, products = centred_kernel(kernel, rows)
+        values, vectors = np.linalg.eigh(products[:, counted] * root)
         kept = values > NEGLIGIBLE * abs(values[-1])
         # Rows need a feature, so where all columns are constant there is one component of zeros.
         values, vectors = (values[kept], vectors[:, kept]) if kept.any() else (np.ones(1), 0 * vectors[:, :1])
         components = np.empty((len(share), len(values)))
         components[counted] = vectors * np.sqrt(values) / root[:, None]
-        components[~counted] = kernel[~counted] @ vectors / np.sqrt(values)
+        components[share == 0] = products.T[share == 0] @ vectors / np.sqrt(values)
         if intercept:  # rounding mixes the constant direction into those of small eigenvalues
             components -= share @ components
         zeros, ones = np.zeros(len(values)), np.ones(len(values))

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from torchlin.objective.arrays import EPS, to_numpy
+from torchlin.objective.compiled import scalar_kernel
 from torchlin.problem.problem import Problem
 from torchlin.rows import Rows
 
@@ -15,47 +16,38 @@ TRUSTED_ROUNDING = 1e-11
 """Where rounding may move the scores by more than this share of the target, the system counts as nearly singular."""
 BLOCK = 64
 """The residuals per row that are formed at a time. More need fewer calls, and leave the cache."""
+LEAST_BLOCKED = 128
+"""On fewer rows, LAPACK is faster with one reflector at a time than with blocks of them."""
 
 
-def centred_kernel(kernel: np.ndarray, rows: Rows) -> np.ndarray:
-    """The products of all pairs of `rows`, taken about their mean if there is an intercept."""
-    if not rows.coordinates.intercept:
-        return kernel
-    share = to_numpy(rows.share)
-    kernel = kernel - share @ kernel
-    kernel -= (kernel @ share)[:, None]
-    return kernel
+def centred_kernel(kernel: np.ndarray, rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The rows that have a weight, the roots of their shares, and each one's products with all rows times its root.
+
+    `kernel` holds the products about any origin, and the result those about the mean if there is an intercept.
+    """
+    return _centred(np.ascontiguousarray(kernel), to_numpy(rows.share), rows.coordinates.intercept)
 
 
 class KernelRidge:
-    """The system for the `rows` that have a weight, each multiplied by the root of its share.
-
-    `kernel` holds the products of all pairs of rows, about any origin. A method gives None if it cannot be trusted.
-    """
+    """The system of a `centred_kernel`. A method gives None if its result cannot be trusted."""
 
     def __init__(self, kernel: np.ndarray, rows: Rows) -> None:
-        share, target = to_numpy(rows.share), to_numpy(rows.target)
-        (self.counted,) = share.nonzero()
-        self.root = root = np.sqrt(share.take(self.counted))[:, None]
-        self.products = centred_kernel(kernel, rows).take(self.counted, axis=0) * root
-        """Those of each counted row with every row."""
-        self.matrix = self.products.take(self.counted, axis=1) * root.T
-        self.size = self.matrix.trace()
-        self.mean = share @ target * rows.coordinates.intercept
+        target, intercept = to_numpy(rows.target), rows.coordinates.intercept
+        self.counted, self.root, self.products = centred_kernel(kernel, rows)
+        self.matrix, self.size = _system(self.products, self.counted, self.root, intercept)
+        self.mean = to_numpy(rows.share) @ target if intercept else 0.0
         self.target = target - self.mean
-        self.side = root * self.target.take(self.counted, axis=0)
-        if rows.coordinates.intercept:  # the constant direction plays no part, so it may have any eigenvalue
-            self.matrix += root * (self.size / len(root) * root.T)
+        self.side = self.root[:, None] * self.target.take(self.counted, axis=0)
 
     def weights(self, problem: Problem) -> np.ndarray | None:
         """The optimum of the problem whose rows these are, by Cholesky's factorisation."""
         matrix, rows = self.matrix.copy(), problem.rows
         matrix.ravel()[:: len(matrix) + 1] += problem.alpha / 2
         _, multipliers, failed = lapack.dposv(matrix.T, self.side, overwrite_a=True)
-        if failed or not self._is_trusted(multipliers):
+        if failed or not _is_trusted(np.ascontiguousarray(multipliers), self.side, self.size):
             return None
         per_share = np.zeros(self.target.shape)
-        per_share[self.counted] = multipliers / self.root
+        per_share[self.counted] = multipliers / self.root[:, None]
         weights = rows.correlate(rows.array(per_share)) * problem.inverse_squares
         if rows.coordinates.intercept:
             weights[:, -1] = self.mean
@@ -70,22 +62,78 @@ class KernelRidge:
         (count, outputs), (held,) = self.side.shape, share.nonzero()
         if count < 2:
             return None
-        reflectors, diagonal, beside, factors, _ = lapack.dsytrd(self.matrix.T, lower=True, lwork=32 * count)
         rotated = np.concatenate((self.side, self.products.take(held, axis=1)), axis=1)
-        room = 64 * (rotated.shape[1] + 65)  # what LAPACK needs to apply 64 reflectors at a time
-        rotated[1:] = lapack.dormqr("L", "T", reflectors[1:, :-1], factors, rotated[1:], room)[0]
-        side, products, losses, step = rotated[:, :outputs], rotated[:, outputs:].T, [], max(BLOCK // outputs, 1)
-        for block in (alphas[start : start + step] for start in range(0, len(alphas), step)):
-            # The systems of a block are solved as one, in which zeros keep them apart.
-            besides, sides = np.zeros((len(block), count)), np.empty((len(block), count, outputs))
-            besides[:, :-1], sides[:] = beside, side
-            diagonals = diagonal + block[:, None] / 2
-            *_, multipliers, failed = lapack.dptsv(diagonals.ravel(), besides.ravel()[:-1], sides.reshape(-1, outputs))
-            if failed or not self._is_trusted(multipliers):
+        # The workspace tells LAPACK how many reflectors to take at a time.
+        room = (count, rotated.shape[1]) if count < LEAST_BLOCKED else (16 * count, 64 * (rotated.shape[1] + 65))
+        reflectors, diagonal, beside, factors, _ = lapack.dsytrd(self.matrix.T, lower=True, lwork=room[0])
+        rotated[1:] = lapack.dormqr("L", "T", reflectors[1:, :-1], factors, rotated[1:], room[1])[0]
+        side, products = rotated[:, :outputs].copy(), rotated[:, outputs:].T
+        target, share, losses, step = self.target[held, None], share[held], [], max(BLOCK // outputs, 1)
+        for start in range(0, len(alphas), step):
+            multipliers = _tridiagonal_solutions(diagonal, beside, alphas[start : start + step] / 2, side)
+            if not _is_trusted(multipliers, self.side, self.size):
                 return None
-            losses.append(share[held] @ (products @ multipliers.reshape(sides.shape) - self.target[held]) ** 2)
-        return np.concatenate(losses)
+            residuals = (products @ multipliers).reshape(len(held), -1, outputs) - target
+            losses.append(share @ (residuals * residuals).reshape(len(held), -1))
+        return np.concatenate(losses).reshape(len(alphas), outputs)
 
-    def _is_trusted(self, multipliers: np.ndarray) -> bool:
-        """K is known to a rounding of its size, and the scores are K times the multipliers."""
-        return bool((EPS * self.size * abs(multipliers) <= TRUSTED_ROUNDING * abs(self.side).max(axis=0)).all())
+
+@scalar_kernel
+def _centred(kernel: np.ndarray, share: np.ndarray, intercept: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    counted, means, total = share.nonzero()[0], np.zeros(len(share)), 0.0
+    for i in counted[: len(counted) * intercept]:
+        for j in range(len(share)):
+            means[j] += share[i] * kernel[i, j]
+    for i in counted:
+        total += share[i] * means[i]
+    root, products = np.empty(len(counted)), np.empty((len(counted), len(share)))
+    for a, i in enumerate(counted):
+        root[a] = np.sqrt(share[i])
+        for j in range(len(share)):
+            products[a, j] = root[a] * ((kernel[i, j] - means[j]) - (means[i] - total))
+    return counted, root, products
+
+
+@scalar_kernel
+def _system(products: np.ndarray, counted: np.ndarray, root: np.ndarray, intercept: bool) -> tuple[np.ndarray, float]:
+    """K and its trace. With an intercept the constant direction plays no part, so it gets the mean eigenvalue."""
+    matrix, size = np.empty((len(root), len(root))), 0.0
+    for a, i in enumerate(counted):
+        size += products[a, i] * root[a]
+    for a in range(len(root)):
+        constant = intercept * size / len(root) * root[a]
+        for b, j in enumerate(counted):
+            matrix[a, b] = (products[a, j] + constant) * root[b]
+    return matrix, size
+
+
+@scalar_kernel
+def _tridiagonal_solutions(
+    diagonal: np.ndarray, beside: np.ndarray, shifts: np.ndarray, side: np.ndarray
+) -> np.ndarray:
+    """(T + shift·I)⁻¹·side for each shift, side by side, by Thomas's algorithm. NaN if T + shift·I is not positive."""
+    count, outputs = side.shape
+    inverse, x = np.empty((count, len(shifts))), np.empty((count, len(shifts) * outputs))
+    for i in range(count):
+        for s in range(len(shifts)):
+            ratio = beside[i - 1] * inverse[i - 1, s] if i else 0.0
+            pivot = diagonal[i] + shifts[s] - (ratio * beside[i - 1] if i else 0.0)
+            inverse[i, s] = 1 / pivot if pivot > 0 else np.nan
+            for k in range(outputs):
+                x[i, s * outputs + k] = side[i, k] - (ratio * x[i - 1, s * outputs + k] if i else 0.0)
+    for i in range(count - 1, -1, -1):
+        for s in range(len(shifts)):
+            for c in range(s * outputs, (s + 1) * outputs):
+                x[i, c] = (x[i, c] - (beside[i] * x[i + 1, c] if i + 1 < count else 0.0)) * inverse[i, s]
+    return x
+
+
+@scalar_kernel
+def _is_trusted(multipliers: np.ndarray, side: np.ndarray, size: float) -> bool:
+    """K is known to a rounding of its `size`, and the scores are K times the multipliers."""
+    for k in range(side.shape[1]):
+        limit = TRUSTED_ROUNDING * np.abs(side[:, k]).max()
+        for value in multipliers[:, k :: side.shape[1]].flat:
+            if not EPS * size * abs(value) <= limit:
+                return False
+    return True

@@ -16,17 +16,17 @@ def ridge_fold_losses(
     standardisation: Standardisation, problem: Problem, folds: list[Fold], alphas: np.ndarray
 ) -> np.ndarray:
     """The validation losses, of shape (targets, α, folds). `problem` is what `standardisation` makes of all rows."""
-    rows, outputs, losses = problem.rows, problem.outputs, []
+    rows, outputs, wide, losses = problem.rows, problem.outputs, is_wide(problem.rows), []
     for fold in folds:
         train, own = rows.reweighted(fold.train[rows.shard]), problem
-        if not is_wide(rows) or standardisation.standardize or not _is_central(problem, train):
+        if not wide or standardisation.standardize or not _is_central(problem, train):
             own = standardisation.problem_of(train, np.zeros(outputs), np.ones(outputs)).problem
             if not is_ridge(own):
                 raise OutOfReach
         share = to_numpy(rows.reweighted(fold.test[rows.shard]).share)
-        found = KernelRidge(own.row_kernel, train).losses(share, alphas) if is_wide(rows) else None
+        found = KernelRidge(own.row_kernel, train).losses(share, alphas) if wide else None
         if found is None:
-            eigenbasis = Eigenbasis.of_kernel(own.row_kernel, train) if is_wide(rows) else Eigenbasis.of(own)
+            eigenbasis = Eigenbasis.of_kernel(own.row_kernel, train) if wide else Eigenbasis.of(own)
             found = _held_out_losses(eigenbasis, share, alphas)
         losses.append(found)
     return np.transpose(losses)

@@ -33,6 +33,7 @@ class Textbook(Solver):
     steps_on_gradient: ClassVar[bool] = False
     """Whether an epoch starts from the gradient of all rows."""
     options: Any
+    _point: Point
     checkpointed: ClassVar[Names] = ("step_multiplier", "rises", "ceiling")
 
     def __init__(self, problem: Problem, start: np.ndarray | None = None, **settings: Any) -> None:
