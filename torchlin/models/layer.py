@@ -14,7 +14,7 @@ from torchlin.data.arrays import as_tensor
 from torchlin.errors import InputError, NotFittedError
 from torchlin.lightning_internals import record_dtype
 from torchlin.models.settings import Settings
-from torchlin.models.state import FittedState
+from torchlin.models.state import UNFITTED, FittedState
 from torchlin.models.structure import Features
 from torchlin.models.targets import TargetKind
 from torchlin.objective.arrays import beside, device_for, has_float64
@@ -78,7 +78,7 @@ def checksum(model: Model) -> int:
 
 def reset(model: Model, settings: Settings, target_kind: TargetKind) -> None:
     """Make the model an unfitted one with these arguments. It has a layer only if they give its size."""
-    model.__dict__.update(settings=settings, target_kind=target_kind, fitted_state=FittedState())
+    model.__dict__.update(settings=settings, target_kind=target_kind, fitted_state=UNFITTED)
     model.hparams.update(model.arguments)
     remove(model)
     if settings.in_features is not None:
@@ -89,7 +89,7 @@ def remove(model: Model) -> None:
     if model.has_layer:
         for name in ("linear", *SCALES):
             delattr(model, name)
-        model.fitted_state = FittedState()
+        model.fitted_state = UNFITTED
 
 
 def blank(model: Model, features: int) -> tuple[Scaling, FittedState]:

@@ -29,7 +29,7 @@ from torchlin.objective.penalties import Penalty, PerOutputPenalty
 from torchlin.optim.variables import Variables
 from torchlin.problem.certificate import Report
 from torchlin.problem.scaling import Scaling
-from torchlin.training.base import StepContext, Training
+from torchlin.training.base import PLAIN_STEP, StepContext, Training
 from torchlin.training.checks import check_trainer
 from torchlin.training.evaluation import Evaluation
 from torchlin.training.overrides import overridden
@@ -137,7 +137,7 @@ class LinearModel(LightningModule):
         vars(self).update(
             settings=Settings.checked(self.task, given),
             _constructed_with=checkpoints.subclass_arguments(self),
-            _step=StepContext(),  # older versions of `torch.export` cannot read it from the class
+            _step=PLAIN_STEP,  # older versions of `torch.export` cannot read it from the class
         )
         explain_to_old_package()
 
@@ -476,7 +476,7 @@ class LinearModel(LightningModule):
         return {name: value for name, value in super().__getstate__().items() if name not in transient}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state | {"_step": StepContext()})
+        super().__setstate__(state | {"_step": PLAIN_STEP})
         legacy.upgrade_pickle(self)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:

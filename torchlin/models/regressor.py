@@ -15,10 +15,11 @@ from torchlin.metrics import Scored, deviance_metrics, regression_metrics
 from torchlin.models import intervals, layer, scoring
 from torchlin.models.module import LinearModel
 from torchlin.models.settings import plain
-from torchlin.models.state import FittedState
+from torchlin.models.state import UNFITTED, FittedState
 from torchlin.models.targets import Encoded, TargetKind
 from torchlin.objective.arrays import like, to_numpy
 from torchlin.objective.losses import Loss, WithOffset
+from torchlin.records import replaced
 from torchlin.rows.blocks import map_rows
 from torchlin.wording import warn_of
 
@@ -125,7 +126,7 @@ class Quantities(TargetKind):
         target = _numbers(data.target).reshape(len(data.target), outputs := math.prod(data.target.shape[1:]))
         if self.out_features not in (None, outputs):
             raise InputError(f"out_features is {self.out_features}, but y has shape {data.target.shape}.")
-        built = self.make_loss(loss, state := FittedState(flat=data.target.ndim == 1), outputs)
+        built = self.make_loss(loss, state := replaced(UNFITTED, flat=data.target.ndim == 1), outputs)
         with data.comm.together():
             built.check_target(target)
         return Encoded(state, built, outputs, target, data.weight)

@@ -87,6 +87,9 @@ class FittedState:
         )
 
 
+UNFITTED = FittedState()
+
+
 def packed(values: np.ndarray) -> str:
     """Many numbers as text, which is far shorter and faster in JSON than their digits."""
     return base64.b64encode(values.astype("<f8").tobytes()).decode()

@@ -20,8 +20,14 @@ class Variables:
 
     def __init__(self, layer: nn.Linear, scale: Tensor, others: Sequence[Tensor] = ()) -> None:
         self.weight, self.bias, self._scale, self.others = layer.weight, layer.bias, scale, others
-        self.parameters = [self.weight, *([] if self.bias is None else [self.bias]), *others]
-        self.layer_shape = scale.shape[0], layer.in_features + (self.bias is not None)
+
+    @lazy
+    def parameters(self) -> list[Tensor]:
+        return [self.weight, *([] if self.bias is None else [self.bias]), *self.others]
+
+    @lazy
+    def layer_shape(self) -> tuple[int, int]:
+        return len(self.weight), self.weight.shape[1] + (self.bias is not None)
 
     @lazy
     def scale(self) -> Tensor:
@@ -35,20 +41,21 @@ class Variables:
     def read(self) -> np.ndarray:
         if self.others:
             return self._join([parameter.detach() for parameter in self.parameters], self.scale).numpy(force=True)
-        # A small fit reads its weights five times, and NumPy joins small arrays faster than torch does.
-        values = np.empty(self.layer_shape)
-        for parameter, part in zip(self.parameters, self._parts(values), strict=True):
-            part[...] = (parameter.float() if parameter.dtype is torch.bfloat16 else parameter).numpy(force=True)
-        return values * self._scale.numpy(force=True)[:, None]
+        # A small fit reads its weights several times, and NumPy joins small arrays faster than torch does.
+        values = _as_array(self.weight)
+        if self.bias is not None:
+            values = np.concatenate((values, _as_array(self.bias)[:, None]), axis=1)
+        return np.multiply(values, self._scale.numpy(force=True)[:, None], order="C")
 
     def write(self, values: np.ndarray) -> None:
         if self.others:
             pairs: Iterable[tuple[Tensor, Tensor]] = self._split(self.tensor(values))
         else:
-            parts = self._parts(values.reshape(self.layer_shape) / self._scale.numpy(force=True)[:, None])
+            scale = self._scale.numpy(force=True)[:, None]
+            parts = self._parts(values.reshape(len(scale), -1) / scale)
             pairs = zip(self.parameters, map(torch.from_numpy, parts), strict=True)
         for parameter, part in pairs:
-            parameter.detach().copy_(beside(part, parameter))
+            parameter.detach().copy_(part if parameter.is_cpu else beside(part, parameter))
 
     def subtract(self, change: Tensor) -> None:
         for parameter, part in self._split(change):
@@ -92,3 +99,7 @@ class Variables:
             part.view_as(parameter) / self.scale.max() for part, parameter in zip(others, self.others, strict=True)
         ]
         return list(zip(self.parameters, parts, strict=True))
+
+
+def _as_array(parameter: Tensor) -> np.ndarray:
+    return (parameter.float() if parameter.dtype is torch.bfloat16 else parameter).numpy(force=True)

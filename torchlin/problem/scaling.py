@@ -114,12 +114,12 @@ class Standardisation:
             shift = np.zeros_like(mean)
         coordinates = Coordinates(shift, gain, self.intercept)
         # A constant column has no unit variance to be scaled to. With no intercept it is penalised by its size.
-        standardised = np.where(variance > 0, np.sqrt(variance), size) * gain
+        standardised = np.where(variance > 0, np.sqrt(variance), size) * gain if self.standardize else None
         if rows.units is not None:
             shift, gain = shift * rows.units, gain / rows.units
             if not np.isfinite(gain).all():
                 raise NotFinite(f"Column {np.argmax(gain)} varies by too little for float64 to divide by. Rescale it.")
-        factors = np.where(gain > 0, standardised if self.standardize else gain, 1.0)
+        factors = np.where(gain > 0, gain if standardised is None else standardised, 1.0)
         rows, scale = rows.replace(coordinates=coordinates), power_of_two(spread)
         all_factors = np.concatenate((factors, [0.0])) if self.intercept else factors
         units = None if min(sizes := scale.tolist()) >= 1 / EXTREME and max(sizes) <= EXTREME else scale

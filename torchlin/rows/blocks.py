@@ -37,8 +37,8 @@ def fill_rows(function: Callable[..., Any], *arrays: Any) -> Any:
 
 def map_rows(function: Callable[..., Any], *arrays: Any) -> Any:
     """`function(*arrays)`, which treats each row by itself. If a long one of them is on disk, so is the result."""
-    folder = next(filter(None, map(folder_of, arrays)), None)
-    if folder is None or len(arrays[0]) <= BLOCK_VALUES:
+    folder = next(filter(None, map(folder_of, arrays)), None) if len(arrays[0]) > BLOCK_VALUES else None
+    if folder is None:
         return function(*arrays)
     buffer = SpillBuffer(folder=folder)
     for block in blocks(*arrays):

@@ -20,6 +20,18 @@ class Coordinates:
 
 
 @kernel
+def moments_from_sums(first: np.ndarray, second: np.ndarray, origin: np.ndarray) -> tuple[np.ndarray, ...]:
+    """From the sums of M and M²: X's means and variances, and where three digits of the variance have cancelled."""
+    mean, variance, cancelled = np.empty(len(origin)), np.empty(len(origin)), np.empty(len(origin), np.bool_)
+    for j in range(len(origin)):
+        offset = first[j] / first[-1]
+        about_mean = second[j] / first[-1] - offset**2
+        mean[j], cancelled[j] = origin[j] + offset, offset**2 > 1e3 * about_mean
+        variance[j] = 0.0 if about_mean <= 1e-12 * offset**2 else about_mean
+    return mean, variance, cancelled
+
+
+@kernel
 def to_matrix(weights: np.ndarray, origin: np.ndarray, shift: np.ndarray, gain: np.ndarray) -> np.ndarray:
     """The weights that give the same scores on M."""
     d = len(gain)

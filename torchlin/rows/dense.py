@@ -302,14 +302,15 @@ def _evaluate_many(
 @kernel
 def _squares(X: np.ndarray, origin: np.ndarray, h: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     d = X.shape[1]
-    first, second = np.zeros(d + 1), np.zeros(d + 1)
-    for i in range(len(X)):
-        if h[i] != 0:
-            for j in range(d):
-                x = X[i, j] - origin[j]
-                first[j] += h[i] * x
-                second[j] += h[i] * x * x
-            first[d] += h[i]
+    first, second, counted = np.zeros(d + 1), np.zeros(d + 1), h.nonzero()[0]
+    for position in range(0, len(counted), 2):  # two rows at a time halve the work on the sums
+        a, b = counted[position], counted[min(position + 1, len(counted) - 1)]
+        ha, hb = h[a], h[b] if b != a else 0.0
+        for j in range(d):
+            x, y = X[a, j] - origin[j], X[b, j] - origin[j]
+            first[j] += ha * x + hb * y
+            second[j] += ha * x * x + hb * y * y
+        first[d] += ha + hb
     second[d] = first[d]
     return first, second
 

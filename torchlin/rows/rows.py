@@ -13,7 +13,7 @@ from torchlin.objective.arrays import Array, namespace, to_numpy
 from torchlin.objective.losses import Loss
 from torchlin.rows.blocks import BLOCK_VALUES, map_rows, sum_by_blocks
 from torchlin.rows.communicator import LOCAL, Communicator
-from torchlin.rows.coordinates import Coordinates, from_matrix, square_from_matrix, to_matrix
+from torchlin.rows.coordinates import Coordinates, from_matrix, moments_from_sums, square_from_matrix, to_matrix
 from torchlin.rows.dense import DenseMatrix, middle_row
 from torchlin.rows.device import TorchMatrix
 from torchlin.rows.disk import is_windowed
@@ -61,20 +61,21 @@ class Rows:
         if origin is None:
             # The median of a few rows is near the mean, and exactly the value of a constant column.
             counted = range(n) if weight is None or weight.all() else np.flatnonzero(to_numpy(weight))
-            few = features[list(counted[:: max(len(counted) // 9, 1)])]
-            few = to_numpy(few.double()) if isinstance(few, torch.Tensor) else few.astype(np.float64)
-            origin = middle_row(np.ascontiguousarray(comm.joined(few)))
+            stride = max((len(counted) + 3) // 5, 1)
+            few = features[::stride] if isinstance(counted, range) else features[list(counted[::stride])]
+            few = to_numpy(few.double()) if isinstance(few, torch.Tensor) else few
+            origin = middle_row(np.array(comm.joined(few), np.float64, order="C"))
         kind = TorchMatrix if isinstance(features, torch.Tensor) else DenseMatrix
         return cls(kind(features, origin), target, weight, comm)
 
     def _count(self) -> None:
-        own = len(self.share), self.matrix.size
-        counts, sizes = zip(*(self.comm.each(own).tolist() if self.sharded else [own]), strict=True)
-        self._length, first = int(sum(counts)), int(sum(counts[: self.comm.rank]))
+        self._length, self.size, first = len(self.share), self.matrix.size, 0
+        """`size` is the number of stored values."""
+        if self.sharded:
+            counts, sizes = self.comm.each((self._length, self.size)).T
+            self._length, self.size, first = int(counts.sum()), int(sizes.sum()), int(counts[: self.comm.rank].sum())
         self.shard = slice(first, first + len(self.share))
         """The positions of this process's rows among all."""
-        self.size = int(sum(sizes))
-        """The number of stored values."""
 
     def __len__(self) -> int:
         return self._length
@@ -333,15 +334,12 @@ class Rows:
             if with_gram and is_settled:
                 self._all_products()
             is_settled = True
-            first, second = self._sums(None)
-            offset = first[:-1] / first[-1]
-            mean, variance = self.matrix.origin + offset, second[:-1] / first[-1] - offset**2
-            cancelled = offset**2 > 1e3 * variance  # three digits of the variance are lost
+            mean, variance, cancelled = moments_from_sums(*self._sums(None), self.matrix.origin)
             if not (moves_left and np.count_nonzero(cancelled)):
                 break
             origin, self._products = np.where(cancelled, mean, self.matrix.origin), None
             self.matrix = moved_as_read(self.matrix, origin) if with_gram else self.matrix.moved(origin)
-        return mean, np.where(variance <= 1e-12 * offset**2, 0.0, variance)
+        return mean, variance
 
     def pool(self, parts: Sequence["Rows"]) -> None:
         """Take the Gram matrix from `parts`, views that hold each of these rows once, without another pass."""

@@ -30,6 +30,9 @@ class StepContext:
     """Whether the gradient is to leave out all that depends on the weights through the scores."""
 
 
+PLAIN_STEP = StepContext()
+
+
 class Training(ABC):
     """Moves the weights of a model that is calibrated for `problem`, by `run` or batch by batch under a Trainer."""
 
@@ -76,8 +79,7 @@ class Training(ABC):
 
     def __exit__(self, *error: Any) -> None:
         """The model lets go of the rows, and of what the training has told its step."""
-        self.model.__dict__["_training"] = None
-        self.model.__dict__["_step"] = StepContext()
+        self.model.__dict__.update(_training=None, _step=PLAIN_STEP)
         self.model.__dict__.pop("log", None)
 
     @abstractmethod

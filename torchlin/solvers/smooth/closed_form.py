@@ -8,11 +8,12 @@ from scipy.linalg import lapack
 from torchlin.errors import InputError
 from torchlin.lazy import lazy
 from torchlin.objective.arrays import to_numpy
+from torchlin.objective.compiled import scalar_kernel
 from torchlin.objective.losses import Loss
 from torchlin.objective.penalties import Penalty
 from torchlin.problem.eigenbasis import ridge_weights, wide_ridge
 from torchlin.problem.hessian import EVER_EXPLICIT, NEGLIGIBLE_L2, MatrixHessian
-from torchlin.problem.problem import EPS, Problem
+from torchlin.problem.problem import EPS, Point, Problem
 from torchlin.solvers.base import Solver
 from torchlin.solvers.smooth.line_search import NO_PROGRESS
 
@@ -39,8 +40,16 @@ class ClosedForm(Solver):
     def unsupported(cls, loss: Loss, penalty: Penalty) -> str | None:
         return super().unsupported(loss, penalty) if loss.quadratic else "a loss other than mse"
 
+    @lazy
+    def point(self) -> Point:
+        """A step by rows does not depend on the start, so that is evaluated only if it is asked for."""
+        return self.problem.evaluate(self._starting_weights)
+
+    def _begin_at(self, weights: np.ndarray) -> None:
+        self._starting_weights = weights
+
     def _step(self) -> None:
-        problem, before = self.problem, self.objective
+        problem, before = self.problem, self.objective if self.iterations else np.inf
         if not _solves_by_rows(problem):
             self.point = problem.evaluate(self._by_columns())
         elif problem.penalty.is_zero:
@@ -64,11 +73,8 @@ class ClosedForm(Solver):
     def _factorised(self) -> tuple[Callable[[np.ndarray], np.ndarray], float]:
         """A function that divides by J's Hessian, and the Hessian's condition number."""
         problem = self.problem
-        matrix = 2 * problem.rows.gram() if problem.gram_loss is None else 2 * problem.gram_loss.gram
-        diagonal = matrix.diagonal() + problem.penalty.curvature
-        scale = 1 / np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
-        scaled = matrix * scale * scale[:, None]
-        scaled.ravel()[:: len(scaled) + 1] = 1
+        gram = problem.rows.gram() if problem.gram_loss is None else problem.gram_loss.gram
+        scaled, scale = _with_unit_diagonal(np.ascontiguousarray(gram), problem.penalty.curvature)
         factor, failed = lapack.dpotrf(scaled.T)
         condition = np.inf if failed else 1 / max(lapack.dpocon(factor, lapack.dlange("1", scaled.T))[0], 1e-300)
         penalised = problem.penalty.greatest_curvature > NEGLIGIBLE_L2
@@ -91,6 +97,20 @@ class ClosedForm(Solver):
         if not self.iterations:
             return ridge_weights(problem, np.zeros(1))
         return self.weights + ridge_weights(problem, np.zeros(1), to_numpy(rows.target - rows.scores(self.weights)))
+
+
+@scalar_kernel
+def _with_unit_diagonal(gram: np.ndarray, l2: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """S·H·S for the Hessian H = 2·gram + diag(l2), and the diagonal of S."""
+    scale, scaled = np.empty(len(gram)), np.empty_like(gram)
+    for j in range(len(gram)):
+        diagonal = 2 * gram[j, j] + l2[j]
+        scale[j] = 1 / np.sqrt(diagonal) if diagonal > 0 else 1.0
+    for j in range(len(gram)):
+        for k in range(len(gram)):
+            scaled[j, k] = 2 * gram[j, k] * scale[j] * scale[k]
+        scaled[j, j] = 1.0
+    return scaled, scale
 
 
 def is_wide(columns: int, rows: int) -> bool:
