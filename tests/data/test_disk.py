@@ -283,10 +283,15 @@ def test_a_mapped_array_is_never_copied_into_memory(tmp_path, monkeypatch, loss,
 
 def test_least_squares_reads_the_rows_once(tmp_path, monkeypatch):
     passes, total = [], Rows.total
-    monkeypatch.setattr(Rows, "total", lambda *arguments, **options: passes.append(1) or total(*arguments, **options))
+
+    def counted(rows, *arguments, **options):
+        passes.append(rows.matrix.values.shape)
+        return total(rows, *arguments, **options)
+
+    monkeypatch.setattr(Rows, "total", counted)
     X, y = make_data("mse", rows=5000)
     assert torchlin.ElasticNet().fit(mapped(tmp_path, X), y).report_.converged
-    assert len(passes) == 1
+    assert passes == [y[:, None].shape, X.shape]
 
 
 @pytest.mark.parametrize("solver", ["sgd", "sag", "saga", "autograd"])

@@ -192,5 +192,5 @@ def test_a_fit_from_disk_takes_few_bytes_per_row(tmp_path, trainer, loss, most_b
         tracemalloc.stop()
         return found
 
-    peak(1000)  # compiles the kernels
+    peak(200_000)  # compiles the kernels, also for values per row that are on disk
     assert (peak(1_500_000) - peak(500_000)) / 1_000_000 < most_bytes

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 
 from torchlin import (
     ConvergenceWarning,
+    InputError,
     Lasso,
     LinearClassifier,
     LinearRegressor,
@@ -94,3 +95,14 @@ def test_softmax_certifies_classes_that_it_separates_with_a_wide_margin():
     for seed in range(12):
         X = np.random.default_rng(seed).random((15, 30))
         assert LinearClassifier().fit(X, np.arange(15) % 3).report_.converged
+
+
+@pytest.mark.parametrize("value", [0.1, 1.1e200, 1.1e-200])
+def test_a_constant_target_of_any_size_is_fitted_exactly(value):
+    model = Ridge().fit(np.random.default_rng(0).standard_normal((30, 2)), np.full(30, value))
+    assert model.intercept_ == value and not model.coef_.any()
+
+
+def test_targets_whose_differences_overflow_are_refused():
+    with pytest.raises(InputError, match="differences between the targets overflow"):
+        Ridge().fit(np.eye(3), [1.7e308, -1.7e308, 0.0])

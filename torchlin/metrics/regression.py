@@ -54,4 +54,4 @@ def _sum(metric: Callable[..., torch.Tensor], residual: np.ndarray, factor: np.n
 
 def _unit(rows: Scored) -> np.ndarray:
     largest = [abs(block.counted()[1].astype(np.float64)).max(initial=0) for block in rows.blocks()]
-    return power_of_two(np.array(rows.comm.most(largest)))
+    return power_of_two(np.array([rows.comm.most(largest)]))[0]

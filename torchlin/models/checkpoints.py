@@ -15,6 +15,7 @@ from torchlin.models import layer, legacy
 from torchlin.models.settings import QUALIFIED, Settings, plain
 from torchlin.models.state import FORMAT_VERSION, check_version
 from torchlin.objective.penalties import PENALTIES
+from torchlin.problem.scaling import is_same
 from torchlin.storable import as_arrays, as_storable
 from torchlin.training.base import Model
 from torchlin.training.copies import builtin_class
@@ -97,13 +98,14 @@ def _resume(model: Model, checkpoint: dict[str, Any]) -> None:
     scaling, state, dtype = layer.scaling_of(model), model.fitted_state, model.linear.weight.dtype
     scaling = replace(scaling, **{name: getattr(scaling, name).copy() for name in layer.SCALES})
     model.load_state_dict(weights)
-    old, has_same_scales = model.fitted_state, model.scaling.equals(scaling)
+    old, has_same_scales = model.fitted_state, model.scaling.matches(scaling)
     has_same_method = training is None or ("epochs" not in training) == model._training.sees_all_rows
-    if is_same := has_same_scales and has_same_method and (old.alpha, old.l1_ratio) == (state.alpha, state.l1_ratio):
+    has_same_penalty = is_same(old.alpha, state.alpha) and old.l1_ratio == state.l1_ratio
+    if continues := has_same_scales and has_same_method and has_same_penalty:
         cut = old.cut if isinstance(model.arguments.get("threshold"), str) else state.cut
         state = replace(state, report=old.report, inference=old.inference, checksum=old.checksum, cut=cut)
     layer.install(model, scaling, state, dtype, warm=True)
-    if not is_same:
+    if not continues:
         checkpoint |= {"callbacks": {}, "optimizer_states": [], "lr_schedulers": []}  # they belong to the other J
         warnings.warn(
             "The rows or the objective differ from the checkpoint's. Only its weights are used.", stacklevel=3

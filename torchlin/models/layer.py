@@ -115,7 +115,7 @@ def install(model: Model, scaling: Scaling, state: FittedState, dtype: torch.dty
         model._modules["linear"] = _zero_layer(shape, scaling.intercept, dtype, device)
     else:
         if warm and model.linear.weight.shape == shape and (old := model.variables.read()).any():
-            weights = old if model.scaling.equals(scaling) else scaling.from_user(*model.user_weights())
+            weights = old if model.scaling.matches(scaling) else scaling.from_user(*model.user_weights())
         # A weight that was copied in inference mode could never be changed or trained.
         if model.linear.weight.is_inference() or model.linear.weight.device != device:
             model.linear = _zero_layer(shape, scaling.intercept, dtype, device)

@@ -44,14 +44,6 @@ PLAIN_TYPES = frozenset({type(None), bool, str, dict, list, torch.dtype, torch.d
 """Values of these types are never a parameter, a buffer or a submodule."""
 
 
-def _is_registered(attributes: dict[str, Any], name: str) -> bool:
-    return (
-        name in attributes.get("_parameters", ())
-        or name in attributes.get("_buffers", ())
-        or name in attributes.get("_modules", ())
-    )
-
-
 class LinearModel(LightningModule):
     """Minimises J(w, b) = mean loss(x·w + b, y) + α·R(w), where the built-in R is γ‖w‖₁ + (1 − γ)/2·‖w‖².
 
@@ -464,9 +456,9 @@ class LinearModel(LightningModule):
             name in STRUCTURE and not type(self).__module__.startswith("torchlin.")
         ):
             raise InputError(f"Setting {name} on a model would not change it. Build a new one with {name}={value!r}.")
-        own = self.__dict__
+        own, is_new = self.__dict__, "settings" not in self.__dict__  # nothing is registered before the settings are
         # Lightning sets such attributes 44 times a step and 15 times in its constructor, and torch's checks are slow.
-        if type(value) in PLAIN_TYPES and (name in own or not (hasattr(type(self), name) or _is_registered(own, name))):
+        if type(value) in PLAIN_TYPES and (name in own or (is_new and not hasattr(type(self), name))):
             own[name] = value
         else:
             super().__setattr__(name, value)

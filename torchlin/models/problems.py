@@ -46,7 +46,7 @@ class ProblemBuilder:
         self.standardisation = Standardisation(
             loss, outputs, settings.standardize, settings.fit_intercept, settings.tol
         )
-        with naming_bad_values(data):
+        with np.errstate(over="ignore", invalid="ignore"):
             self.given = Rows.of(data.features, target, weight, comm=data.comm)
             self.rows, self.target_shift, self.spread = self.standardisation.centre_target(self.given)
         mean_weight = None if weight is None else self.given.total_weight / len(self.given)

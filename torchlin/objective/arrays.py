@@ -1,10 +1,13 @@
 """One interface to NumPy arrays and torch tensors, so that a formula is written once for both back ends."""
 
+import math
 from types import ModuleType
 from typing import Any, TypeAlias
 
 import numpy as np
 import torch
+
+from torchlin.objective.compiled import scalar_kernel
 
 Array: TypeAlias = Any
 """Values with one row per training row: a NumPy array, or a tensor if the rows are on a device."""
@@ -19,9 +22,14 @@ def is_extreme(size: np.ndarray) -> np.ndarray:
     return ~(size <= EXTREME) | ((size < 1 / EXTREME) & (size > 0))
 
 
-def power_of_two(size: np.ndarray) -> np.ndarray:
-    """The power of two nearest to each size, or 1 for a size of zero."""
-    return np.exp2(np.minimum(np.rint(np.log2(np.where(size > 0, size, 1.0))), 1023))
+@scalar_kernel
+def power_of_two(sizes: np.ndarray) -> np.ndarray:
+    """The power of two nearest to each size in a vector, or 1 for a size of zero."""
+    powers = np.ones(len(sizes))
+    for j, size in enumerate(sizes):
+        if size > 0:
+            powers[j] = math.ldexp(1.0, int(min(np.rint(np.log2(size)), 1023)))
+    return powers
 
 
 def namespace(array: Array) -> ModuleType:

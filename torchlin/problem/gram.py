@@ -63,8 +63,7 @@ class GramLoss:
     @classmethod
     def of(cls, rows: Rows) -> "GramLoss":
         gram, coordinates = rows.gram(), rows.coordinates
-        squares = abs(gram.diagonal())
-        squares[: len(coordinates.gain)] += ((coordinates.shift - rows.matrix.origin) * coordinates.gain) ** 2
+        squares = _uncentred(gram, coordinates.shift, rows.matrix.origin, coordinates.gain)
         return cls(gram, *rows.target_products(), coordinates.intercept, squares)
 
     def evaluate(self, weights: np.ndarray) -> tuple[float, np.ndarray, float]:
@@ -76,12 +75,30 @@ class GramLoss:
     def dual_point(self, weights: np.ndarray) -> DualPoint:
         """u = 2r, for the residuals r of these weights, centred if there is an intercept."""
         if self.intercept:
-            weights = weights.copy()
-            weights[:, -1] -= weights @ self.gram[-1] - self.cross[:, -1]
+            weights = _with_best_intercepts(np.ascontiguousarray(weights), self.gram[-1], self.cross)
         value, correlation, error = self.evaluate(weights)
         times_target = 2 * (float(np.vdot(self.cross, weights)) - self.target_square)
         rounding = 2 * math.sqrt(ROUNDING) * math.sqrt(error) * np.sqrt(self.squares)
         return DualPoint(correlation, rounding, lambda shrink: shrink * times_target + shrink**2 * value + 2 * error)
+
+
+@scalar_kernel
+def _uncentred(gram: np.ndarray, shift: np.ndarray, origin: np.ndarray, gain: np.ndarray) -> np.ndarray:
+    squares = np.empty(len(gram))
+    for j in range(len(gram)):
+        squares[j] = abs(gram[j, j]) + (((shift[j] - origin[j]) * gain[j]) ** 2 if j < len(gain) else 0.0)
+    return squares
+
+
+@scalar_kernel
+def _with_best_intercepts(weights: np.ndarray, means: np.ndarray, cross: np.ndarray) -> np.ndarray:
+    moved = weights.copy()
+    for k in range(len(weights)):
+        mean_score = 0.0
+        for j in range(len(means)):
+            mean_score += weights[k, j] * means[j]
+        moved[k, -1] -= mean_score - cross[k, -1]
+    return moved
 
 
 @scalar_kernel

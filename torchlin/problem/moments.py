@@ -4,8 +4,9 @@ import numpy as np
 import scipy.sparse
 
 from torchlin.errors import InputError
-from torchlin.objective.arrays import EPS, EXTREME, is_extreme, power_of_two, to_numpy
-from torchlin.rows import Rows
+from torchlin.objective.arrays import EPS, EXTREME, Array, is_extreme, power_of_two, to_numpy
+from torchlin.objective.compiled import scalar_kernel
+from torchlin.rows.rows import Rows, dense_matrix
 
 ROUNDING_SPREAD = 4 * EPS
 SINGLE_ROUNDING_SPREAD = 2 * float(np.finfo(np.float32).eps)
@@ -33,16 +34,45 @@ def column_moments(rows: Rows, with_gram: bool) -> tuple[Rows, np.ndarray, np.nd
     """
     rows, is_single = rows.replace(coordinates=rows.coordinates), rows.precision > EPS
     mean, variance = rows.moments(with_gram)
-    square = mean * mean
-    if not (variance.min() > EXTREME**-2 and (variance + square).max() < EXTREME**2):
-        size = np.maximum(abs(mean), np.sqrt(variance))
-        if is_extreme(size).any() or (not is_single and not size.all() and _holds_tiny_values(rows)):
-            rows = _in_units(rows)
-            mean, variance = rows.moments(with_gram)
-            square = mean * mean
-    if (variance < SINGLE_ROUNDING_SPREAD**2 * square).any():
-        variance[_rounding_columns(rows, mean, np.sqrt(variance), is_single)] = 0.0
+    if _are_ordinary(mean, variance):
+        return rows, mean, variance
+    size = np.maximum(abs(mean), np.sqrt(variance))
+    if is_extreme(size).any() or (not is_single and not size.all() and _holds_tiny_values(rows)):
+        rows = _in_units(rows)
+        mean, variance = rows.moments(with_gram)
+    variance[_rounding_columns(rows, mean, np.sqrt(variance), is_single)] = 0.0
     return rows, mean, variance
+
+
+def target_moments(rows: Rows, centred: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Each target's mean, and its root mean square about that. Unless `centred`, the mean is taken to be zero."""
+
+    def of(target: Array) -> tuple[np.ndarray, np.ndarray]:
+        zeros = np.zeros(target.shape[1])
+        mean, variance = rows.replace(matrix=dense_matrix(target, zeros)).moments()
+        return (mean, np.sqrt(variance)) if centred else (zeros, np.sqrt(variance + mean * mean))
+
+    mean, spread = of(rows.target)
+    if all(1 / EXTREME <= size <= EXTREME for size in spread.tolist()):
+        return mean, spread
+    target = to_numpy(rows.target)
+    ends = rows.comm.each([target.max(axis=0, initial=-np.inf), (-target).max(axis=0, initial=-np.inf)]).max(axis=0)
+    if centred and not np.isfinite(ends.sum(axis=0)).all():
+        raise NotFinite("The differences between the targets overflow float64. Rescale them.")
+    target = np.where(to_numpy(rows.share)[:, None] > 0, target, 0.0)
+    unit = power_of_two(rows.comm.each(abs(target).max(axis=0, initial=0)).max(axis=0))
+    mean, spread = of(rows.array(target / unit))
+    return mean * unit, spread * unit
+
+
+@scalar_kernel
+def _are_ordinary(mean: np.ndarray, variance: np.ndarray) -> bool:
+    """Whether all columns vary by more than rounding, and none is of extreme size."""
+    for j in range(len(mean)):
+        least = max(EXTREME**-2, (SINGLE_ROUNDING_SPREAD * mean[j]) ** 2)
+        if not (variance[j] > least and variance[j] + mean[j] ** 2 < EXTREME**2):
+            return False
+    return True
 
 
 def is_rounding(

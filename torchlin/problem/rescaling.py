@@ -17,7 +17,7 @@ LOGARITHM_ROUNDING = 1e-12
 
 def in_target_unit(problem: Problem) -> tuple[Problem, float]:
     """The problem without its penalty and with its target divided by a unit, and that unit."""
-    unit = float(power_of_two(np.array(problem.unit)) if problem.target_units is None else problem.target_units.max())
+    unit = float(max(power_of_two(np.array([problem.unit])) if problem.target_units is None else problem.target_units))
     rows = problem.rows.replace(target=problem.rows.target / unit, units=None)
     return replace(problem, rows=rows, loss=problem.loss.in_unit(unit), alpha=0.0, target_units=None), unit
 

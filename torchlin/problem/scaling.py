@@ -1,22 +1,30 @@
 """The change of variables between the user's units and a solver's. It never changes J."""
 
-import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from torchlin.errors import InputError
-from torchlin.objective.arrays import EPS, EXTREME, Array, is_extreme, namespace, power_of_two, to_numpy
+from torchlin.objective.arrays import EPS, EXTREME, is_extreme, namespace, power_of_two
+from torchlin.objective.compiled import scalar_kernel
 from torchlin.objective.losses import Loss, WithOffset
 from torchlin.objective.penalties import Penalty
 from torchlin.problem.gram import suits_gram
-from torchlin.problem.moments import NotFinite, column_moments
+from torchlin.problem.moments import NotFinite, column_moments, target_moments
 from torchlin.problem.problem import RIDGE, Problem
 from torchlin.rows.blocks import map_rows
 from torchlin.rows.coordinates import Coordinates
 from torchlin.rows.disk import is_windowed
 from torchlin.rows.rows import Rows
+
+SAME_SCALE = 1e-11
+"""The order of a sum moves a mean or a spread by less than this share of the spread, and one changed row by more."""
+
+
+def is_same(first: Any, second: Any) -> bool:
+    """Whether numbers that come from the scales, in one shape, are equal but for rounding."""
+    return np.shape(first) == np.shape(second) and np.allclose(first, second, rtol=SAME_SCALE, atol=0)
 
 
 @dataclass(frozen=True)
@@ -37,8 +45,16 @@ class Scaling:
         ones = np.ones(features)
         return cls(np.zeros(features), ones, ones, np.zeros(outputs), np.ones(outputs), intercept)
 
-    def equals(self, other: "Scaling") -> bool:
-        return all(np.array_equal(mine, vars(other)[name]) for name, mine in vars(self).items())
+    def matches(self, other: "Scaling") -> bool:
+        """Whether the two are equal, or differ as sums over the same rows may on another machine or device."""
+        if self.intercept != other.intercept or not np.array_equal(self.target_scale, other.target_scale):
+            return False
+        moves = (
+            abs(self.shift - other.shift) * self.gain,
+            abs(self.target_shift - other.target_shift) / self.target_scale,
+        )
+        is_in_place = all((move <= SAME_SCALE).all() for move in moves) and is_same(self.gain, other.gain)
+        return is_in_place and is_same(self.factors, other.factors)
 
     def to_user(
         self, weights: np.ndarray, penalty: Penalty = RIDGE, precision: float = EPS
@@ -88,47 +104,69 @@ class Standardisation:
             return _at_null_model(rows, self.loss)
         if self.loss.degree is None or self.raw:
             return rows, np.zeros(self.outputs), np.ones(self.outputs)
-        first = _heaviest_target(rows)
-        offset = _minus(rows.target, first) if self.intercept else rows.target
-        mean = rows.mean(offset) if self.intercept else np.zeros(self.outputs)
-        spread = root_mean_square(rows, _minus(offset, rows.array(mean)))
+        mean, spread = target_moments(rows, centred=self.intercept)
         if not self.intercept:
             return rows, mean, spread
-        # With few digits in the shift, subtracting it from whole numbers, or from large ones, is exact.
-        grain = np.maximum(power_of_two(spread) / 1024, math.ulp(0))
-        shift = to_numpy(first) + mean
-        shift = np.where(spread > 0, np.rint(shift / grain) * grain, shift)
-        return rows.replace(target=_minus(rows.target, rows.array(shift))), shift, spread
+        row = rows.array(shift := _with_few_digits(mean, spread))
+        return rows.replace(target=map_rows(lambda part: part - row, rows.target)), shift, spread
 
     def problem_of(self, rows: Rows, target_shift: np.ndarray, spread: np.ndarray) -> ScaledProblem:
         """The problem with no penalty yet, on rows from `centre_target`, standardised by their own moments."""
         with np.errstate(all="ignore"):
-            rows, mean, variance = column_moments(rows, with_gram=suits_gram(self.loss, rows))
-            size = np.sqrt(variance if self.intercept else variance + mean**2)
-        if not np.isfinite(size).all():
-            raise NotFinite(f"The squares of column {np.argmin(np.isfinite(size))} overflow float64. Rescale it.")
-        shift, gain = mean, np.divide(1, size, out=np.zeros(len(size)), where=size > 0)
+            rows, shift, variance = column_moments(rows, with_gram=suits_gram(self.loss, rows))
+        gain, deviation, overflowing = _gains(shift, variance, self.intercept)
+        if overflowing >= 0:
+            raise NotFinite(f"The squares of column {overflowing} overflow float64. Rescale it.")
         if self.raw:
             gain = np.ones_like(gain) if rows.units is None else rows.units
         if self.raw or not self.intercept:
-            shift = np.zeros_like(mean)
-        coordinates = Coordinates(shift, gain, self.intercept)
-        # A constant column has no unit variance to be scaled to. With no intercept it is penalised by its size.
-        standardised = np.where(variance > 0, np.sqrt(variance), size) * gain if self.standardize else None
+            shift = np.zeros_like(shift)
+        coordinates, standardised = Coordinates(shift, gain, self.intercept), deviation * gain
         if rows.units is not None:
             shift, gain = shift * rows.units, gain / rows.units
             if not np.isfinite(gain).all():
                 raise NotFinite(f"Column {np.argmax(gain)} varies by too little for float64 to divide by. Rescale it.")
-        factors = np.where(gain > 0, gain if standardised is None else standardised, 1.0)
+        factors = _factors(standardised if self.standardize else gain, gain, self.intercept)
         rows, scale = rows.replace(coordinates=coordinates), power_of_two(spread)
-        all_factors = np.concatenate((factors, [0.0])) if self.intercept else factors
         units = None if min(sizes := scale.tolist()) >= 1 / EXTREME and max(sizes) <= EXTREME else scale
-        problem = Problem(rows, self.loss, self.outputs, all_factors, 0.0, RIDGE, self.tol, target_units=units)
-        return ScaledProblem(problem, Scaling(shift, gain, factors, target_shift, scale, self.intercept))
+        problem = Problem(rows, self.loss, self.outputs, factors, 0.0, RIDGE, self.tol, target_units=units)
+        return ScaledProblem(problem, Scaling(shift, gain, factors[: len(gain)], target_shift, scale, self.intercept))
 
 
-def _minus(values: Array, row: Array) -> Array:
-    return map_rows(lambda part: part - row, values)
+@scalar_kernel
+def _with_few_digits(mean: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    """The mean to a thousandth of the spread. Subtracting that from whole numbers, or from large ones, is exact."""
+    shift, scale = mean.copy(), power_of_two(spread)
+    for k in range(len(mean)):
+        grain = scale[k] / 1024
+        if spread[k] > 0 and grain > 0:
+            shift[k] = np.rint(mean[k] / grain) * grain
+    return shift
+
+
+@scalar_kernel
+def _gains(mean: np.ndarray, variance: np.ndarray, centred: bool) -> tuple[np.ndarray, np.ndarray, int]:
+    """What brings each column to a mean square of 1, its standard deviation, and the first column that overflows.
+
+    A constant column has no unit variance to be scaled to. Unless `centred`, its size stands for its deviation.
+    """
+    gain, deviation = np.zeros(len(mean)), np.zeros(len(mean))
+    for j in range(len(mean)):
+        size = np.sqrt(variance[j] if centred else variance[j] + mean[j] ** 2)
+        if not np.isfinite(size):
+            return gain, deviation, j
+        if size > 0:
+            gain[j], deviation[j] = 1 / size, np.sqrt(variance[j]) if variance[j] > 0 else size
+    return gain, deviation, -1
+
+
+@scalar_kernel
+def _factors(own: np.ndarray, gain: np.ndarray, intercept: bool) -> np.ndarray:
+    """Each column's `own` factor, but 1 for a column that is not used, and then 0 for an intercept."""
+    factors = np.zeros(len(gain) + intercept)
+    for j in range(len(gain)):
+        factors[j] = own[j] if gain[j] > 0 else 1.0
+    return factors
 
 
 def _spread_near_zero(rows: Rows, intercept: bool) -> np.ndarray | None:
@@ -149,24 +187,3 @@ def _at_null_model(rows: Rows, loss: WithOffset) -> tuple[Rows, np.ndarray, np.n
         )
     shifted = map_rows(lambda y, o: namespace(o).hstack([y, o + rows.array(shift)]), target, offset)
     return rows.replace(target=shifted), shift, np.ones(loss.outputs)
-
-
-def root_mean_square(rows: Rows, values: Array) -> np.ndarray:
-    """That of each column of `values`, even if their squares underflow or overflow."""
-    result = np.sqrt(rows.mean(map_rows(lambda part: part**2, values)))
-    if all(1 / EXTREME <= size <= EXTREME for size in result.tolist()):
-        return result
-    values = np.where(to_numpy(rows.share)[:, None] > 0, to_numpy(values), 0.0)
-    largest = rows.comm.each(abs(values).max(axis=0, initial=0)).max(axis=0)
-    if not np.isfinite(largest).all():
-        raise NotFinite("The differences between the targets overflow float64. Rescale them.")
-    unit = power_of_two(largest)
-    return np.sqrt(rows.mean(rows.array(values / unit) ** 2)) * unit
-
-
-def _heaviest_target(rows: Rows) -> Array:
-    """The target of the row with the largest weight. Subtracting it makes a constant target exactly zero."""
-    top = rows.share.max() if len(rows.share) else None  # NumPy's argmax would copy shares that are on disk
-    own = [] if top is None else [(float(top), to_numpy(rows.target[int(to_numpy(rows.share == top).argmax())]))]
-    heaviest = max((row for shard in rows.comm.collect(own) for row in shard), key=lambda row: row[0])
-    return rows.array(heaviest[1])

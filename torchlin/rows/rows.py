@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-import torch
 
 from torchlin.errors import InputError
 from torchlin.objective.arrays import Array, namespace, to_numpy
@@ -21,6 +20,10 @@ from torchlin.rows.matrix import Matrix
 from torchlin.rows.parallel import summed
 from torchlin.rows.shifted import moved_as_read
 from torchlin.rows.sparse import SparseMatrix
+
+
+def dense_matrix(values: Array, origin: np.ndarray) -> Matrix:
+    return DenseMatrix(values, origin) if isinstance(values, np.ndarray) else TorchMatrix(values, origin)
 
 
 class Rows:
@@ -63,10 +66,9 @@ class Rows:
             counted = range(n) if weight is None or weight.all() else np.flatnonzero(to_numpy(weight))
             stride = max((len(counted) + 3) // 5, 1)
             few = features[::stride] if isinstance(counted, range) else features[list(counted[::stride])]
-            few = to_numpy(few.double()) if isinstance(few, torch.Tensor) else few
+            few = few if isinstance(few, np.ndarray) else to_numpy(few.double())
             origin = middle_row(np.array(comm.joined(few), np.float64, order="C"))
-        kind = TorchMatrix if isinstance(features, torch.Tensor) else DenseMatrix
-        return cls(kind(features, origin), target, weight, comm)
+        return cls(dense_matrix(features, origin), target, weight, comm)
 
     def _count(self) -> None:
         self._length, self.size, first = len(self.share), self.matrix.size, 0

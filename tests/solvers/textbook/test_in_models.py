@@ -23,7 +23,7 @@ def weights_of(model):
     return np.append(model.coef_, model.intercept_)
 
 
-def train(model, folder, epochs, batch_size=10, checkpoint=None):
+def train(model, folder, epochs, batch_size=10, checkpoint=None, X=X):
     trainer = Trainer(
         max_epochs=epochs, accelerator="cpu", logger=False, enable_progress_bar=False, enable_model_summary=False,
         callbacks=ModelCheckpoint(folder, "{epoch}", save_top_k=-1),
@@ -88,3 +88,14 @@ def test_a_run_resumed_from_a_checkpoint_repeats_exactly(name, tmp_path):
     train(whole, tmp_path, epochs=6)
     train(resumed, tmp_path / "resumed", epochs=6, checkpoint=tmp_path / "epoch=2.ckpt")
     np.testing.assert_array_equal(weights_of(resumed), weights_of(whole))
+
+
+def test_a_run_resumes_whole_where_its_scales_differ_by_rounding(tmp_path):
+    """Another machine, device or number of processes sums the rows in another order."""
+    whole, resumed = LinearRegressor(solver="saga", tol=1e-12), LinearRegressor(solver="saga", tol=1e-12)
+    train(whole, tmp_path, epochs=4)
+    train(resumed, tmp_path / "resumed", epochs=4, checkpoint=tmp_path / "epoch=1.ckpt", X=X * (1 + 1e-14))
+    assert not torch.equal(resumed.gain, whole.gain)
+    np.testing.assert_allclose(weights_of(resumed), weights_of(whole), rtol=1e-10)
+    with pytest.warns(UserWarning, match="Only its weights"):
+        train(LinearRegressor(solver="saga"), tmp_path / "other", 4, checkpoint=tmp_path / "epoch=1.ckpt", X=X + 1e-8)
