@@ -100,7 +100,8 @@ def test_softmax_certifies_classes_that_it_separates_with_a_wide_margin():
 @pytest.mark.parametrize("value", [0.1, 1.1e200, 1.1e-200])
 def test_a_constant_target_of_any_size_is_fitted_exactly(value):
     model = Ridge().fit(np.random.default_rng(0).standard_normal((30, 2)), np.full(30, value))
-    assert model.intercept_ == value and not model.coef_.any()
+    assert model.intercept_ == value
+    assert not model.coef_.any()
 
 
 def test_targets_whose_differences_overflow_are_refused():

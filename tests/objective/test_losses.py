@@ -68,6 +68,13 @@ def test_balanced_slopes_have_mean_zero_inside_the_domain(loss):
     assert np.isfinite(loss.conjugate(balanced, target)).all()
 
 
+@every_loss
+def test_the_summed_mass_needs_only_the_summed_sizes_of_the_slopes(loss):
+    scores, target = sample(loss)
+    slope, share = loss.derivatives(scores, target)[1], np.linspace(0, 1, len(scores))
+    assert_allclose(loss.summed_mass(share @ abs(slope), target, share), share @ loss.mass(slope, target))
+
+
 def test_logistic_loss_keeps_its_digits_far_in_the_tail():
     margins = np.array([[5.0], [20.0], [37.0], [300.0]])
     value = losses.Logistic().derivatives(margins, np.ones((4, 1)))[0]

@@ -34,7 +34,8 @@ class DenseMatrix(DenseAlgebra):
         if self.in_place and not copied:
             return max(min(8192, 1_000_000 // (len(self.origin) + 1) + 64, 100_000 // outputs), 512 * (outputs > 32))
         # A copy should stay in the core's own cache, but be long enough for BLAS to reach its speed.
-        return max(80_000 // (len(self.origin) + 1 + outputs), 768 if copied else 16 + 4 * min(outputs, 60))
+        least = (512 if len(self.origin) < 384 else 768) if copied else 16 + 4 * min(outputs, 60)
+        return max(80_000 // (len(self.origin) + 1 + outputs), least)
 
     def rows(self, index: slice | np.ndarray) -> "DenseMatrix":
         values = self.values[index] if isinstance(index, slice) else take_rows(self.values, index)
@@ -96,10 +97,10 @@ class DenseMatrix(DenseAlgebra):
         if len(weights) == 1:
             return _evaluate(self.values, self.origin, weights[0], loss.address, loss.parameters, target, share)
         weights = np.ascontiguousarray(weights, dtype=self.arithmetic)
-        gradient, value, slope = _evaluate_many(
+        gradient, value, sizes = _evaluate_many(
             self.values, self.origin, weights, loss.address, loss.parameters, target, share, share.nonzero()[0]
         )
-        return gradient, value, share @ loss.mass(slope, target)
+        return gradient, value, loss.summed_mass(sizes, target, share)
 
 
 @kernel
@@ -202,7 +203,8 @@ def _evaluate(
 @kernel
 def _new_block(X: np.ndarray, like: np.ndarray, outputs: int) -> np.ndarray:
     """Room for some rows of M. With few outputs, products are fastest on a block that stays in the cache."""
-    size = max(min(64, 800_000 // (outputs * (X.shape[1] + 1))), 8) if outputs <= 32 else 512
+    cached = max(min(64, 800_000 // (outputs * (X.shape[1] + 1))), 8)
+    size = cached if outputs <= 32 else 256 if outputs <= 128 else 512
     return np.ones((max(min(size, len(X)), 1), X.shape[1] + 1), like.dtype)
 
 
@@ -272,10 +274,10 @@ def _evaluate_many(
     X: np.ndarray, origin: np.ndarray, W: np.ndarray, loss: int, parameters: np.ndarray,
     y: np.ndarray, share: np.ndarray, at: np.ndarray,
 ) -> tuple[np.ndarray, float, np.ndarray]:  # fmt: skip
-    """The gradient, the loss and each row's slopes, from one reading of the rows `at`."""
+    """The gradient, the loss and the summed sizes of the slopes, from one reading of the rows `at`."""
     outputs, total, block = len(W), 0.0, _new_block(X, W, len(W))
-    gradient, slope, room = np.zeros(W.shape), np.zeros((len(X), outputs)), np.empty((len(block), outputs), W.dtype)
-    scores, target, curvature = np.empty(outputs), np.empty(y.shape[1]), np.empty(outputs)
+    gradient, sizes, room = np.zeros(W.shape), np.zeros(outputs), np.empty((len(block), outputs), W.dtype)
+    scores, target, slope, curvature = np.empty(outputs), np.empty(y.shape[1]), np.empty(outputs), np.empty(outputs)
     least, recent = LEAST_SINGLE if W.itemsize == 4 else 0.0, np.zeros_like(W)
     for a in range(0, len(at), len(block)):
         part = _fill(block, X, origin, at[a:])
@@ -287,16 +289,17 @@ def _evaluate_many(
                 target[k] = y[i, k]
             for k in range(outputs):
                 scores[k] = u[position, k]
-            total += share[i] * call_loss(loss, scores, target, parameters, slope[i], curvature)
+            total += share[i] * call_loss(loss, scores, target, parameters, slope, curvature)
             for k in range(outputs):
-                term = share[i] * slope[i, k]
+                term = share[i] * slope[k]
+                sizes[k] += abs(term)
                 u[position, k] = 0.0 if abs(term) < least else term
         add_correlation(u, part, recent)
         if a % SINGLE_SUM + len(block) >= SINGLE_SUM or a + len(block) >= len(at):
             for k in range(outputs):
                 for j in range(W.shape[1]):
                     gradient[k, j], recent[k, j] = gradient[k, j] + recent[k, j], 0.0
-    return gradient, total, slope
+    return gradient, total, sizes
 
 
 @kernel

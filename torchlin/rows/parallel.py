@@ -146,8 +146,9 @@ def summed(function: Callable[[Item], tuple[Any, ...]], items: Sequence[Item], t
     def add(results: Iterator[tuple[Any, ...]]) -> tuple[Any, ...]:
         total = list(next(results))
         for result in results:
-            for position, term in enumerate(result):
-                total[position] += term
+            for position in range(len(total)):
+                total[position] += result[position]
+            del result  # it may be a Gram matrix, which would otherwise stay while the next is made
         return tuple(total)
 
     tasks = min(tasks, len(items))

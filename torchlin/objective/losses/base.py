@@ -214,6 +214,10 @@ class Loss:
         """The per-row statistic, |u| by default, whose mean `balance` needs besides that of the dual point u."""
         return abs(dual)
 
+    def summed_mass(self, sizes: np.ndarray, target: np.ndarray, share: np.ndarray) -> np.ndarray:
+        """Σ share·`mass`, for a loop that keeps no slopes, but only the sums `sizes` of share·|u|."""
+        return sizes
+
     def balance(self, dual: Array, target: Array, mean: np.ndarray, mass: np.ndarray) -> Array:
         """Move a dual point, which has this `mean` and this mean `mass` over all rows, to mean zero.
 

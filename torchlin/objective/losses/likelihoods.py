@@ -130,6 +130,9 @@ class Softmax(Loss):
         indicator[self._own_class(target)] = 1
         return indicator
 
+    def summed_mass(self, sizes: np.ndarray, target: np.ndarray, share: np.ndarray) -> np.ndarray:
+        return np.bincount(target[:, 0].astype(np.intp), share, len(sizes))
+
     def balance(self, dual: Array, target: Array, mean: np.ndarray, mass: np.ndarray) -> Array:
         """Mix into each row's probabilities a little of one distribution, so that they average to the class shares.
 

@@ -56,6 +56,9 @@ class WithOffset(Loss):
     def mass(self, dual: Array, target: Array) -> Array:
         return self.inner.mass(dual, self.parts(target)[0])
 
+    def summed_mass(self, sizes: np.ndarray, target: np.ndarray, share: np.ndarray) -> np.ndarray:
+        return self.inner.summed_mass(sizes, self.parts(target)[0], share)
+
     def balance(self, dual: Array, target: Array, mean: np.ndarray, mass: np.ndarray) -> Array:
         return self.inner.balance(dual, self.parts(target)[0], mean, mass)
 

@@ -81,6 +81,9 @@ class SoftSoftmax(Loss):
     def mass(self, dual: Array, target: Array) -> Array:
         return target
 
+    def summed_mass(self, sizes: np.ndarray, target: np.ndarray, share: np.ndarray) -> np.ndarray:
+        return share @ target
+
     def balance(self, dual: Array, target: Array, mean: np.ndarray, mass: np.ndarray) -> Array:
         """As in `Softmax`, with q in place of the row's own class."""
         blend = float(np.max(mean.clip(0) / (mass + mean).clip(1e-300)))
