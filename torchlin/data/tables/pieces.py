@@ -63,9 +63,13 @@ class PiecedTable(Table):
         raise AssertionError("Cells are read piece by piece.")
 
     def fold(self, function: Callable[[Table], Result], combine: Callable[[list[Result]], Result]) -> Result:
+        # A column of one piece is little work beside handing it to a thread, so many pieces go in runs.
+        length = min(len(self.pieces) // COMBINED + 1, COMBINED)
+        runs = [self.pieces[start : start + length] for start in range(0, len(self.pieces), length)]
+
         def own() -> Result:
             results: list[Result] = []
-            for result in mapped(function, self.pieces):
+            for result in mapped(lambda run: combine([function(piece) for piece in run]), runs):
                 results = [combine(results), result] if len(results) == COMBINED else [*results, result]
             return combine(results)
 
