@@ -59,6 +59,7 @@ def test_default_fit_is_the_same_in_dollars_and_millions(loss, penalty):
         pd.DataFrame,
         np.ndarray.tolist,
         lambda values: torch.tensor(values).to_sparse(),
+        lambda values: torch.tensor(values).to_sparse(sparse_dim=1),
         lambda values: values.repeat(2, axis=1)[:, ::2],
     ],
 )

@@ -26,7 +26,8 @@ def test_scores_and_objective_agree_with_the_coefficients(loss, intercept):
     case = Case(X.numpy(), y.numpy(), loss, "elasticnet", weight=weight.double().numpy(), intercept=intercept)
     model = case.fit()
     scores = torch.tensor(case.X @ np.atleast_2d(model.coef_).T + model.intercept_)
-    for found in (model(X), model.to_linear()(X), model(X.to_sparse()), model(X.reshape(-1, 2, 3))):
+    forms = X, X.reshape(-1, 2, 3), X.to_sparse(), X.to_sparse(sparse_dim=1), X.to_sparse_bsc((2, 2))
+    for found in (*map(model, forms), model.to_linear()(X)):
         assert_close(found, scores)
     assert model.objective(X, y, weight).item() == pytest.approx(case.objective(model.coef_, model.intercept_))
 

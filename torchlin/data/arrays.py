@@ -10,7 +10,7 @@ from torch import Tensor
 
 from torchlin.data.names import column_names, target_names
 from torchlin.errors import InputError
-from torchlin.objective.arrays import has_float64, namespace, to_numpy
+from torchlin.objective.arrays import as_entries, has_float64, namespace, to_numpy
 from torchlin.rows import LOCAL, Communicator
 from torchlin.rows.disk import is_mapped
 from torchlin.rows.sparse import canonical
@@ -227,7 +227,7 @@ def _as_numbers(values: Any, name: str) -> np.ndarray:
 
 def _as_csr(X: Any) -> Any:
     if isinstance(X, Tensor):
-        entries = X.detach().cpu().to_sparse_coo().coalesce()
+        entries = as_entries(X.detach().cpu()).coalesce()
         values = _as_numbers(entries.values(), "X")
         values = values.astype(np.float32) if values.dtype == np.float16 else values  # SciPy has no half type
         rows, columns = indices = entries.indices().numpy()

@@ -17,7 +17,7 @@ from torchlin.models.settings import Settings
 from torchlin.models.state import UNFITTED, FittedState
 from torchlin.models.structure import Features
 from torchlin.models.targets import TargetKind
-from torchlin.objective.arrays import beside, device_for, has_float64
+from torchlin.objective.arrays import as_entries, beside, device_for, has_float64
 from torchlin.optim.variables import Variables
 from torchlin.problem.scaling import Scaling
 from torchlin.records import replaced
@@ -49,6 +49,7 @@ def output(model: Model, x: Tensor) -> Tensor:
         scores = beside(layer(beside(((x - shift) * model.gain).to(weight.dtype), weight)), shift)
     else:
         gained = beside(weight, shift) * model.gain  # centring would fill a sparse batch, so it moves into the bias
+        x = x if x.layout == torch.sparse_csr else as_entries(x)
         scores = torch.sparse.mm(x.double(), gained.T) - gained @ shift
         scores = (scores if layer.bias is None else scores + beside(layer.bias, shift)).to(weight.dtype)
     return scores.detach() if model._step.detach_scores else scores

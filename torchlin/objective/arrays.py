@@ -76,6 +76,11 @@ def like(values: Any, reference: Array) -> Array:
     return np.asarray(to_numpy(values), dtype=reference.dtype)
 
 
+def as_entries(sparse: torch.Tensor) -> torch.Tensor:
+    """A sparse tensor in the COO layout, with an index for each value. A hybrid one has one for each stored row."""
+    return (sparse.to_dense() if sparse.dense_dim() else sparse).to_sparse_coo()
+
+
 def p_log_p(p: Array) -> Array:
     """p·ln p, which is 0 at 0."""
     return p * namespace(p).log(p.clip(1e-300))
