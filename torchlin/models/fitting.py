@@ -48,11 +48,12 @@ def fit(
 
     `warm` starts from the present weights, and `advises` warns of a default α that is too weak.
     """
-    if torch.is_inference_mode_enabled() or not torch.is_grad_enabled():
-        with torch.inference_mode(False), torch.enable_grad():
-            return fit(model, data, warm, dtype, advises)
-    # Limiting BLAS takes time, so a fit that is all in NumPy does it once.
-    with serial_blas() if model.settings.exact else nullcontext():
+    # Both settings take time, so one is changed only if need be, and a fit that is all in NumPy limits BLAS once.
+    has_gradients = torch.is_grad_enabled() and not torch.is_inference_mode_enabled()
+    with (
+        nullcontext() if has_gradients else torch.inference_mode(False),
+        serial_blas() if model.settings.exact else nullcontext(),
+    ):
         training, report = _train(model, data, warm, dtype)
         training.warn_if_short(report, "max_iter")
         if advises:

@@ -74,7 +74,8 @@ class Matrix(ABC):
 
         Each must be long enough to pay for a thread's start, and an even number shares out better.
         """
-        return min(max((self.size * effort + ROW_COST * self.values.shape[0]) // 2_000_000 * 2, 1), 64)
+        work = self.size * effort + ROW_COST * self.values.shape[0]
+        return 1 if work < 1_200_000 else min(max(work // 2_000_000, 1) * 2, 64)
 
     @abstractmethod
     def raw(self) -> np.ndarray:

@@ -71,8 +71,9 @@ class Rows:
         return cls(dense_matrix(features, origin), target, weight, comm)
 
     def _count(self) -> None:
-        self._length, self.size, first = len(self.share), self.matrix.size, 0
-        """`size` is the number of stored values."""
+        self._length, first = len(self.share), 0
+        self.size = self.matrix.size
+        """The number of stored values."""
         if self.sharded:
             counts, sizes = self.comm.each((self._length, self.size)).T
             self._length, self.size, first = int(counts.sum()), int(sizes.sum()), int(counts[: self.comm.rank].sum())

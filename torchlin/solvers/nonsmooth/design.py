@@ -74,7 +74,8 @@ class DenseDesign(Design):
         return values @ self.Z
 
     def by_columns(self, factor: np.ndarray, ridge: np.ndarray) -> Inverse:
-        return _inverses((self.transposed * factor[:, None]) @ self.Z, ridge)
+        scaled = self.transposed * np.sqrt(factor)[:, None]  # BLAS forms only half of a product that is symmetric
+        return _inverses(scaled @ scaled.swapaxes(1, 2), ridge)
 
     def by_rows(self, metric: np.ndarray, diagonal: np.ndarray) -> Inverse:
         return _inverses((self.Z * metric[:, None]) @ self.transposed, diagonal)

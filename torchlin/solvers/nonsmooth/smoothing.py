@@ -187,7 +187,7 @@ class SmoothedNewton(Solver):
 
     def _exact_slope(self, residual: Array, target: Array) -> Array:
         low, high = (like(limit, residual) for limit in self.problem.loss.domain(target))
-        return namespace(residual).where(residual > 0, high, low)
+        return (residual > 0) * high + (residual <= 0) * low  # `where` is slow on signs that cannot be foreseen
 
     def _is_at_limit(self, slope: Array, target: Array, side: np.ndarray) -> np.ndarray:
         at_low, at_high = (to_numpy(slope == limit)[:, 0] for limit in self.problem.loss.domain(target))
