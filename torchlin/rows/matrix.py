@@ -75,7 +75,8 @@ class Matrix(ABC):
         Each must be long enough to pay for a thread's start, and an even number shares out better.
         """
         work = self.size * effort + ROW_COST * self.values.shape[0]
-        return 1 if work < 1_200_000 else min(max(work // 2_000_000, 1) * 2, 64)
+        least = 2 if self.size >= 750_000 else 1  # beyond a core's own caches, two read faster than one
+        return min(max(work // 2_000_000 * 2, least), 64)
 
     @abstractmethod
     def raw(self) -> np.ndarray:
