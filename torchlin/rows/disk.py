@@ -9,10 +9,10 @@ import mmap
 import os
 import sys
 import tempfile
-import threading
 from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
+from queue import LifoQueue
 from typing import IO, Any
 
 import numpy as np
@@ -23,6 +23,12 @@ COPIES = 8
 """An array goes to disk past this fraction of memory, since preparing and splitting rows holds several copies."""
 BLOCK_BYTES, BUFFER_BLOCKS = 2**20, 256
 """A shuffle of rows on disk reads blocks long enough to hide a seek, and mixes as many as surely stay in the cache."""
+WRITE_BYTES = 2**18
+"""Linux caches a write of megabytes in huge pages, so it cannot reuse the small ones that a scratch file has just
+freed. In a virtual machine, fresh pages take several times as long. Shorter writes take more calls."""
+SCRATCH_WRITERS, SCRATCH_SHARE = 4, 1 / 16
+"""This many scratch files are filled at once, each with this share of what is kept so far. More or larger ones are
+freed later, and smaller ones take more file descriptors."""
 
 
 def memory_budget() -> int:
@@ -73,7 +79,9 @@ def nameless_file(folder: Path) -> IO[bytes]:
 
 def write_array(file: IO[bytes], values: np.ndarray, offset: int) -> None:
     file.seek(offset)
-    file.write(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data)
+    raw = np.ascontiguousarray(values).reshape(-1).view(np.uint8).data
+    for start in range(0, len(raw), WRITE_BYTES):
+        file.write(raw[start : start + WRITE_BYTES])
     file.flush()
 
 
@@ -116,8 +124,11 @@ class Scratch:
     """Moves arrays to disk. Each map takes a file descriptor, so they share files that grow with all that is kept."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self._lock = folder, threading.Lock()
-        self._room, self._used, self._total = np.empty(0, np.uint8), 0, 0
+        self.folder, self._total = folder, 0
+        # A file takes one write at a time, so threads that write at once each borrow their own.
+        self._idle: LifoQueue[tuple[Any, np.ndarray, int]] = LifoQueue()
+        for _ in range(SCRATCH_WRITERS):
+            self._idle.put((None, np.empty(0, np.uint8), 0))
 
     def keep(self, values: np.ndarray) -> np.ndarray:
         if is_mapped(values) or not values.nbytes:
@@ -127,16 +138,24 @@ class Scratch:
 
     def written(self, size: int, write: Callable[[IO[bytes]], Any]) -> np.ndarray:
         """A map of the `size` bytes that `write` puts into a file."""
-        with self._lock, writing_to(self.folder):
-            if self._used + size > len(self._room):
-                length, self._file = max(self._total // 8, 4 * size, 2**20), nameless_file(self.folder)
-                self._file.truncate(length)
-                self._room, self._used = map_array(self._file, np.uint8, (length,), self.folder), 0
-            self._file.seek(start := self._used)
-            write(self._file)
-            self._file.flush()
-            self._used, self._total = start + -(-size // 64) * 64, self._total + size
-            return self._room[start : start + size]
+        file, room, used = self._idle.get()
+        try:
+            with writing_to(self.folder):
+                if used + size > len(room):
+                    (file, room), used = self._new_file(max(int(self._total * SCRATCH_SHARE), 4 * size, 2**20)), 0
+                file.seek(start := used)
+                write(file)
+                file.flush()
+            used += -(-size // 64) * 64
+            self._total += size
+            return room[start : start + size]
+        finally:
+            self._idle.put((file, room, used))
+
+    def _new_file(self, length: int) -> tuple[IO[bytes], np.ndarray]:
+        file = nameless_file(self.folder)
+        file.truncate(length)
+        return file, map_array(file, np.uint8, (length,), self.folder)
 
 
 def visiting_order(generator: np.random.Generator, count: int, stored: Any, replace: bool = False) -> np.ndarray:

@@ -18,7 +18,7 @@ from torchlin.rows.parallel import mapped
 # Each step costs some calls per column and piece, so a piece has at least this many rows, however wide the table is.
 PIECE_ROWS = 2**16
 # The chunks of a piece wait on disk once they take this many bytes, and are joined this many columns at a time.
-WAITING_BYTES, JOINED_COLUMNS = 2**27, 32
+WAITING_BYTES, JOINED_COLUMNS = 2**27, 8
 # This many pieces' results are combined in one call: more take memory, and fewer repeat the work on the running total.
 COMBINED = 8
 
@@ -130,11 +130,13 @@ def as_pieces(chunks: Iterable[Table], scratch: Scratch | None) -> Iterator[Tabl
 
 def _joined(chunks: list[Table], scratch: Scratch | None, rows: np.ndarray | None = None) -> Table:
     columns, places = _by_column(chunks), np.concatenate([chunk.places for chunk in chunks])
-    arrays: list[pa.Array] = []
-    for start in range(0, len(columns), JOINED_COLUMNS):
+
+    def join(start: int) -> list[pa.Array]:
         some = [concatenated(parts) for parts in columns[start : start + JOINED_COLUMNS]]
         some = some if rows is None else [array.take(rows) for array in some]
-        arrays += some if scratch is None else stored_arrays(some, scratch)
+        return some if scratch is None else stored_arrays(some, scratch)
+
+    arrays = list(itertools.chain(*mapped(join, range(0, len(columns), JOINED_COLUMNS))))
     notices = [notice for chunk in chunks for notice in chunk.notices]
     piece = replace(chunks[0], arrays=arrays, notices=notices, scratch=scratch)
     piece.places = piece.keep(places if rows is None else places[rows])
