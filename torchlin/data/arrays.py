@@ -235,8 +235,8 @@ def _as_csr(X: Any) -> Any:
             raise InputError(f"X has an index outside its shape {tuple(X.shape)}. Indices count from 0.")
         X = scipy.sparse.csr_array((values, columns, rows.searchsorted(np.arange(len(X) + 1))), shape=tuple(X.shape))
     _refuse_complex(X, "X")
-    if is_mapped(X) and isinstance(X, scipy.sparse.csr_array) and X.dtype == np.float64:
-        return canonical(X)  # it remembers that it is canonical, and a new view of it would be checked again
+    if is_mapped(X) and isinstance(X, scipy.sparse.csr_array) and X.dtype == np.float64 and X.has_canonical_format:
+        return X  # it remembers that it is canonical, and a new view of it would be read again to check
     return canonical(scipy.sparse.csr_array(X, dtype=np.float32 if X.dtype == np.float32 else np.float64))
 
 

@@ -52,7 +52,7 @@ def fit(
     has_gradients = torch.is_grad_enabled() and not torch.is_inference_mode_enabled()
     with (
         nullcontext() if has_gradients else torch.inference_mode(False),
-        serial_blas() if model.settings.exact else nullcontext(),
+        nullcontext() if model.settings.solver == "autograd" else serial_blas(),
     ):
         training, report = _train(model, data, warm, dtype)
         training.warn_if_short(report, "max_iter")

@@ -136,11 +136,26 @@ def canonical(X: sp.csr_array) -> sp.csr_array:
     """X with sorted indices and no duplicates. Vectorisers of text leave rows unsorted, and X itself is not changed."""
     if not all(part.flags.c_contiguous for part in (X.data, X.indices, X.indptr)):
         X = X.copy()
-    if X.has_canonical_format:
+    if _is_canonical(X.indptr, X.indices):
+        X.has_canonical_format = True
         return X
     X = sp.csr_array((*_sorted_short_rows(X.indptr, X.indices, X.data), X.indptr.copy()), X.shape)
     X.sum_duplicates()
     return X
+
+
+@kernel
+def _is_canonical(starts: np.ndarray, columns: np.ndarray) -> bool:
+    """Whether the columns fail to rise only where a row begins. One flat loop is far faster than SciPy's by rows."""
+    falls = 0
+    for entry in range(1, np.intp(starts[-1])):
+        falls += columns[np.uintp(entry)] <= columns[np.uintp(entry - 1)]
+    for i in range(len(starts) - 1):
+        if starts[i] > starts[i + 1]:
+            return False
+        if 0 < starts[i] < starts[i + 1] <= starts[-1]:
+            falls -= columns[starts[i]] <= columns[starts[i] - 1]
+    return falls == 0
 
 
 @kernel
