@@ -3,6 +3,7 @@
 import errno
 import os
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -187,6 +188,28 @@ def test_the_cache_is_rebuilt_when_its_source_its_settings_or_its_files_change(t
     (features,) = cache.rglob("train-features.d*")
     os.truncate(features, 100)
     check("Wrote")
+
+
+def test_threads_that_write_to_scratch_at_once_each_get_their_own_values_back(tmp_path):
+    scratch, lengths = disk.Scratch(tmp_path), np.random.default_rng(0).integers(1, 100_000, 100)
+    with ThreadPoolExecutor(2 * disk.SCRATCH_WRITERS) as pool:
+        kept = list(pool.map(lambda length: scratch.keep(np.arange(length, 2 * length)), lengths))
+    for length, values in zip(lengths, kept, strict=True):
+        assert is_mapped(values)
+        assert_array_equal(values, np.arange(length, 2 * length))
+
+
+def test_failed_writes_leave_the_scratch_usable(tmp_path):
+    def write(file):
+        file.write(b"half")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    scratch = disk.Scratch(tmp_path)
+    before = scratch.keep(np.arange(10))
+    for _ in range(disk.SCRATCH_WRITERS + 1):
+        with pytest.raises(TorchlinError, match="No space left"):
+            scratch.written(8, write)
+    assert_array_equal([before, scratch.keep(-np.arange(10))], [np.arange(10), -np.arange(10)])
 
 
 def test_a_full_disk_is_an_error_and_leaves_no_entry(tmp_path, frame, monkeypatch):

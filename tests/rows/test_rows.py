@@ -115,3 +115,15 @@ def test_the_weighted_median_of_many_rows_is_numpys(arrange):
     values, weight = arrange(3 * rng.standard_cauchy(150_001))[:, None], rng.integers(4, size=150_001)
     expected = np.quantile(values, 0.5, axis=0, weights=weight, method="inverted_cdf")
     assert Rows.of(values, values, weight).median(values) == expected
+
+
+@pytest.mark.parametrize("kind", [np.int32, np.int64])
+def test_rows_are_copied_exactly_where_scipy_finds_them_out_of_order(kind):
+    rng, copies = np.random.default_rng(0), 0
+    for _ in range(300):
+        starts = np.append(0, rng.integers(3, size=4).cumsum()).astype(kind)
+        parts = rng.standard_normal(starts[-1]), rng.integers(4, size=starts[-1]).astype(kind), starts
+        X, twin = (sp.csr_array(parts, (4, 4), copy=True) for _ in range(2))
+        assert (canonical(X) is X) == twin.has_canonical_format
+        copies += not twin.has_canonical_format
+    assert 50 < copies < 250

@@ -60,7 +60,7 @@ class Eigenbasis:
         def find() -> Eigenbasis:
             return cls.of_kernel(problem.row_kernel, problem.rows) if is_wide(problem.rows) else cls._of_gram(problem)
 
-        return problem._cached("eigenbasis", find)
+        return problem.cached("eigenbasis", find)
 
     @classmethod
     def of_kernel(cls, kernel: np.ndarray, rows: Rows) -> "Eigenbasis":

@@ -190,7 +190,7 @@ class Problem:
                 return self.gram_loss.target_square
             return self._loss_at_zero
 
-        return self._cached("baseline", measure)
+        return self.cached("baseline", measure)
 
     @lazy
     def _constant_loss(self) -> float:
@@ -199,7 +199,7 @@ class Problem:
             return self.baseline
         if isinstance(self.loss, WithOffset):
             return self.baseline
-        return self._cached(
+        return self.cached(
             "constant", lambda: float(np.fmin(self.baseline, self._loss_at(self.rows.mean(self.rows.target))))
         )
 
@@ -212,7 +212,7 @@ class Problem:
         def at_zero(target: Any) -> Any:
             return self.loss.derivatives(0 * target[:, : self.outputs], target)[2]
 
-        return self._cached("size", lambda: float(self.rows.mean_of(at_zero, self.rows.target).mean()))
+        return self.cached("size", lambda: float(self.rows.mean_of(at_zero, self.rows.target).mean()))
 
     @lazy
     def _loss_at_zero(self) -> float:
@@ -230,12 +230,12 @@ class Problem:
     def unit(self) -> float:
         """The size of a score."""
         degree = self.loss.degree
-        return self._cached("unit", lambda: (self.baseline ** (1 / degree) if degree else 1.0) or 1.0)
+        return self.cached("unit", lambda: (self.baseline ** (1 / degree) if degree else 1.0) or 1.0)
 
     @property
     def noise(self) -> np.ndarray:
         """Per column, the rounding error of its correlation with numbers of size 1."""
-        return self._cached("noise", lambda: ROUNDING + 2 * column_noise(self.rows, EPS))
+        return self.cached("noise", lambda: ROUNDING + 2 * column_noise(self.rows, EPS))
 
     @lazy
     def is_small(self) -> bool:
@@ -245,22 +245,23 @@ class Problem:
     @lazy
     def gram_loss(self) -> GramLoss | None:
         """The loss as a function of the Gram matrix, where that is exact and cheaper than the rows."""
-        return self._cached("gram", lambda: GramLoss.of(self.rows) if suits_gram(self.loss, self.rows) else None)
+        return self.cached("gram", lambda: GramLoss.of(self.rows) if suits_gram(self.loss, self.rows) else None)
 
     @property
     def row_kernel(self) -> np.ndarray:
         """Z·Zᵀ over the penalised columns, each divided by its factor."""
         if "source" in self._cache and self._cache["source"].rows.matrix is self.rows.matrix:
             return self._cache["source"].row_kernel
-        return self._cached("row kernel", lambda: row_gram(self.rows, self.inverse_squares))
+        return self.cached("row kernel", lambda: row_gram(self.rows, self.inverse_squares))
 
     def whitening(self, precision: float) -> Whitening:
         """The directions that the columns span beyond a relative rounding of `precision`."""
         if "source" in self._cache:
             return self._cache["source"].whitening(precision)
-        return self._cached(f"whitening {precision}", lambda: whiten(self.rows, self.factors, precision))
+        return self.cached(f"whitening {precision}", lambda: whiten(self.rows, self.factors, precision))
 
-    def _cached(self, name: str, find: Callable[[], Value]) -> Value:
+    def cached(self, name: str, find: Callable[[], Value]) -> Value:
+        """What `find` gives, worked out once for all problems with these rows and this loss."""
         if name not in self._cache:
             self._cache[name] = find()
         return self._cache[name]

@@ -57,12 +57,11 @@ class CovarianceModel:
             self.values, self.ridge = rows.gram_diagonal(), l2
             return
         # Along a path only the size of L2 changes, so a decomposition serves the α around its own.
-        key, basis = f"covariance in {dtype.__name__}", basis_for(problem, rows.precision)
-        former = problem._cache.get(key)
-        if former is None or basis is not None or not (growth := _growth(former[0], l2)):
-            growth, former = 1.0, (l2, *_decomposed(problem, basis, self.reference, dtype))
-            problem._cache[key] = former if basis is None else None
-        _, self.values, self.vectors = former
+        basis = basis_for(problem, rows.precision)
+        latest: dict[type, tuple[np.ndarray, ...]] = problem.cached("covariance", dict) if basis is None else {}
+        if dtype not in latest or not (growth := _growth(latest[dtype][0], l2)):
+            growth, latest[dtype] = 1.0, (l2, *_decomposed(problem, basis, self.reference, dtype))
+        _, self.values, self.vectors = latest[dtype]
         self.ridge = growth * (1 - self.reference * self.values).clip(0)
 
     def refresh(self, weights: np.ndarray) -> None:
