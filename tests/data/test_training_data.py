@@ -46,6 +46,36 @@ def test_rows_without_a_target_lose_their_weights_and_groups():
         training_data(frame, "y", [0, 1, 0, 0], None, has_classes=False)
 
 
+@pytest.mark.parametrize("index", [2, 5, -1])
+@pytest.mark.parametrize("form", ["csr", "csc", "bsr"])
+def test_a_scipy_matrix_with_an_index_outside_its_shape_is_refused(form, index):
+    values, shape = {"csr": (4, (4, 2)), "csc": (4, (2, 4)), "bsr": ((4, 1, 3), (4, 6))}[form]
+    X = getattr(scipy.sparse, f"{form}_array")((np.ones(values), [0, 1, 0, index], np.arange(5)), shape)
+    with pytest.raises(InputError, match="index outside its shape"):
+        TrainingData.of(X, np.arange(shape[0]))
+
+
+def test_a_scipy_matrix_whose_rows_run_backwards_is_refused():
+    X = scipy.sparse.csr_array((np.ones(3), [0, 1, 0], [0, 9, 3]), (2, 2))
+    with pytest.raises(InputError, match="indptr falls"):
+        TrainingData.of(X, np.arange(2))
+
+
+@pytest.mark.parametrize("form", [scipy.sparse.csr_array, scipy.sparse.csc_array, scipy.sparse.csr_matrix])
+@pytest.mark.parametrize(("kind", "twice"), [(bool, 1), (np.uint8, 2), (np.int64, 2)])
+def test_repeated_entries_add_up_as_in_the_dense_matrix(form, kind, twice):
+    X = form((np.ones(3, kind), [0, 0, 1], [0, 2, 3]), (2, 2))
+    assert TrainingData.of(X, np.arange(2)).features.toarray().tolist() == [[twice, 0], [0, 1]]
+    assert X.nnz == 3
+
+
+@pytest.mark.parametrize("name", ["sample_weight", "groups"])
+def test_a_column_name_in_place_of_values_says_what_to_pass(name):
+    frame, given = pd.DataFrame({"a": [1, 2], "y": [3, 4]}), {"sample_weight": None, "groups": None, name: "a"}
+    with pytest.raises(InputError, match=rf"{name} is the text 'a'.*frame\['a'\]"):
+        training_data(frame, "y", **given, has_classes=False)
+
+
 @pytest.mark.parametrize("place", [(1, 3), (4, 0), (1, -1), (2, 10**9)])
 def test_a_sparse_tensor_with_an_index_outside_its_shape_is_refused(place):
     X = torch.sparse_coo_tensor([[0, place[0]], [0, place[1]]], [1.0, 2.0], (4, 3), check_invariants=False)

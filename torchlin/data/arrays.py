@@ -12,7 +12,7 @@ from torchlin.data.names import column_names, target_names
 from torchlin.errors import InputError
 from torchlin.objective.arrays import as_entries, has_float64, namespace, to_numpy
 from torchlin.rows import LOCAL, Communicator
-from torchlin.rows.disk import is_mapped
+from torchlin.rows.disk import folder_of, is_mapped
 from torchlin.rows.sparse import canonical
 from torchlin.rows.spill import take_rows
 
@@ -114,6 +114,7 @@ def as_features(X: Any) -> Any:
 
 def as_target(y: Any, rows: int, name: str = "y") -> np.ndarray:
     """Finite numbers, in one column or several, or one column of other labels with none missing."""
+    _refuse_name(y, name)
     target = _as_labels(y, name)
     target = _as_numbers(y, name) if target is None else target
     if target.ndim not in (1, 2) or len(target) != rows or 0 in target.shape:
@@ -150,6 +151,7 @@ def as_weight(sample_weight: Any, rows: int, may_be_zero: bool = False) -> np.nd
     """The one check of a caller's `sample_weight`. From here on it is the `weight` of a `TrainingData`."""
     if sample_weight is None:
         return None
+    _refuse_name(sample_weight, "sample_weight")
     weight = _as_numbers(sample_weight, "sample_weight")
     if weight.shape != (rows,):
         raise InputError(f"X has {rows:,} rows, but sample_weight has shape {weight.shape}. Give one weight per row.")
@@ -232,12 +234,39 @@ def _as_csr(X: Any) -> Any:
         values = values.astype(np.float32) if values.dtype == np.float16 else values  # SciPy has no half type
         rows, columns = indices = entries.indices().numpy()
         if indices.min(initial=0) < 0 or (indices.max(axis=1, initial=0) >= X.shape).any():
-            raise InputError(f"X has an index outside its shape {tuple(X.shape)}. Indices count from 0.")
+            raise _outside(X)
         X = scipy.sparse.csr_array((values, columns, rows.searchsorted(np.arange(len(X) + 1))), shape=tuple(X.shape))
     _refuse_complex(X, "X")
-    if is_mapped(X) and isinstance(X, scipy.sparse.csr_array) and X.dtype == np.float64 and X.has_canonical_format:
-        return X  # it remembers that it is canonical, and a new view of it would be read again to check
+    if isinstance(X, scipy.sparse.csr_array) and X.dtype == np.float64 and folder_of(X.data) and X.has_canonical_format:
+        return X  # torchlin has put it on disk, and a check would read all its indices again
+    _check_indices(X)
+    if X.dtype.itemsize <= 2:  # repeated entries add up as they do in `toarray`, where True + True is True
+        X = X.tocsr(copy=True)
+        X.sum_duplicates()
     return canonical(scipy.sparse.csr_array(X, dtype=np.float32 if X.dtype == np.float32 else np.float64))
+
+
+def _check_indices(X: Any) -> None:
+    """SciPy does not check those of a compressed format, and neither its loops nor ours would stay in their arrays."""
+    if X.format not in ("csr", "csc", "bsr"):
+        return
+    limit = X.shape[0] if X.format == "csc" else X.shape[1] // getattr(X, "blocksize", (1, 1))[1]
+    if X.indices.view(f"u{X.indices.itemsize}").max(initial=0) >= limit:  # read so, a negative index is a huge one
+        raise _outside(X)
+    if (X.indptr[1:] < X.indptr[:-1]).any():
+        raise InputError("X is not a valid sparse matrix, since its indptr falls. Build it again.")
+
+
+def _outside(X: Any) -> InputError:
+    return InputError(f"X has an index outside its shape {tuple(X.shape)}. Indices count from 0.")
+
+
+def _refuse_name(values: Any, name: str) -> None:
+    if isinstance(values, str):
+        raise InputError(
+            f"{name} is the text {values!r}, but needs one value per row. For a column of a DataFrame, pass "
+            f"frame[{values!r}], and leave it out of X if it is no feature."
+        )
 
 
 def _as_labels(y: Any, name: str) -> np.ndarray | None:

@@ -151,9 +151,7 @@ def _is_canonical(starts: np.ndarray, columns: np.ndarray) -> bool:
     for entry in range(1, np.intp(starts[-1])):
         falls += columns[np.uintp(entry)] <= columns[np.uintp(entry - 1)]
     for i in range(len(starts) - 1):
-        if starts[i] > starts[i + 1]:
-            return False
-        if 0 < starts[i] < starts[i + 1] <= starts[-1]:
+        if 0 < starts[i] < starts[i + 1]:
             falls -= columns[starts[i]] <= columns[starts[i] - 1]
     return falls == 0
 
