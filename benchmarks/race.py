@@ -142,7 +142,7 @@ def _timed(run: Callable[[], Answer]) -> tuple[float, Answer]:
 
 
 def _shortest(run: Callable[[], Answer], first: float, compiles: bool = False) -> float:
-    """The shortest of about three seconds of runs. A `first` that may have compiled is always repeated."""
+    """The shortest of 30 runs, or of as many as take 0.5 to 3 seconds. A `first` that may have compiled is repeated."""
     time.sleep(0.3)  # lets the last contender's BLAS threads stop spinning
     if not compiles and first >= LONG:
         return first
@@ -150,4 +150,4 @@ def _shortest(run: Callable[[], Answer], first: float, compiles: bool = False) -
     seconds = min(first, seconds)
     if answer.seconds:  # a peer in a process of its own has repeated itself there
         return seconds
-    return min([seconds, *(_timed(run)[0] for _ in range(min(30, int(3 / seconds))))])
+    return min([seconds, *(_timed(run)[0] for _ in range(int(np.clip(30, 0.5 / seconds, 3 / seconds))))])
