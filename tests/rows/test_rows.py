@@ -11,8 +11,8 @@ from tests.reference import CLASSIFICATION, L1_RATIO, REGRESSION, Case, make_dat
 from torchlin.objective.arrays import to_numpy
 from torchlin.objective.losses import SquaredError
 from torchlin.rows import Rows
+from torchlin.rows.canonical import canonical
 from torchlin.rows.coordinates import Coordinates
-from torchlin.rows.sparse import canonical
 from torchlin.solvers import make_solver
 
 no_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")

@@ -12,8 +12,8 @@ from torchlin.data.names import column_names, target_names
 from torchlin.errors import InputError
 from torchlin.objective.arrays import as_entries, has_float64, namespace, to_numpy
 from torchlin.rows import LOCAL, Communicator
+from torchlin.rows.canonical import canonical
 from torchlin.rows.disk import folder_of, is_mapped
-from torchlin.rows.sparse import canonical
 from torchlin.rows.spill import take_rows
 
 NO_WEIGHT = "sample_weight is 0 in every row. At least one weight must be positive."
