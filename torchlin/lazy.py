@@ -13,10 +13,10 @@ class lazy(Generic[Value]):
     """
 
     def __init__(self, function: Callable[[Any], Value]) -> None:
-        self.function, self.__doc__ = function, function.__doc__
+        self.function, self.name, self.__doc__ = function, function.__name__, function.__doc__
 
     def __get__(self, instance: Any, owner: type | None = None) -> Value:
         if instance is None:
             return self  # type: ignore[return-value]
-        value = vars(instance)[self.function.__name__] = self.function(instance)
+        object.__setattr__(instance, self.name, value := self.function(instance))  # the instance may be frozen
         return value

@@ -11,7 +11,7 @@ from typing import Any
 import lightning
 import torch
 from lightning.pytorch import LightningModule, Trainer
-from lightning.pytorch.utilities import model_helpers
+from lightning.pytorch.utilities import AttributeDict, model_helpers
 
 from torchlin.errors import InputError, TorchlinError
 
@@ -24,6 +24,12 @@ CHANGE_IMPORT = (
 
 class_only_method: Any = getattr(model_helpers, "_restricted_classmethod", classmethod)
 """A class method that refuses an instance, which it would leave unchanged."""
+
+
+def start_hparams(module: LightningModule, arguments: dict[str, Any]) -> None:
+    """`module.hparams.update`. The property finds its attribute missing by an error, which takes long in a Module."""
+    vars(module).setdefault("_hparams", AttributeDict())
+    module.hparams.update(arguments)
 
 
 def record_dtype(module: LightningModule, dtype: torch.dtype) -> None:

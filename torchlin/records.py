@@ -10,11 +10,11 @@ def replaced(record: Record, /, **changes: Any) -> Record:
 
     Only the fields are copied, so a `lazy` attribute is worked out anew. The class must have no `__post_init__`.
     """
-    other = object.__new__(type(record))
     fields, values = record.__dataclass_fields__, vars(record)  # type: ignore[attr-defined]
-    if not changes.keys() <= fields.keys():
-        raise TypeError(f"{type(record).__name__} has no field {min(changes.keys() - fields.keys())!r}.")
-    if values.keys() != fields.keys():
+    if len(values) != len(fields):
         values = {name: getattr(record, name) for name in fields}
-    vars(other).update(values, **changes)
+    if len(values := values | changes) > len(fields):
+        raise TypeError(f"{type(record).__name__} has no field {min(changes.keys() - fields.keys())!r}.")
+    other = object.__new__(type(record))
+    object.__setattr__(other, "__dict__", values)
     return other

@@ -314,7 +314,7 @@ def test_least_squares_reads_the_rows_once(tmp_path, monkeypatch):
     monkeypatch.setattr(Rows, "total", counted)
     X, y = make_data("mse", rows=5000)
     assert torchlin.ElasticNet().fit(mapped(tmp_path, X), y).report_.converged
-    assert passes == [y[:, None].shape, X.shape]
+    assert passes == [X.shape]
 
 
 @pytest.mark.parametrize("solver", ["sgd", "sag", "saga", "autograd"])

@@ -38,14 +38,15 @@ def has_offset(batch: Any, keys: Keys) -> bool:
 
 
 def check_keys(keys: Any) -> list[str | int | None] | None:
+    if keys is None:
+        return None
     is_valid = isinstance(keys, list | tuple) and 2 <= len(keys) <= 4
-    is_valid = is_valid and all(isinstance(key, str | int) or (k, key) == (2, None) for k, key in enumerate(keys))
-    if keys is not None and not is_valid:
+    if not (is_valid and all(isinstance(key, str | int) or (k, key) == (2, None) for k, key in enumerate(keys))):
         raise InputError(
             f"batch_keys is {keys!r}. It takes two entries, a third for the weights or None, and a fourth for the "
             f"offsets. {_ADVICE}"
         )
-    return None if keys is None else list(keys)
+    return list(keys)
 
 
 def parts_of(batch: Any, keys: Keys = None) -> tuple[Any, Any, Any]:

@@ -74,7 +74,7 @@ def _train(model: Model, data: TrainingData, warm: bool, dtype: torch.dtype | No
             model.to(data.device)
         layer.install(model, scaled.scaling, state, dtype or data.dtype, warm)
         with Choice(model, scaled.problem, partial(_batches, model, data), None).start() as training:
-            record(model, report := training.run(), scaled.problem, data.groups)
+            record(model, report := training.run(warm), scaled.problem, data.groups)
     except BaseException:
         if before is None:
             layer.remove(model)
@@ -119,7 +119,7 @@ def calibrate(model: Model, data: TrainingData, has_target: bool) -> None:
             raise InputError(f"The model takes {len(old.gain)} features, but the rows have {width}.")
         # The scales do not depend on the loss, so any will do that asks for no Gram matrix.
         columns = Standardisation(SquaredHinge(), 1, model.settings.standardize, old.intercept, model.settings.tol)
-        with naming_bad_values(data):
+        with naming_bad_values(data), np.errstate(all="ignore"):
             new = columns.problem_of(Rows.of(data.features, data.target[:, None]), np.zeros(1), np.ones(1)).scaling
         state = replace(state, feature_names=state.feature_names or data.feature_names)
         scaling = replace(old, shift=new.shift, gain=new.gain, factors=new.factors)

@@ -12,12 +12,12 @@ from torch import Tensor, nn
 
 from torchlin.data.arrays import as_tensor
 from torchlin.errors import InputError, NotFittedError
-from torchlin.lightning_internals import record_dtype
+from torchlin.lightning_internals import record_dtype, start_hparams
 from torchlin.models.settings import Settings
 from torchlin.models.state import UNFITTED, FittedState
 from torchlin.models.structure import Features
 from torchlin.models.targets import TargetKind
-from torchlin.objective.arrays import as_entries, beside, device_for, has_float64
+from torchlin.objective.arrays import CPU, as_entries, beside, device_for, has_float64
 from torchlin.optim.variables import Variables
 from torchlin.problem.scaling import Scaling
 from torchlin.records import replaced
@@ -69,8 +69,8 @@ def device_of(model: Model) -> torch.device:
 
 def scaling_of(model: Model) -> Scaling:
     require(model)
-    scales = {name: model._buffers[name].numpy(force=True) for name in SCALES}
-    return Scaling(**scales, intercept=model.settings.fit_intercept)
+    scales = [model._buffers[name].numpy(force=True) for name in SCALES]
+    return Scaling(*[*scales, model.settings.fit_intercept])
 
 
 def checksum(model: Model) -> int:
@@ -80,7 +80,7 @@ def checksum(model: Model) -> int:
 def reset(model: Model, settings: Settings, target_kind: TargetKind) -> None:
     """Make the model an unfitted one with these arguments. It has a layer only if they give its size."""
     model.__dict__.update(settings=settings, target_kind=target_kind, fitted_state=UNFITTED)
-    model.hparams.update(model.arguments)
+    start_hparams(model, model.arguments)
     remove(model)
     if settings.in_features is not None:
         install(model, *blank(model, settings.in_features), torch.get_default_dtype())
@@ -124,9 +124,9 @@ def install(model: Model, scaling: Scaling, state: FittedState, dtype: torch.dty
         for parameter in model.linear.parameters():
             parameter.grad = None
             parameter.data = torch.zeros(shape[: parameter.ndim], dtype=dtype, device=device)
-    scales = {name: torch.from_numpy(getattr(scaling, name).copy()) for name in SCALES}
     device = device_for(torch.float64, device)
-    model._buffers.update(scales if device.type == "cpu" else {name: s.to(device) for name, s in scales.items()})
+    for name in SCALES:
+        model._buffers[name] = _tensor(getattr(scaling, name).copy(), torch.float64, device)
     record_dtype(model, dtype)
     set_state(model, state)
     if weights is not None:
@@ -137,7 +137,7 @@ def install(model: Model, scaling: Scaling, state: FittedState, dtype: torch.dty
 def set_state(model: Model, state: FittedState) -> None:
     """Also make the loss and the penalty that go with the state."""
     settings, kind = model.settings, model.target_kind.for_state(state)
-    loss = kind.make_loss(settings.loss_class, state, (linear := model.linear).out_features)
+    loss = kind.make_loss(settings.loss_class, state, (linear := model._modules["linear"]).out_features)
     features = Features(linear.in_features, state.feature_names, state.preparation)
     state, penalty = replaced(state, loss=settings.loss), settings.penalty_with(state.l1_ratio, features)
     model.__dict__.update(fitted_state=state, target_kind=kind, loss_function=loss, penalty_function=penalty)
@@ -200,6 +200,12 @@ def _zero_layer(shape: tuple[int, ...], bias: bool, dtype: torch.dtype, device: 
     layer = nn.Linear.__new__(nn.Linear)  # its constructor draws weights, which takes a tenth of a small fit
     nn.Module.__init__(layer)
     vars(layer).update(out_features=shape[0], in_features=shape[1])
-    layer._parameters["weight"] = nn.Parameter(torch.zeros(shape, dtype=dtype, device=device))
-    layer._parameters["bias"] = nn.Parameter(torch.zeros(shape[0], dtype=dtype, device=device)) if bias else None
+    layer._parameters["weight"] = nn.Parameter(_tensor(np.zeros(shape), dtype, device))
+    layer._parameters["bias"] = nn.Parameter(_tensor(np.zeros(shape[0]), dtype, device)) if bias else None
     return layer
+
+
+def _tensor(values: np.ndarray, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """It takes over the float64 `values`. torch's own ways to make a small tensor take several times as long."""
+    tensor = torch.from_numpy(values)
+    return tensor if dtype is torch.float64 and device == CPU else tensor.to(dtype).to(device)

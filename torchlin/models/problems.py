@@ -1,7 +1,5 @@
 """From a model's arguments and its training rows to the problem that a solver is given."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -101,7 +99,7 @@ class ProblemBuilder:
         """The held-out loss of the candidates for each α that is to be chosen."""
         search, data, is_auto = self.search, self.data, self.settings.alpha == "auto"
         are_independent = self._deals_folds and data.groups is None and not data.in_time_order
-        with naming_bad_values(data):
+        with naming_bad_values(data), np.errstate(all="ignore"):
             if are_independent and (curves := search.leave_one_out()):
                 return curves
             self.check_path_memory(search.grid(search.penalties[0], COARSE_GRID).tolist() if is_auto else search.alphas)
@@ -152,13 +150,15 @@ def _with_offset(loss: Loss, target: np.ndarray, offset: np.ndarray | None, outp
     return WithOffset(loss, outputs), map_rows(lambda *parts: np.hstack(parts), target, offset)
 
 
-@contextmanager
-def naming_bad_values(data: TrainingData) -> Iterator[None]:
+class naming_bad_values:
     """Looking for NaN costs a pass, so it is done only once a sum has shown that something is wrong."""
-    try:
-        with np.errstate(all="ignore"):
-            yield
-    except NotFinite:
-        with data.comm.together():
-            check_finite(data.features, "X")
-        raise
+
+    def __init__(self, data: TrainingData) -> None:
+        self.data = data
+
+    def __enter__(self) -> None: ...
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, NotFinite):
+            with self.data.comm.together():
+                check_finite(self.data.features, "X")

@@ -57,15 +57,15 @@ class Settings:
     @classmethod
     def checked(cls, task: str, given: dict[str, Any]) -> "Settings":
         for part, base in (("loss", Loss), ("penalty", Penalty)):
-            if isinstance(given[part], base | type):
+            if isinstance(given[part], (base, type)):
                 raise InputError(
                     f"{part} takes a name, or a subclass of {base.__name__} that sets a `name` of its own. A "
                     f"checkpoint holds only that name, so make the {part}'s own settings attributes of its class."
                 )
-        if isinstance(name := given["loss"], str) and name.removeprefix(QUALIFIED) in BUILT_IN.keys() - RESERVED:
-            is_built_in = name.startswith(QUALIFIED) or LOSSES[name] is BUILT_IN[name]
-            given = given | {"loss": name.removeprefix(QUALIFIED), "is_built_in_loss": is_built_in}
-        known = BUILT_IN | ({} if given.get("is_built_in_loss") else LOSSES)
+        name = given["loss"].removeprefix(QUALIFIED) if isinstance(given["loss"], str) else ""
+        if name in BUILT_IN and name not in RESERVED:
+            given = given | {"loss": name, "is_built_in_loss": name != given["loss"] or LOSSES[name] is BUILT_IN[name]}
+        known = BUILT_IN if given.get("is_built_in_loss") else BUILT_IN | LOSSES
         if not isinstance(loss := given["loss"], str) or loss not in known:
             losses = [name for name, kind in known.items() if HAS_CLASSES[kind.task] == HAS_CLASSES[task]]
             choice("loss", loss, losses, " For a loss of your own, import its class first.")
@@ -109,17 +109,21 @@ class Settings:
                 count(name, getattr(self, name))
         if not isinstance(self.solver_options, dict | None):
             raise InputError(f"solver_options must be a dict or None, not {self.solver_options!r}.")
-        check_structure(self.penalty_factors, self.bounds, self.penalty_groups)
-        if self.penalty_groups is not None and self.penalty != "group":
-            raise InputError(f'penalty_groups needs penalty="group", not {self.penalty!r}.')
-        if self.is_structured and self.penalty not in (*L1_RATIOS, "group"):
-            raise InputError(f"penalty_factors and bounds need a built-in penalty. Write them into {self.penalty!r}.")
+        if self.is_structured or self.penalty_groups is not None:
+            self._check_structure()
         self.batch_keys = check_keys(self.batch_keys)
         self.alphas = check_alphas(self.alphas)
         if isinstance(self.alphas, list) and self.alpha is None:
             warnings.warn('alphas has no effect without alpha="cv" or "auto".', stacklevel=2)
         if not (isinstance(self.cv, list) or hasattr(self.cv, "split")) or isinstance(self.cv, str):
             count("cv", self.cv, least=2)
+
+    def _check_structure(self) -> None:
+        check_structure(self.penalty_factors, self.bounds, self.penalty_groups)
+        if self.penalty_groups is not None and self.penalty != "group":
+            raise InputError(f'penalty_groups needs penalty="group", not {self.penalty!r}.')
+        if self.penalty not in (*L1_RATIOS, "group"):
+            raise InputError(f"penalty_factors and bounds need a built-in penalty. Write them into {self.penalty!r}.")
 
     @property
     def loss_class(self) -> type[Loss]:

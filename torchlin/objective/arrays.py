@@ -45,7 +45,7 @@ def to_numpy(array: Array) -> np.ndarray:
 
 def has_float64(device: torch.device) -> bool:
     """Apple's MPS has none, and refuses to make such a tensor."""
-    if device.type in ("cpu", "cuda"):
+    if device == CPU or device.type == "cuda":  # the first is quick to check
         return True
     try:
         torch.empty(0, dtype=torch.float64, device=device)

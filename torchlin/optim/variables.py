@@ -1,6 +1,7 @@
 """A model's parameters as the one float64 array that solvers and the default optimizer work on."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,7 +20,8 @@ class Variables:
     """
 
     def __init__(self, layer: nn.Linear, scale: Tensor, others: Sequence[Tensor] = ()) -> None:
-        self.weight, self.bias, self._scale, self.others = layer.weight, layer.bias, scale, others
+        self.weight, self.bias = _tensor_of(layer, "weight"), _tensor_of(layer, "bias")
+        self._scale, self.others = scale, others
 
     @lazy
     def parameters(self) -> list[Tensor]:
@@ -48,14 +50,14 @@ class Variables:
         return np.multiply(values, self._scale.numpy(force=True)[:, None], order="C")
 
     def write(self, values: np.ndarray) -> None:
-        if self.others:
-            pairs: Iterable[tuple[Tensor, Tensor]] = self._split(self.tensor(values))
-        else:
-            scale = self._scale.numpy(force=True)[:, None]
-            parts = self._parts(values.reshape(len(scale), -1) / scale)
-            pairs = zip(self.parameters, map(torch.from_numpy, parts), strict=True)
-        for parameter, part in pairs:
-            parameter.detach().copy_(part if parameter.is_cpu else beside(part, parameter))
+        if self.others or not (self.weight.is_cpu and self.weight.dtype is torch.float64):
+            for parameter, part in self._split(self.tensor(values)):
+                parameter.detach().copy_(beside(part, parameter))
+            return
+        scale = self._scale.numpy(force=True)[:, None]  # as in `read`, NumPy is faster
+        for parameter, part in zip(self.parameters, self._parts(values.reshape(len(scale), -1) / scale), strict=True):
+            parameter.numpy(force=True)[:] = part
+        torch.autograd.graph.increment_version(self.parameters)
 
     def subtract(self, change: Tensor) -> None:
         for parameter, part in self._split(change):
@@ -99,6 +101,11 @@ class Variables:
             part.view_as(parameter) / self.scale.max() for part, parameter in zip(others, self.others, strict=True)
         ]
         return list(zip(self.parameters, parts, strict=True))
+
+
+def _tensor_of(layer: nn.Linear, name: str) -> Any:
+    """`getattr`, which finds a parameter only after an error. A pruned weight is no parameter."""
+    return layer._parameters[name] if name in layer._parameters else getattr(layer, name)
 
 
 def _as_array(parameter: Tensor) -> np.ndarray:

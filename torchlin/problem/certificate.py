@@ -22,8 +22,7 @@ ROUNDING = 64 * EPS
 """The relative error allowed for in a float64 sum over all rows."""
 
 
-@dataclass(frozen=True)
-class DualPoint:
+class DualPoint(NamedTuple):
     """All that the bound needs to know of a dual point u."""
 
     correlation: np.ndarray

@@ -1,7 +1,7 @@
 """Least squares from the Gram matrix alone: after one pass, nothing needs the rows again."""
 
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -49,8 +49,7 @@ def row_gram(rows: Rows, metric: np.ndarray) -> np.ndarray:
     return summed(products, spans, min(matrix.tasks(len(X) // 32), MOST_HELD // len(X) ** 2 + 1))[0]
 
 
-@dataclass(frozen=True)
-class GramLoss:
+class GramLoss(NamedTuple):
     """mean ‖Z·Wᵀ − y‖² = W·G·Wᵀ − 2·C·Wᵀ + mean ‖y‖², for G = mean(z·zᵀ) and C = mean(y·z)."""
 
     gram: np.ndarray

@@ -4,9 +4,10 @@ import numpy as np
 import scipy.sparse
 
 from torchlin.errors import InputError
-from torchlin.objective.arrays import EPS, EXTREME, Array, is_extreme, power_of_two, to_numpy
+from torchlin.objective.arrays import EPS, EXTREME, is_extreme, power_of_two, to_numpy
 from torchlin.objective.compiled import scalar_kernel
-from torchlin.rows.rows import Rows, dense_matrix
+from torchlin.rows.coordinates import MOST_MOVES, moments_from_sums
+from torchlin.rows.rows import Rows
 
 ROUNDING_SPREAD = 4 * EPS
 SINGLE_ROUNDING_SPREAD = 2 * float(np.finfo(np.float32).eps)
@@ -47,22 +48,39 @@ def column_moments(rows: Rows, with_gram: bool) -> tuple[Rows, np.ndarray, np.nd
 def target_moments(rows: Rows, centred: bool) -> tuple[np.ndarray, np.ndarray]:
     """Each target's mean, and its root mean square about that. Unless `centred`, the mean is taken to be zero."""
 
-    def of(target: Array) -> tuple[np.ndarray, np.ndarray]:
-        zeros = np.zeros(target.shape[1])
-        mean, variance = rows.replace(matrix=dense_matrix(target, zeros)).moments()
+    def of(target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        mean = zeros = np.zeros(target.shape[1])
+        for _ in range(MOST_MOVES):
+            mean, variance, cancelled = moments_from_sums(*rows.comm.sums(*_sums_about(mean, target, share)), mean)
+            if True not in cancelled.tolist():
+                break
         return (mean, np.sqrt(variance)) if centred else (zeros, np.sqrt(variance + mean * mean))
 
-    mean, spread = of(rows.target)
+    target, share = to_numpy(rows.target), to_numpy(rows.share)
+    mean, spread = of(target)
     if all(1 / EXTREME <= size <= EXTREME for size in spread.tolist()):
         return mean, spread
-    target = to_numpy(rows.target)
     ends = rows.comm.each([target.max(axis=0, initial=-np.inf), (-target).max(axis=0, initial=-np.inf)]).max(axis=0)
     if centred and not np.isfinite(ends.sum(axis=0)).all():
         raise NotFinite("The differences between the targets overflow float64. Rescale them.")
-    target = np.where(to_numpy(rows.share)[:, None] > 0, target, 0.0)
+    target = np.where(share[:, None] > 0, target, 0.0)
     unit = power_of_two(rows.comm.each(abs(target).max(axis=0, initial=0)).max(axis=0))
-    mean, spread = of(rows.array(target / unit))
+    mean, spread = of(target / unit)
     return mean * unit, spread * unit
+
+
+@scalar_kernel
+def _sums_about(origin: np.ndarray, target: np.ndarray, share: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`Matrix.squares` for a target of any layout, in place."""
+    first, second = np.zeros(len(origin) + 1), np.zeros(len(origin) + 1)
+    for i in range(len(share)):
+        if share[i] != 0:
+            for k in range(len(origin)):
+                moved = target[i, k] - origin[k]
+                first[k] += share[i] * moved
+                second[k] += share[i] * moved * moved
+            first[-1] += share[i]
+    return first, second
 
 
 @scalar_kernel

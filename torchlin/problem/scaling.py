@@ -96,9 +96,11 @@ class Standardisation:
     def centre_target(self, rows: Rows) -> tuple[Rows, np.ndarray, np.ndarray]:
         """The rows with a target near zero, what was subtracted from it, and its spread about that."""
         if rows.comm.sum(is_windowed(rows.target)):
-            spread = _spread_near_zero(rows, self.intercept) if self.loss.quadratic and not self.raw else None
-            if spread is not None:
-                return rows, np.zeros(self.outputs), spread
+            if self.loss.quadratic and not self.raw:
+                mean, spread = target_moments(rows, centred=self.intercept)
+                # The windows of a standardised series need no shift, and so no copy.
+                if ((spread > abs(mean)) & ~is_extreme(spread * spread)).all():
+                    return rows, np.zeros(self.outputs), spread
             rows = rows.replace(target=rows.array(rows.target))
         if isinstance(self.loss, WithOffset) and self.intercept and not self.raw:
             return _at_null_model(rows, self.loss)
@@ -110,10 +112,10 @@ class Standardisation:
         row = rows.array(shift := _with_few_digits(mean, spread))
         return rows.replace(target=map_rows(lambda part: part - row, rows.target)), shift, spread
 
+    @np.errstate(all="ignore")
     def problem_of(self, rows: Rows, target_shift: np.ndarray, spread: np.ndarray) -> ScaledProblem:
         """The problem with no penalty yet, on rows from `centre_target`, standardised by their own moments."""
-        with np.errstate(all="ignore"):
-            rows, shift, variance = column_moments(rows, with_gram=suits_gram(self.loss, rows))
+        rows, shift, variance = column_moments(rows, with_gram=suits_gram(self.loss, rows))
         gain, deviation, overflowing = _gains(shift, variance, self.intercept)
         if overflowing >= 0:
             raise NotFinite(f"The squares of column {overflowing} overflow float64. Rescale it.")
@@ -167,13 +169,6 @@ def _factors(own: np.ndarray, gain: np.ndarray, intercept: bool) -> np.ndarray:
     for j in range(len(gain)):
         factors[j] = own[j] if gain[j] > 0 else 1.0
     return factors
-
-
-def _spread_near_zero(rows: Rows, intercept: bool) -> np.ndarray | None:
-    """That of a target which needs no shift, as the windows of a standardised series do not. It copies nothing."""
-    (square,) = rows.comm.sums(np.einsum("i,ij,ij->j", rows.share, rows.target, rows.target))
-    variance = square - intercept * rows.mean(rows.target) ** 2
-    return np.sqrt(variance) if ((2 * variance > square) & ~is_extreme(square)).all() else None
 
 
 def _at_null_model(rows: Rows, loss: WithOffset) -> tuple[Rows, np.ndarray, np.ndarray]:

@@ -3,15 +3,17 @@
 Each column of Z is one of M's, plus `origin` − `shift` times M's column of ones, and all that times `gain`.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from torchlin.objective.compiled import kernel
 
+MOST_MOVES = 13
+"""How often sums are taken anew about their mean. A move gains 15 digits, and one is nearly always enough."""
 
-@dataclass(frozen=True)
-class Coordinates:
+
+class Coordinates(NamedTuple):
     """The columns that a solver sees: z = (x − shift)·gain, then a column of ones if there is an intercept."""
 
     shift: np.ndarray

@@ -12,7 +12,14 @@ from torchlin.objective.arrays import Array, namespace, to_numpy
 from torchlin.objective.losses import Loss
 from torchlin.rows.blocks import BLOCK_VALUES, map_rows, sum_by_blocks
 from torchlin.rows.communicator import LOCAL, Communicator
-from torchlin.rows.coordinates import Coordinates, from_matrix, moments_from_sums, square_from_matrix, to_matrix
+from torchlin.rows.coordinates import (
+    MOST_MOVES,
+    Coordinates,
+    from_matrix,
+    moments_from_sums,
+    square_from_matrix,
+    to_matrix,
+)
 from torchlin.rows.dense import DenseMatrix, middle_row
 from torchlin.rows.device import TorchMatrix
 from torchlin.rows.disk import is_windowed
@@ -36,9 +43,6 @@ class Rows:
     All other results, and the length, are those of all shards.
     """
 
-    units: np.ndarray | None = None
-    """What each of the user's columns has been divided by, if some are of extreme size."""
-
     def __init__(self, matrix: Matrix, target: Array, weight: Array | None = None, comm: Communicator = LOCAL) -> None:
         self.matrix, self.comm = matrix, comm
         stays_a_view = is_windowed(matrix.values) and is_windowed(target) and target.dtype == np.float64
@@ -49,6 +53,8 @@ class Rows:
             raise InputError("The sum of the weights overflows float64. Divide them by the largest.")
         self.share = map_rows(lambda y, w: (matrix.array(np.ones(len(y))) if w is None else w) / total, target, weight)
         self.coordinates = Coordinates(matrix.origin, np.ones(len(matrix.origin)), intercept=True)
+        self.units: np.ndarray | None = None
+        """What each of the user's columns has been divided by, if some are of extreme size."""
         self._products: np.ndarray | None = None
         self._count()
 
@@ -116,9 +122,13 @@ class Rows:
     def replace(self, **fields: Any) -> "Rows":
         """A view with another matrix, target or coordinates."""
         other = object.__new__(type(self))
-        vars(other).update(vars(self), **fields)
-        if fields.keys() != {"coordinates"}:
-            other._products = None
+        # Python 3.11 is slow to find the attributes and methods of an object whose `__dict__` has been touched.
+        other.matrix, other.comm, other.target, other.share = self.matrix, self.comm, self.target, self.share
+        other.total_weight, other.coordinates, other.units = self.total_weight, self.coordinates, self.units
+        other._length, other.size, other.shard = self._length, self.size, self.shard
+        other._products = self._products if len(fields) == 1 and "coordinates" in fields else None
+        for name, value in fields.items():
+            setattr(other, name, value)
         if "matrix" in fields:
             other._count()
         return other
@@ -306,7 +316,7 @@ class Rows:
     def target_products(self) -> tuple[np.ndarray, float]:
         """mean(y·z) and mean(‖y‖²). With `gram`, they are all that least squares needs, and share its one pass."""
         products, width = self._all_products(), len(self.matrix.origin) + 1
-        return self._from_matrix(products[width:, :width]), float(products[width:, width:].trace())
+        return self._from_matrix(products[width:, :width]), sum(products.diagonal()[width:].tolist())
 
     def row_products(self, metric: np.ndarray) -> np.ndarray:
         """Z·diag(metric)·Zᵀ, with one row and column per row. For few rows, in one process."""
@@ -333,7 +343,7 @@ class Rows:
         """
         # Sparse rows begin with an origin of zero, and a move would waste their Gram matrix.
         is_settled = not isinstance(self.matrix, SparseMatrix)
-        for moves_left in range(12, -1, -1):  # a move gains 15 digits, and one is nearly always enough
+        for moves_left in reversed(range(MOST_MOVES)):
             if with_gram and is_settled:
                 self._all_products()
             is_settled = True

@@ -69,7 +69,7 @@ class AutogradTraining(Training):
         return Plan(rows, size, batches, trainer.accumulate_grad_batches, min(epochs, max_iter or math.inf), steps)
 
     @torch.enable_grad()
-    def run(self) -> Report:
+    def run(self, warm: bool) -> Report:
         self.step.module.__dict__["log"] = ignore
         if self._takes_full_steps:
             self.step.loader.batch_size = LARGE_BATCH

@@ -52,8 +52,8 @@ class Training(ABC):
         """Whether further epochs would be of no use, or would pass `max_iter`."""
 
     @abstractmethod
-    def run(self) -> Report:
-        """All epochs, with no Trainer."""
+    def run(self, warm: bool) -> Report:
+        """All epochs, with no Trainer. Unless `warm`, the model's weights are zero."""
 
     @abstractmethod
     def configure_optimizers(self) -> Any:

@@ -20,6 +20,8 @@ from torchlin.training.step import TrainedStep
 
 FLEXIBLE = ("auto", "autograd")
 """The solvers that can train on a subclass's own step, and with its own optimizer."""
+FOR_CALLERS = ("forward", "objective")
+"""The methods that training does not call."""
 
 
 class Choice:
@@ -31,7 +33,8 @@ class Choice:
         self.notices: list[str] = []
         self.step: StepMean | None = None
         self.has_own_step = False
-        if overridden(model, STEP):
+        self.overrides = overridden(model, (*STEP, "configure_optimizers", *FOR_CALLERS))
+        if any(name in STEP for name in self.overrides):
             self._compare_step()
 
     @property
@@ -41,10 +44,11 @@ class Choice:
 
     def warn_of_unseen(self, has_own_optimizer: bool = False) -> None:
         """One warning names all the overrides that training cannot see."""
-        unseen = overridden(self.model, STEP) * self.has_own_step + ["configure_optimizers"] * has_own_optimizer
+        unseen = [name for name in self.overrides if name in STEP and self.has_own_step]
+        unseen += ["configure_optimizers"] * has_own_optimizer
         if unseen and self.solver not in FLEXIBLE:
             self.notices.append(unseen_by_solver(self.solver, unseen))
-        if not self.has_own_step and (names := overridden(self.model, ["forward", "objective"])):
+        if not self.has_own_step and (names := [name for name in self.overrides if name in FOR_CALLERS]):
             self.notices.append(
                 f"Training does not call {named(names)}. To change what is minimised, override data_loss, "
                 "penalty_value or training_step."
@@ -54,8 +58,9 @@ class Choice:
 
     def start(self) -> Training:
         model, problem, is_flexible = self.model, self.problem, self.solver in FLEXIBLE
-        has_own_optimizer = bool(overridden(model, ["configure_optimizers"])) and self._can_configure()
-        self.warn_of_unseen(has_own_optimizer)
+        has_own_optimizer = "configure_optimizers" in self.overrides and self._can_configure()
+        if self.overrides:
+            self.warn_of_unseen(has_own_optimizer)
         if self.solver == "autograd" or self.needs_autograd or (is_flexible and has_own_optimizer):
             step = TrainedStep(model, problem, self.loader(), self.trainer, self.step, self.has_own_step)
             return AutogradTraining(step, self.trainer, has_own_optimizer)

@@ -3,12 +3,11 @@
 import warnings
 from typing import Any
 
-import numpy as np
 import torch
 
 from torchlin.lazy import lazy
 from torchlin.problem.certificate import Report
-from torchlin.problem.problem import Problem
+from torchlin.problem.problem import EPS, Problem
 from torchlin.problem.reporting import ROUNDED, report_on, warn_if_short
 from torchlin.rows import serial_blas
 from torchlin.solvers import Solver, make_solver
@@ -25,14 +24,17 @@ class SolverTraining(Training):
         super().__init__(model, problem)
         self.step, self.batch_size, self.exact = step, batch_size, model.settings.exact
         self.unseen: list[str] = []
+        self.is_warm = True
 
     @lazy
     def solver(self) -> Solver:
         """It is made at its first use, so that it starts from the weights of a checkpoint, if one is loaded."""
-        settings, weights = self.model.settings, self.model.variables.read()
+        settings, start = self.model.settings, None
+        if self.is_warm and (weights := self.model.variables.read()).any():
+            start = weights
         options = {"lr": settings.lr, "options": settings.solver_options, "batch_size": self.batch_size}
         with serial_blas():
-            return make_solver(settings.solver, self.problem, weights if np.count_nonzero(weights) else None, **options)
+            return make_solver(settings.solver, self.problem, start, **options)
 
     @property
     def max_iter(self) -> int:
@@ -42,10 +44,10 @@ class SolverTraining(Training):
     def done(self) -> bool:
         return self.solver.iterations >= self.max_iter or (self.solver.iterations > 0 and self.solver.done)
 
-    def run(self) -> Report:
-        with serial_blas():
-            self.solver.run(self.max_iter)
-            return self.report(epoch_has_ended=True)
+    def run(self, warm: bool) -> Report:
+        self.is_warm = warm
+        self.solver.run(self.max_iter)
+        return self.report(epoch_has_ended=True)
 
     def configure_optimizers(self) -> Any:
         # It moves nothing. Lightning counts its steps, and writes no checkpoint without them.
@@ -63,16 +65,16 @@ class SolverTraining(Training):
     def report(self, epoch_has_ended: bool) -> Report:
         solver, variables = self.solver, self.model.variables
         variables.write(solver.weights)
-        stored, is_proved = variables.read(), solver.proved
+        precision, is_proved = torch.finfo(variables.weight.dtype).eps, solver.proved
         with serial_blas():
             report = report_on(
                 self.problem,
-                self.problem.evaluate(stored) if np.count_nonzero(stored != solver.weights) else solver.point,
+                self.problem.evaluate(variables.read()) if precision > EPS else solver.point,
                 solver.bound,
                 solver=solver.name,
                 iterations=solver.iterations,
                 stopped=solver.stopped or (ROUNDED if is_proved else ""),
-                precision=torch.finfo(variables.weight.dtype if is_proved else torch.float64).eps,
+                precision=precision if is_proved else EPS,
             )
         if self.step is not None and not self.step.is_j():
             self.unseen, self.step = self.step.overrides, None

@@ -141,12 +141,12 @@ class Loss:
         return np.zeros(offset.shape[1])
 
     def valid_targets(self, target: np.ndarray) -> np.ndarray:
-        """For each entry of `target`, or each row, whether the loss is defined there.
+        """For each entry of `target`, for each row or for all at once, whether the loss is defined there.
 
         By default that is wherever `value` is finite for one of a few scores. The built-in losses take any number.
         """
         if type(self).value.__module__.startswith("torchlin."):
-            return np.ones(len(target), dtype=bool)
+            return np.array(True)
         given, valid = torch.from_numpy(target.astype(np.float64)), np.zeros(target.shape, dtype=bool)
         for score in (torch.zeros_like, torch.clone, torch.ones_like, torch.log):
             value = self.value(score(given), given)

@@ -42,7 +42,7 @@ class ClosedForm(Solver):
 
     @lazy
     def point(self) -> Point:
-        """A step by rows does not depend on the start, so that is evaluated only if it is asked for."""
+        """The first step does not depend on the start, so that is evaluated only if it is asked for."""
         return self.problem.evaluate(self._starting_weights)
 
     def _begin_at(self, weights: np.ndarray) -> None:
@@ -63,7 +63,7 @@ class ClosedForm(Solver):
         if not (self.bound and self.proved):  # a step by rows brings its own bound
             super().certify()
         problem = self.problem
-        if not self.proved and problem.penalty.is_zero and problem.is_small and not _solves_by_rows(problem):
+        if problem.penalty.is_zero and not self.proved and problem.is_small and not _solves_by_rows(problem):
             # On nearly collinear columns the weights are huge, and magnify the rounding of a float64 correlation.
             # J − J* is the part of the residual that the columns explain. Doubling it covers the basis's own error.
             explained = problem.rows.residual_correlation(self.weights) @ problem.whitening(EPS).basis.T
@@ -74,18 +74,22 @@ class ClosedForm(Solver):
         """A function that divides by J's Hessian, and the Hessian's condition number."""
         problem = self.problem
         gram = problem.rows.gram() if problem.gram_loss is None else problem.gram_loss.gram
-        scaled, scale = _with_unit_diagonal(np.ascontiguousarray(gram), problem.penalty.curvature)
-        factor, failed = lapack.dpotrf(scaled.T)
-        condition = np.inf if failed else 1 / max(lapack.dpocon(factor, lapack.dlange("1", scaled.T))[0], 1e-300)
-        penalised = problem.penalty.greatest_curvature > NEGLIGIBLE_L2
-        if condition <= (PENALISED_CONDITION if penalised else TRUSTED_CONDITION):
+        scaled, scale, norm = _with_unit_diagonal(np.ascontiguousarray(gram), problem.penalty.curvature)
+        factor, failed = lapack.dpotrf(scaled.T, overwrite_a=True)
+        condition = np.inf if failed else 1 / max(lapack.dpocon(factor, norm)[0], 1e-300)
+        if condition <= TRUSTED_CONDITION or (
+            condition <= PENALISED_CONDITION and problem.penalty.greatest_curvature > NEGLIGIBLE_L2
+        ):
             return lambda gradient: lapack.dpotrs(factor, (gradient * scale).T)[0].T * scale, condition
         whitening = problem.whitening(problem.rows.precision)
         return MatrixHessian(problem, 2 * np.eye(len(whitening.basis)), whitening.basis).solve, whitening.condition
 
     def _by_columns(self) -> np.ndarray:
         (solve, condition), l2 = self._factorised, self.problem.penalty.curvature
-        weights = self.weights - solve(self.point.gradient + l2 * self.weights)
+        if self.iterations or self.problem.gram_loss is None:
+            weights = self.weights - solve(self.point.gradient + l2 * self.weights)
+        else:
+            weights = solve(2 * self.problem.gram_loss.cross)
         is_large = self.problem.rows.size > LARGE and not self.problem.penalty.is_zero
         for _ in range(3 if condition > (LARGE_CONDITION if is_large else TRUSTED_CONDITION) else 0):
             weights = weights - solve(2 * self.problem.rows.residual_correlation(weights) + l2 * weights)
@@ -100,9 +104,9 @@ class ClosedForm(Solver):
 
 
 @scalar_kernel
-def _with_unit_diagonal(gram: np.ndarray, l2: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """S·H·S for the Hessian H = 2·gram + diag(l2), and the diagonal of S."""
-    scale, scaled = np.empty(len(gram)), np.empty_like(gram)
+def _with_unit_diagonal(gram: np.ndarray, l2: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    """S·H·S for the Hessian H = 2·gram + diag(l2), the diagonal of S, and the 1-norm of S·H·S."""
+    scale, scaled, norm = np.empty(len(gram)), np.empty_like(gram), 0.0
     for j in range(len(gram)):
         diagonal = 2 * gram[j, j] + l2[j]
         scale[j] = 1 / np.sqrt(diagonal) if diagonal > 0 else 1.0
@@ -110,7 +114,8 @@ def _with_unit_diagonal(gram: np.ndarray, l2: np.ndarray) -> tuple[np.ndarray, n
         for k in range(len(gram)):
             scaled[j, k] = 2 * gram[j, k] * scale[j] * scale[k]
         scaled[j, j] = 1.0
-    return scaled, scale
+        norm = max(norm, np.abs(scaled[j]).sum())
+    return scaled, scale, norm
 
 
 def is_wide(columns: int, rows: int) -> bool:
