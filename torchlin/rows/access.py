@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from torchlin.objective.compiled import kernel, prefetch
+from torchlin.objective.compiled import inlined, kernel, prefetch
+from torchlin.rows.sparse import read_ahead
 
 GAIN, L1, L2, LAST = range(4)
 """The first fields of a lazy column's record, of which `sgd_loop` has only the gain."""
@@ -70,14 +71,21 @@ def soft(value: float, threshold: float) -> float:
     return value - min(max(value, -threshold), threshold)
 
 
+@inlined
+def _lazy_square_norm(csr: Any, row: int, gain: np.ndarray) -> float:
+    (starts, columns, values), total = csr, 0.0
+    read_ahead(csr, row, len(gain))
+    for entry in range(starts[row], starts[row + 1]):
+        total += (values[entry] * gain[columns[entry]]) ** 2
+    return total
+
+
 @kernel
 def square_norms(
     dense: Any, csr: Any, at: np.ndarray, slots: np.ndarray, centre: np.ndarray, gain: np.ndarray, lazy_gain: np.ndarray
 ) -> np.ndarray:
     """‖z‖² of each row in `at`, over both parts but without the intercept."""
     norms, z = np.empty(len(at)), np.empty(len(gain))
-    if csr is not None:
-        starts, columns, values = csr
     for t in range(len(at)):
         total = 0.0
         if dense is not None:
@@ -88,8 +96,6 @@ def square_norms(
                 read_eager(dense, csr, at[t], slots, centre, gain, z)
             for j in range(len(z)):
                 total += z[j] ** 2
-            for entry in range(starts[at[t]], starts[at[t] + 1]):
-                prefetch(values, entry, 1024)  # this also stops the compiler from using slow vector gathers
-                total += (values[entry] * lazy_gain[columns[entry]]) ** 2
+            total += _lazy_square_norm(csr, at[t], lazy_gain)
         norms[t] = total
     return norms

@@ -42,14 +42,14 @@ def _catch_up(table: np.ndarray, own: np.ndarray, columns: np.ndarray, clock: fl
 
 @inlined
 def _lazy_score(csr: Any, row: int, table: np.ndarray, field: int, has_l1: bool, threshold: float, own: Any) -> float:
-    (starts, columns, values), total = csr, 0.0
+    (starts, columns, values), total, other = csr, 0.0, 0.0  # with two sums, an addition need not wait for the last
     for entry in range(starts[row], starts[row + 1]):
         c = columns[entry]
         weight = table[c, np.uintp(field)]
         if has_l1:
             weight = soft(weight, threshold if own is None else own[c, THRESHOLD])
-        total += values[entry] * table[c, GAIN] * weight
-    return total
+        total, other = other, total + values[entry] * table[c, GAIN] * weight
+    return total + other
 
 
 @kernel
@@ -156,7 +156,7 @@ def sgd_loop(
                             for k in range(outputs):
                                 table[c, VALUES + k] *= kept
                 for k in range(outputs):
-                    step = per_row * slopes[member, k] / scale
+                    step = slopes[member, k] * (per_row * (1 / scale))
                     if step != 0:
                         for entry in range(starts[row], starts[row + 1]):
                             c = columns[entry]

@@ -4,13 +4,15 @@ import numpy as np
 import scipy.sparse as sp
 
 from torchlin.objective.arrays import Array
-from torchlin.objective.compiled import inlined, kernel, scalar_kernel
+from torchlin.objective.compiled import inlined, kernel, prefetch, scalar_kernel
 from torchlin.objective.losses import Loss
 from torchlin.rows.blocks import map_rows, sum_by_blocks
 from torchlin.rows.matrix import Matrix
 from torchlin.rows.spill import take_rows
 
 Csr = tuple[np.ndarray, np.ndarray, np.ndarray]
+WIDE, READ_AHEAD = 2**15, 512
+"""With more columns than `WIDE`, a pass over the rows prefetches its entries, this many ahead."""
 
 
 class SparseMatrix(Matrix):
@@ -148,6 +150,21 @@ def shifted_values(values: np.ndarray, columns: np.ndarray, shift: np.ndarray) -
 
 
 @inlined
+def read_ahead(csr: Csr, i: int, width: int) -> None:
+    """In a pass that has reached row i, prefetch the entries to come.
+
+    The processor does that by itself only while few other loads miss its cache, and those of wide weights often do.
+    """
+    (starts, columns, values), entry = csr, np.intp(csr[0][i])
+    while width > WIDE and entry < np.intp(starts[i + 1]):
+        for offset in range(0, 32 * values.itemsize, 64):
+            prefetch(values, entry + READ_AHEAD, offset)
+        for offset in range(0, 32 * columns.itemsize, 64):
+            prefetch(columns, entry + READ_AHEAD, offset)
+        entry += 32
+
+
+@inlined
 def _score(csr: Csr, i: int, w: np.ndarray) -> float:
     starts, columns, values = csr
     total = w[-1]
@@ -168,6 +185,7 @@ def _add_row(csr: Csr, i: int, factor: float, out: np.ndarray) -> None:
 def _times(csr: Csr, w: np.ndarray) -> np.ndarray:
     scores = np.empty((len(csr[0]) - 1, 1))
     for i in range(len(scores)):
+        read_ahead(csr, i, len(w))
         scores[i, 0] = _score(csr, i, w)
     return scores
 
@@ -177,6 +195,7 @@ def _correlate(csr: Csr, u: np.ndarray, d: int) -> np.ndarray:
     out = np.zeros(d + 1)
     for i in range(len(u)):
         if u[i] != 0:
+            read_ahead(csr, i, d)
             _add_row(csr, i, u[i], out)
     return out.reshape(1, d + 1)
 
@@ -227,6 +246,7 @@ def _hessian_times(csr: Csr, change: np.ndarray, share: np.ndarray, curvature: n
     for i in range(len(share)):
         h = share[i] * curvature[i]
         if h != 0:
+            read_ahead(csr, i, len(change))
             _add_row(csr, i, h * _score(csr, i, change), out)
     return out.reshape(1, len(change))
 
@@ -237,6 +257,7 @@ def _squares(csr: Csr, h: np.ndarray, d: int) -> np.ndarray:
     sums = np.zeros((d + 1, 2))
     for i, factor in enumerate(h):
         if factor != 0:
+            read_ahead(csr, i, d)
             for entry in range(starts[i], starts[i + 1]):
                 x, j = values[entry], columns[entry]
                 sums[j, 0], sums[j, 1] = sums[j, 0] + factor * x, sums[j, 1] + factor * x * x
