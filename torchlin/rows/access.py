@@ -5,13 +5,13 @@ A row has two parts. Its *eager* columns are read into the vector z, and their w
 columns, which only sparse rows have, have a record in a table, and get their missed steps when a row holds them.
 """
 
-import math
 from typing import Any
 
 import numpy as np
 
 from torchlin.objective.compiled import inlined, kernel, prefetch
-from torchlin.rows.sparse import read_ahead
+from torchlin.objective.elementary import exp
+from torchlin.rows.sparse import read_ahead, request_entries
 
 GAIN, L1, L2, LAST = range(4)
 """The first fields of a lazy column's record, of which `sgd_loop` has only the gain."""
@@ -19,16 +19,18 @@ AHEAD = 16
 """How many steps early a row is prefetched: enough to hide the wait for memory, too few to be evicted again."""
 
 
-@kernel
-def request(dense: Any, csr: Any, row: int) -> None:
-    """Prefetch the start of a row that will be needed soon. The processor finds the rest of a long one by itself."""
+@inlined
+def request(dense: Any, csr: Any, at: np.ndarray, t: int) -> None:
+    """At step t, prefetch the start of a row that comes soon. The processor finds the rest of a long one by itself."""
+    later, soon = at[np.uintp(t + AHEAD)], np.uintp(at[np.uintp(t + AHEAD // 2)])
     if dense is not None:
         for offset in range(0, min(dense.shape[1] * dense.itemsize + 63, 1024), 64):
-            prefetch(dense, row, offset)
+            prefetch(dense, later, offset)
     if csr is not None:
-        for offset in range(0, 192, 64):
-            prefetch(csr[1], csr[0][row], offset)
-            prefetch(csr[2], csr[0][row], offset)
+        starts = csr[0]
+        prefetch(starts, later, 0)  # it tells where that row's entries are
+        first = np.intp(starts[soon])
+        request_entries(csr, first, min(np.intp(starts[soon + np.uintp(1)]) + 7, first + 128))
 
 
 @kernel
@@ -39,15 +41,15 @@ def request_records(csr: Any, row: int, table: np.ndarray) -> None:
         prefetch(table, csr[1][entry], 56)
 
 
-@kernel
+@inlined
 def share_lost(exponent: float) -> float:
-    """1 − e⁻ˣ. For the usual tiny x, four terms of its series are exact, and much faster than `expm1`."""
-    if exponent < 1e-4:
+    """1 − e⁻ˣ. For a tiny x the difference would cancel, and four terms of the series are exact."""
+    if exponent < 1e-3:
         return exponent * (1 - exponent * (1 / 2 - exponent * (1 / 6 - exponent * (1 / 24))))
-    return -math.expm1(-exponent)
+    return 1 - exp(-exponent)
 
 
-@kernel
+@inlined
 def read_eager(
     dense: Any, csr: Any, row: int, slots: np.ndarray, centre: np.ndarray, gain: np.ndarray, z: np.ndarray
 ) -> None:

@@ -67,7 +67,7 @@ def sag_loop(
 
     for t in range(len(at)):
         if t + AHEAD < len(at):
-            request(dense, csr, at[t + AHEAD])
+            request(dense, csr, at, t)
             soon = order[first + t + AHEAD]
             prefetch(target, soon, 0)
             prefetch(factor, soon, 0)

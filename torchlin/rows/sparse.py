@@ -150,18 +150,25 @@ def shifted_values(values: np.ndarray, columns: np.ndarray, shift: np.ndarray) -
 
 
 @inlined
+def request_entries(csr: Csr, entry: int, stop: int) -> None:
+    """Prefetch the entries up to `stop`, 32 at a time, which leaves few branches to predict."""
+    _, columns, values = csr
+    while entry < stop:
+        for offset in range(0, 32 * values.itemsize, 64):
+            prefetch(values, entry, offset)
+        for offset in range(0, 32 * columns.itemsize, 64):
+            prefetch(columns, entry, offset)
+        entry += 32
+
+
+@inlined
 def read_ahead(csr: Csr, i: int, width: int) -> None:
     """In a pass that has reached row i, prefetch the entries to come.
 
     The processor does that by itself only while few other loads miss its cache, and those of wide weights often do.
     """
-    (starts, columns, values), entry = csr, np.intp(csr[0][i])
-    while width > WIDE and entry < np.intp(starts[i + 1]):
-        for offset in range(0, 32 * values.itemsize, 64):
-            prefetch(values, entry + READ_AHEAD, offset)
-        for offset in range(0, 32 * columns.itemsize, 64):
-            prefetch(columns, entry + READ_AHEAD, offset)
-        entry += 32
+    if width > WIDE:
+        request_entries(csr, np.intp(csr[0][i]) + READ_AHEAD, np.intp(csr[0][i + 1]) + READ_AHEAD)
 
 
 @inlined

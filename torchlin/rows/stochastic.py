@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from torchlin.lazy import lazy
 from torchlin.objective.arrays import to_numpy
 from torchlin.objective.losses import Loss
 from torchlin.objective.penalties import ScaledElasticNet
@@ -14,7 +15,7 @@ from torchlin.rows.dense import DenseMatrix
 from torchlin.rows.disk import visiting_order
 from torchlin.rows.parallel import mapped
 from torchlin.rows.rows import Rows
-from torchlin.rows.sparse import SparseMatrix
+from torchlin.rows.sparse import Csr, SparseMatrix
 
 SAME = 1e-14
 """The strengths of standardised columns differ by less than this share, which is rounding."""
@@ -40,21 +41,26 @@ class RowPass:
         columns = len(coordinates.gain)
         centre, gain = coordinates.shift, coordinates.gain * scale[:columns]
         self.offset = np.zeros(rows.width)
-        lazy = np.zeros(columns, dtype=bool)
+        is_lazy = np.zeros(columns, dtype=bool)
         if isinstance(matrix, SparseMatrix):
             centre = centre - matrix.origin
             offset = centre * coordinates.gain
             # Catching up takes the logarithm of 1 − η·l2, which must therefore be positive.
-            lazy = (
+            is_lazy = (
                 (matrix.origin == 0) & (abs(offset) <= coordinates.intercept) & (largest_rate * self.l2[:columns] < 1)
             )
-            self.offset[:columns] = np.where(lazy, offset, 0.0)
-        full = np.flatnonzero(~lazy)
+            self.offset[:columns] = np.where(is_lazy, offset, 0.0)
+        full = np.flatnonzero(~is_lazy)
         self.eager = np.append(full, columns) if coordinates.intercept else full
-        self.lazy = lazy if isinstance(matrix, SparseMatrix) else lazy[:0]
+        self.lazy = is_lazy if isinstance(matrix, SparseMatrix) else is_lazy[:0]
         """For each record of the loops' table, whether it is in use. Dense rows have no records."""
-        self.lazy_gain = gain[: len(self.lazy)] * self.lazy
-        self.reading = (np.where(lazy, -1, np.cumsum(~lazy) - 1), centre[full], gain[full], np.ones(len(self.eager)))
+        self.gain, self.lazy_gain = gain, gain[: len(self.lazy)] * self.lazy
+        self.reading = (
+            np.where(is_lazy, -1, np.cumsum(~is_lazy) - 1),
+            centre[full],
+            gain[full],
+            np.ones(len(self.eager)),
+        )
 
     def order(self, generator: np.random.Generator, pool: np.ndarray, replace: bool) -> np.ndarray:
         """The sorted row numbers `pool` in a random order, or drawn with replacement."""
@@ -89,16 +95,31 @@ class RowPass:
         self, weights: np.ndarray, order: np.ndarray, factor: np.ndarray, batch_size: int, rates: np.ndarray
     ) -> np.ndarray:
         """The weights after one step per batch of `order`, each at its rate. A row's gradient counts `factor` times."""
-        stepped = self.to_steps(weights)
-        w, table = self._split(stepped, sgd_loop.VALUES)
-        l1, l2 = (strength[: len(table)] * self.lazy for strength in (self.l1, self.l2))
-        largest = l1.max(initial=0.0), l2.max(initial=0.0)
-        is_weaker = (l1 < (1 - SAME) * largest[0]) | (l2 < (1 - SAME) * largest[1])
-        is_shared = not (is_weaker & (self.lazy_gain != 0)).any()
-        own = None if is_shared else np.column_stack([l1, l2, np.zeros((len(table), 2))])
+        stepped, records, (largest, own) = self.to_steps(weights), len(self.lazy), self._strengths
+        w, table = stepped[:, records:].copy(), np.empty((records, sgd_loop.VALUES + len(weights)))
+        table[:, GAIN], table[:, sgd_loop.VALUES :] = self.gain[:records], stepped[:, :records].T
+        reading, plan = (*self.reading[:3], self._centres), (factor, batch_size, rates, *largest)
         state = (w, w.copy(), np.zeros(w.shape[1]), np.zeros_like(w))
-        self._run(sgd_loop.sgd_loop, order, (factor, batch_size, rates, *largest), state, table, own)
-        return self.from_steps(self._join(w, table, sgd_loop.VALUES))
+        rest = table, None if own is None else own.copy(), len(w) if len(w) > 1 else None
+        self._run(sgd_loop.sgd_loop, order, reading, slice(records, None), plan, state, *rest)
+        stepped[:, :records], stepped[:, records:] = table[:, sgd_loop.VALUES :].T, w
+        return self.from_steps(stepped)
+
+    @lazy
+    def _centres(self) -> Csr:
+        """Those of the eager columns, as one sparse row."""
+        centre = self.reading[1]
+        return np.array([0, len(centre)], np.uintp), self.eager[: len(centre)].astype(np.uintp), centre
+
+    @lazy
+    def _strengths(self) -> tuple[tuple[float, float], np.ndarray | None]:
+        """The largest l1 and l2 of the records in `sgd_loop`, and each one's own unless they are all the same."""
+        l1, l2, is_used = (values[: len(self.lazy)] for values in (self.l1, self.l2, self.gain != 0))
+        largest = l1.max(initial=0.0, where=is_used), l2.max(initial=0.0, where=is_used)
+        if not (is_used & ((l1 < (1 - SAME) * largest[0]) | (l2 < (1 - SAME) * largest[1]))).any():
+            return largest, None
+        own = np.column_stack([l1, l2, np.zeros((len(l1), 2))])
+        return (largest[0], l2.max(initial=0.0, where=self.lazy)), own
 
     def sag(
         self, weights: np.ndarray, order: np.ndarray, factor: np.ndarray, rate: float,
@@ -110,7 +131,9 @@ class RowPass:
         table[:, L1], table[:, L2] = (strength[: len(table)] * self.lazy for strength in (self.l1, self.l2))
         table[:, sag_loop.VALUES + outputs :] = (mean[:, : len(table)] * self.lazy).T
         mean = np.ascontiguousarray(mean[:, self.eager])
-        self._run(sag_loop.sag_loop, order, (factor, self.share, rate), (w, mean, memory), table)
+        self._run(
+            sag_loop.sag_loop, order, self.reading, self.eager, (factor, self.share, rate), (w, mean, memory), table
+        )
         weights = self.from_steps(self._join(w, table, sag_loop.VALUES))
         return weights, memory, self._join(mean, table, sag_loop.VALUES + outputs)
 
@@ -128,10 +151,10 @@ class RowPass:
         joined[:, self.eager] = eager
         return joined
 
-    def _run(self, loop: Any, order: np.ndarray, plan: tuple, state: tuple, *tables: Any) -> None:
-        objective = (self.loss.address, self.loss.parameters, self.target, self.l1[self.eager], self.l2[self.eager])
+    def _run(self, loop: Any, order: np.ndarray, reading: tuple, eager: Any, *rest: Any) -> None:
+        objective = (self.loss.address, self.loss.parameters, self.target, self.l1[eager], self.l2[eager])
         for dense, csr, at, first in self._blocks(order):
-            loop(dense, csr, at, order, first, self.reading, objective, plan, state, *tables)
+            loop(dense, csr, at, order, first, reading, objective, *rest)
 
     def _blocks(self, order: np.ndarray) -> Iterator[tuple[Any, Any, np.ndarray, int]]:
         """Runs of `order`: their dense or sparse storage, where in it each row is, and where in `order` they begin."""
