@@ -160,7 +160,8 @@ class Scratch:
 
 def visiting_order(generator: np.random.Generator, count: int, stored: Any, replace: bool = False) -> np.ndarray:
     """All of `visiting_runs`."""
-    return np.resize(np.concatenate(list(visiting_runs(generator, count, stored, replace))), count)
+    order = np.concatenate(list(visiting_runs(generator, count, stored, replace)))
+    return order if len(order) == count else np.resize(order, count)
 
 
 def visiting_runs(generator: np.random.Generator, count: int, stored: Any, replace: bool) -> Iterator[np.ndarray]:

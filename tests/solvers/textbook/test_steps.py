@@ -9,6 +9,7 @@ from torchlin.objective.losses import Logistic, Softmax, SquaredError
 from torchlin.objective.penalties import ElasticNetPenalty
 from torchlin.problem.scaling import Standardisation
 from torchlin.rows import Rows, stochastic
+from torchlin.rows.coordinates import Coordinates
 from torchlin.solvers import make_solver
 
 N, D, EPOCHS = 45, 7, 3
@@ -101,14 +102,22 @@ def test_sgd_takes_the_steps_of_the_cumulative_penalty(storage):
 @pytest.mark.parametrize("batch_size", [1, 8])
 @pytest.mark.parametrize(
     ("alpha", "l1_ratio", "factors"),
-    [(0.1, 1.0, np.linspace(0.2, 2, D)), (0.3, 0.5, np.arange(D) % 2), (45.0, 0.002, np.ones(D))],
-    ids=["unequal l1", "l2 on some columns", "a decay that would underflow"],
+    [
+        (0.1, 1.0, np.linspace(0.2, 2, D)),
+        (0.3, 0.5, np.arange(D) % 2),
+        (45.0, 0.002, np.ones(D)),
+        (60.0, 0.0, np.ones(D)),
+        (60.0, 0.001, np.where(np.arange(D) % 2, 1.0, 0.1)),
+    ],
+    ids=["unequal l1", "l2 on some columns", "a decay that would underflow", "all signs flip", "some signs flip"],
 )
-def test_sgd_takes_the_same_steps_on_sparse_and_dense_rows(alpha, l1_ratio, factors, batch_size):
+@pytest.mark.parametrize("centre", [0.0, 2.0])
+def test_sgd_takes_the_same_steps_on_sparse_and_dense_rows(alpha, l1_ratio, factors, batch_size, centre):
     penalty = ElasticNetPenalty(l1_ratio).scaled(alpha, np.append(factors, 0.0), np.ones(len(factors) + 1))
     order, results = np.tile(np.arange(N), 10), []
     for features in (X, sp.csr_array(X)):
         rows = Rows.of(features, Y, origin=np.zeros(D))
+        rows.coordinates = Coordinates(centre * np.eye(D)[0], np.ones(D), intercept=True)
         row_pass = stochastic.RowPass(rows, SquaredError(), penalty, np.ones(D + 1), largest_rate=0.02)
         results.append(row_pass.sgd(np.zeros((2, D + 1)), order, np.ones(N), batch_size, np.full(len(order), 0.02)))
     assert results[0][:, 1:-1].any()

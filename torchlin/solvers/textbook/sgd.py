@@ -58,8 +58,8 @@ class StochasticGradient(Stochastic):
             raise InputError("lr sets a constant rate, and t0 and t1 set a falling one. Give only one of the two.")
         return lr is not None or options.t0 is not None
 
-    @property
-    def batch_size(self) -> int:
+    @lazy
+    def batch_size(self) -> int:  # type: ignore[override]
         return min(int(self.options.batch_size), int(np.count_nonzero(self.row_pass.share)))
 
     @property
