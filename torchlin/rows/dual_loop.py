@@ -13,7 +13,9 @@ from typing import Any
 import numpy as np
 
 from torchlin.objective.compiled import call_loss, inlined, kernel, prefetch, scalar_kernel
-from torchlin.rows.access import AHEAD, soft
+from torchlin.rows import quads
+from torchlin.rows.access import AHEAD, request, soft
+from torchlin.rows.sparse import row_times_four
 
 DUAL, TARGET, LOW, HIGH = range(4)
 """The fields of a row's record if the conjugate is quadratic between two limits. Each has a value per output."""
@@ -118,36 +120,28 @@ def _dense_add(
 def _sparse_scores(csr: Any, row: int, weights: np.ndarray, f: np.ndarray) -> None:
     starts, columns, values = csr
     if weights.shape[1] == 1:
-        total = f[0]
+        total = f[0, 0]
         for entry in range(starts[row], starts[row + 1]):
             total += values[entry] * weights[columns[entry], 0]
-        f[0] = total
+        f[0, 0] = total
     for group in range(weights.shape[1] // 4):
-        k = 4 * group
-        a, b, c, d = f[k], f[k + 1], f[k + 2], f[k + 3]
-        for entry in range(starts[row], starts[row + 1]):
-            x, j = values[entry], columns[entry]
-            a, b = a + x * weights[j, k], b + x * weights[j, k + 1]
-            c, d = c + x * weights[j, k + 2], d + x * weights[j, k + 3]
-        f[k], f[k + 1], f[k + 2], f[k + 3] = a, b, c, d
+        quads.store(f, 0, 4 * group, row_times_four(csr, row, weights, 4 * group, quads.load(f, 0, 4 * group)))
 
 
 @inlined
 def _sparse_add(csr: Any, row: int, metric: np.ndarray, change: np.ndarray, sums: np.ndarray) -> None:
     starts, columns, values = csr
     if sums.shape[1] == 1:
-        a = change[0]
+        a = change[0, 0]
         for entry in range(starts[row], starts[row + 1]):
             sums[columns[entry], 0] += a * values[entry] * metric[columns[entry]]
     for group in range(sums.shape[1] // 4):
         k = 4 * group
-        a, b, c, d = change[k], change[k + 1], change[k + 2], change[k + 3]
-        if a != 0 or b != 0 or c != 0 or d != 0:
+        if change[0, k] != 0 or change[0, k + 1] != 0 or change[0, k + 2] != 0 or change[0, k + 3] != 0:
+            four = quads.load(change, 0, k)
             for entry in range(starts[row], starts[row + 1]):
                 j = columns[entry]
-                x = values[entry] * metric[j]
-                four = sums[j, k] + x * a, sums[j, k + 1] + x * b, sums[j, k + 2] + x * c, sums[j, k + 3] + x * d
-                sums[j, k], sums[j, k + 1], sums[j, k + 2], sums[j, k + 3] = four
+                quads.store(sums, j, k, quads.add_times(quads.load(sums, j, k), values[entry] * metric[j], four))
 
 
 @inlined
@@ -157,16 +151,6 @@ def _sparse_shrink(csr: Any, row: int, sums: np.ndarray, threshold: np.ndarray, 
         for entry in range(starts[row], starts[row + 1]):
             for k in range(sums.shape[1]):
                 weights[columns[entry], k] = soft(sums[columns[entry], k], threshold[columns[entry]])
-
-
-@inlined
-def _request(csr: Any, row: int, later_row: int) -> None:
-    """Prefetch the whole of one row, and where a later one starts."""
-    starts, columns, values = csr
-    prefetch(starts, later_row, 0)
-    for entry in range(starts[row], starts[row + 1] + 7, 8):
-        prefetch(columns, entry, 0)
-        prefetch(values, entry, 0)
 
 
 @scalar_kernel
@@ -181,13 +165,13 @@ def dual_loop(
     """
     (origin, metric, threshold, rho), (share, norms, records, ascents) = columns, rows
     (sums, weights, intercept), outputs = state, records.shape[2]
-    f, change = np.zeros(outputs + 3), np.zeros(outputs + 3)
+    f_row, change_row = np.zeros((1, outputs + 3)), np.zeros((1, outputs + 3))
+    f, change = f_row[0], change_row[0]
     space, objective, total_gap = np.empty((6, outputs)), 0.0, 0.0
     scratch = space[0], space[1], space[2], space[3], space[4], space[5]
     for t in range(len(at)):
         if t + AHEAD < len(at):
-            if csr is not None:
-                _request(csr, at[t + 2], at[t + AHEAD])
+            request(None, csr, at, t)
             soon = order[t + AHEAD]
             prefetch(records, soon, 0)
             prefetch(records, soon, 32 * outputs - 8)
@@ -200,7 +184,7 @@ def dual_loop(
         if dense is not None:
             _dense_scores(dense, row, origin, weights, f)
         if csr is not None:
-            _sparse_scores(csr, row, weights, f)
+            _sparse_scores(csr, row, weights, f_row)
         q = share[i] * (norms[i] / RELAXATION + rho)
         if loss[0] == 0:
             value, gap, ascent = _clipped_step(records, i, f, q, mu, change)
@@ -218,7 +202,7 @@ def dual_loop(
         if dense is not None:
             _dense_add(dense, row, columns, change, sums, weights)
         if csr is not None:
-            _sparse_add(csr, row, metric, change, sums)
+            _sparse_add(csr, row, metric, change_row, sums)
             _sparse_shrink(csr, row, sums, threshold, weights)
     return np.array([objective, total_gap])
 

@@ -1,11 +1,14 @@
 """Sparse features, in SciPy's CSR layout. They are never made dense: centring happens in the small results."""
 
+from typing import Any
+
 import numpy as np
 import scipy.sparse as sp
 
 from torchlin.objective.arrays import Array
 from torchlin.objective.compiled import inlined, kernel, prefetch, scalar_kernel
 from torchlin.objective.losses import Loss
+from torchlin.rows import quads
 from torchlin.rows.blocks import map_rows, sum_by_blocks
 from torchlin.rows.matrix import Matrix
 from torchlin.rows.spill import take_rows
@@ -207,43 +210,54 @@ def _correlate(csr: Csr, u: np.ndarray, d: int) -> np.ndarray:
     return out.reshape(1, d + 1)
 
 
+@inlined
+def row_times_four(csr: Csr, i: int, table: np.ndarray, k: int, total: Any) -> Any:
+    """The quad `total` plus row i times `table[:, k : k + 4]`. With two sums, one need not wait for the other."""
+    (starts, columns, values), other = csr, quads.zeros()
+    for entry in range(starts[i], starts[i + 1]):
+        total, other = other, quads.add_times(total, values[entry], quads.load(table, columns[entry], k))
+    return quads.add_times(total, 1.0, other)
+
+
 @scalar_kernel
 def _times_many(csr: Csr, W: np.ndarray) -> np.ndarray:
     """Four outputs at a time, with their weights for a column side by side in memory."""
-    (starts, columns, values), last = csr, len(W) - 1
-    scores, four = np.empty((len(starts) - 1, len(W))), np.empty((W.shape[1], 4))
+    last, width = len(W) - 1, W.shape[1] - 1
+    scores, table, four = np.empty((len(csr[0]) - 1, len(W))), np.empty((width + 1, 4)), np.empty((1, 4))
     for k in range(0, len(W), 4):
         outputs = k, min(k + 1, last), min(k + 2, last), min(k + 3, last)
-        for j in range(len(four)):
+        for j in range(width + 1):
             for m in range(4):
-                four[j, m] = W[outputs[m], j]
+                table[j, m] = W[outputs[m], j]
         for i in range(len(scores)):
-            a, b, c, d = four[-1, 0], four[-1, 1], four[-1, 2], four[-1, 3]
-            for entry in range(starts[i], starts[i + 1]):
-                x, j = values[entry], columns[entry]
-                a, b, c, d = a + x * four[j, 0], b + x * four[j, 1], c + x * four[j, 2], d + x * four[j, 3]
-            scores[i, outputs[0]], scores[i, outputs[1]], scores[i, outputs[2]], scores[i, outputs[3]] = a, b, c, d
+            read_ahead(csr, i, 4 * width)
+            quads.store(four, 0, 0, row_times_four(csr, i, table, 0, quads.load(table, width, 0)))
+            for m in range(4):
+                scores[i, outputs[m]] = four[0, m]
     return scores
 
 
 @scalar_kernel
 def _correlate_many(csr: Csr, u: np.ndarray, width: int) -> np.ndarray:
-    (starts, columns, values), last = csr, u.shape[1] - 1
-    out = np.empty((last + 1, width + 1))
-    for k in range(0, last + 1, 4):
-        outputs, four = (k, min(k + 1, last), min(k + 2, last), min(k + 3, last)), np.zeros((width + 1, 4))
+    (starts, columns, values), outputs = csr, u.shape[1]
+    out = np.empty((outputs, width + 1))
+    for k in range(0, outputs, 4):
+        count, table, four = min(4, outputs - k), np.zeros((width + 1, 4)), np.zeros((1, 4))
         for i in range(len(u)):
-            a, b, c, d = u[i, outputs[0]], u[i, outputs[1]], u[i, outputs[2]], u[i, outputs[3]]
-            if a != 0 or b != 0 or c != 0 or d != 0:
+            is_used = False
+            for m in range(count):
+                four[0, m] = u[i, k + m]
+                is_used |= four[0, m] != 0
+            if is_used:
+                read_ahead(csr, i, 4 * width)
+                factors = quads.load(four, 0, 0)
                 for entry in range(starts[i], starts[i + 1]):
-                    x, j = values[entry], columns[entry]
-                    sums = four[j, 0] + x * a, four[j, 1] + x * b, four[j, 2] + x * c, four[j, 3] + x * d
-                    four[j, 0], four[j, 1], four[j, 2], four[j, 3] = sums
-                for m, term in enumerate((a, b, c, d)):
-                    four[width, m] += term
+                    j = columns[entry]
+                    quads.store(table, j, 0, quads.add_times(quads.load(table, j, 0), values[entry], factors))
+                quads.store(table, width, 0, quads.add_times(quads.load(table, width, 0), 1.0, factors))
         for j in range(width + 1):
-            for m in range(4):
-                out[outputs[m], j] = four[j, m]
+            for m in range(count):
+                out[k + m, j] = table[j, m]
     return out
 
 
