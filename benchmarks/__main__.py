@@ -26,11 +26,11 @@ OWN_RACES = EPOCHS | TABLES
 RESOURCES = {name: getattr(resources, name) for name in ("floor", "memory", "growth", "start")}
 RESOURCES |= {"beyond_memory": disk.beyond_memory, "processes": processes.processes}
 RESOURCES |= {"parquet_speed": large_tables.parquet_speed, "bytes_per_row": large_tables.bytes_per_row}
-RACES = (*REAL, *GLM, *WITHOUT_PEER, *GENERATED, *OWN_RACES, *SINGLE_FITS, *SMALL)
+RACES = (*REAL, *GLM, *WITHOUT_PEER, *GENERATED, *OWN_RACES, *epochs.REAL_ROWS, *SINGLE_FITS, *SMALL)
 MEANS = {"real jobs": REAL, "core real jobs": CORE, "GLM and group jobs": GLM, "generated fits": GENERATED}
 GROUPS = {
-    "real": REAL, "core": CORE, "glm": GLM, "alone": WITHOUT_PEER, "generated": GENERATED, "epochs": EPOCHS,
-    "tables": TABLES, "single": (*SINGLE_FITS, *SMALL), "resources": RESOURCES,
+    "real": REAL, "core": CORE, "glm": GLM, "alone": WITHOUT_PEER, "generated": GENERATED, "tables": TABLES,
+    "epochs": (*EPOCHS, *epochs.REAL_ROWS), "single": (*SINGLE_FITS, *SMALL), "resources": RESOURCES,
 }  # fmt: skip
 
 
@@ -103,6 +103,8 @@ def _run(name: str, options: argparse.Namespace) -> Result:
         return race_real_job(name, workloads.real_job(name, options.data))
     if name in WITHOUT_PEER:
         return time_alone(name, workloads.without_peer(name, options.data, options.seed, options.size))
+    if name in epochs.REAL_ROWS:
+        return epochs.sgd_on_real_rows(name, options.data, options.repeats)
     if name in OWN_RACES:
         return OWN_RACES[name](options.seed, options.size, options.repeats)
     if absent := [peer for peer in ("skglm", "glum", "statsmodels") if importlib.util.find_spec(peer) is None]:

@@ -1,6 +1,7 @@
 """The cost of one epoch of the stochastic methods."""
 
 import logging
+from pathlib import Path
 
 import numpy as np
 import scipy.sparse as sp
@@ -9,11 +10,13 @@ from lightning.pytorch import LightningModule, Trainer
 from sklearn.linear_model import SGDRegressor
 from torch.utils.data import DataLoader, TensorDataset
 
+from benchmarks.datasets import load
 from benchmarks.race import Result, fastest
 from torchlin import Ridge
 from torchlin.data import ArrayDataModule
 
 ALPHA = 1e-4
+REAL_ROWS = {f"sgd_20_epochs_{source}": source for source in ("news", "a9a", "flights")}
 
 
 class Plain(LightningModule):
@@ -44,6 +47,12 @@ def sgd_epoch_sparse(seed: int, size: float, repeats: int) -> Result:
 def sgd_20_epochs_sparse(seed: int, size: float, repeats: int) -> Result:
     """Over so many epochs, what a fit does only once counts for little."""
     return _race_sgd("sgd_20_epochs_sparse", *_sparse_rows(seed, size), repeats, epochs=20)
+
+
+def sgd_on_real_rows(name: str, folder: Path | None, repeats: int) -> Result:
+    """20 epochs of least squares on one of `REAL_ROWS`, whose first class is told from the others."""
+    X, y = load(REAL_ROWS[name], folder)
+    return _race_sgd(name, sp.csr_array(X).sorted_indices(), (y == 0).astype(float), repeats, epochs=20)
 
 
 def _race_sgd(name: str, X: np.ndarray | sp.csr_array, y: np.ndarray, repeats: int, epochs: int = 1) -> Result:
