@@ -35,7 +35,10 @@ class SparseMatrix(Matrix):
         return SparseMatrix(take_rows(self.values, self.start + index), self.origin)
 
     def columns(self, index: np.ndarray) -> "SparseMatrix":
-        return SparseMatrix(self.values[:, index], self.origin[index], slice(self.start, self.stop))
+        slots = np.full(len(self.origin), -1, self.values.indices.dtype)
+        slots[index] = np.arange(len(index))
+        values = sp.csr_array(_kept_columns(self.csr, slots), (self.stop - self.start, len(index)))
+        return SparseMatrix(values, self.origin[index])
 
     def moved(self, origin: np.ndarray) -> "SparseMatrix":
         # Only a column whose mean dwarfs its spread is ever moved, and such a column is all but full already.
@@ -150,6 +153,23 @@ def shifted_values(values: np.ndarray, columns: np.ndarray, shift: np.ndarray) -
     for entry in range(len(values)):
         out[entry] = values[entry] - shift[np.uintp(columns[entry])]
     return out
+
+
+@scalar_kernel
+def _kept_columns(csr: Csr, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The values, columns and starts of the entries whose column has a slot. SciPy takes three times as long."""
+    (starts, columns, values), count = csr, 0
+    for entry in range(starts[0], starts[-1]):
+        count += slots[columns[entry]] >= 0
+    new_values, new_columns = np.empty(count + 1, values.dtype), np.empty(count + 1, slots.dtype)
+    new_starts, kept = np.zeros(len(starts), slots.dtype), np.uintp(0)
+    for i in range(len(starts) - 1):
+        for entry in range(starts[i], starts[i + 1]):  # with no branch: the next entry overwrites one that is not kept
+            slot = slots[columns[entry]]
+            new_values[kept], new_columns[kept] = values[entry], slot
+            kept += np.uintp(slot >= 0)
+        new_starts[i + 1] = kept
+    return new_values[:count], new_columns[:count], new_starts
 
 
 @inlined
@@ -311,30 +331,42 @@ def _gram(csr: Csr, h: np.ndarray, extra: np.ndarray, d: int) -> np.ndarray:
     return out
 
 
+@inlined
+def _request_rare(csr: Csr, i: int, slots: np.ndarray, block: np.ndarray) -> None:
+    """Prefetch what row i adds to for its last rare column. Those parts of `block` are too many for the cache."""
+    (starts, columns, _), rare = csr, np.uintp(0)
+    for entry in range(starts[i], starts[i + 1]):
+        rare = np.uintp(columns[entry]) if slots[columns[entry]] < 0 else rare
+    for entry in range(starts[i], starts[i + 1]):
+        prefetch(block, rare, 8 * slots[columns[entry]])
+    prefetch(block, rare, 8 * slots[-1])
+
+
 @scalar_kernel
 def _arrowhead(csr: Csr, h: np.ndarray, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    (starts, columns, values), d, last = csr, len(slots) - 1, slots[-1]
+    (starts, columns, values), d, last, one = csr, len(slots) - 1, slots[-1], np.uintp(1)
     block, diagonal = np.zeros((d + 1, last + 1)), np.zeros(d + 1)
-    slot, term, rare = np.empty(last + 1, np.uint32), np.empty(last + 1), np.empty(d, np.uintp)
-    for i in range(len(h)):
-        if h[i] == 0:
+    slot, term, rare = np.empty(last + 1, np.uintp), np.empty(last + 1), np.empty(d, np.uintp)
+    for i, factor in enumerate(h):
+        if factor == 0:
             continue
-        count = rare_count = 0
+        _request_rare(csr, min(i + 4, len(h) - 1), slots, block)
+        count = rare_count = np.uintp(0)
         for entry in range(starts[i], starts[i + 1]):
             j, x = columns[entry], values[entry]
             if slots[j] < 0:
-                rare[rare_count], rare_count = entry, rare_count + 1
+                rare[rare_count], rare_count = entry, rare_count + one
                 continue
-            slot[count], term[count], count = slots[j], h[i] * x, count + 1
+            slot[count], term[count], count = slots[j], factor * x, count + one
             for a in range(count):
                 block[j, slot[a]] += term[a] * x
-        slot[count], term[count] = last, h[i]
-        for a in range(count + 1):
-            block[d, slot[a]] += term[a]
+        slot[count], term[count], count = last, factor, count + one
+        for a in range(count):
+            block[np.uintp(d), slot[a]] += term[a]
         for b in range(rare_count):
             j, x = columns[rare[b]], values[rare[b]]
-            diagonal[j] += rare_count * h[i] * x * x  # by Cauchy and Schwarz, (Σ x·w)² ≤ count·Σ x²·w²
-            for a in range(count + 1):
+            diagonal[j] += rare_count * factor * x * x  # by Cauchy and Schwarz, (Σ x·w)² ≤ count·Σ x²·w²
+            for a in range(count):
                 block[j, slot[a]] += term[a] * x
     return block, diagonal
 
