@@ -174,12 +174,12 @@ def _kept_columns(csr: Csr, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray, 
 
 @inlined
 def request_entries(csr: Csr, entry: int, stop: int) -> None:
-    """Prefetch the entries up to `stop`, 32 at a time, which leaves few branches to predict."""
+    """Prefetch the entries up to `stop`, 32 at a time. Counts of bytes that the compiler knows leave few branches."""
     _, columns, values = csr
     while entry < stop:
-        for offset in range(0, 32 * values.itemsize, 64):
+        for offset in range(0, 256, 64):
             prefetch(values, entry, offset)
-        for offset in range(0, 32 * columns.itemsize, 64):
+        for offset in range(0, 128, 64):
             prefetch(columns, entry, offset)
         entry += 32
 
