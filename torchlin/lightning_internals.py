@@ -26,7 +26,7 @@ class_only_method: Any = getattr(model_helpers, "_restricted_classmethod", class
 """A class method that refuses an instance, which it would leave unchanged."""
 
 
-def start_hparams(module: LightningModule, arguments: dict[str, Any]) -> None:
+def update_hparams(module: LightningModule, arguments: dict[str, Any]) -> None:
     """`module.hparams.update`. The property finds its attribute missing by an error, which takes long in a Module."""
     vars(module).setdefault("_hparams", AttributeDict())
     module.hparams.update(arguments)

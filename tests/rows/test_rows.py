@@ -20,7 +20,7 @@ DEVICES = ["cpu", pytest.param("cuda", marks=no_gpu)]
 
 
 @pytest.mark.parametrize("store", [np.asarray, np.asfortranarray, np.float32, sp.csr_array, torch.tensor])
-@pytest.mark.parametrize("outputs", [1, 3])
+@pytest.mark.parametrize("outputs", [1, 3, 6])
 @pytest.mark.parametrize("intercept", [True, False])
 def test_questions(store, outputs, intercept):
     rng, n = np.random.default_rng(0), 20_001  # several chunks
@@ -43,6 +43,28 @@ def test_questions(store, outputs, intercept):
     assert_allclose(rows.gram_diagonal(rows.matrix.array(factor)), share * factor @ Z**2)
     assert_allclose(rows.target_products()[0], y.T * share @ Z)
     assert_allclose(rows.take(np.arange(5, 200)).row_products(W[0]), Z[5:200] * W[0] @ Z[5:200].T, atol=1e-12)
+
+
+@pytest.mark.parametrize("index", [[], [0], [1, 4, 5], list(range(7))], ids=["none", "first", "some", "all"])
+@pytest.mark.parametrize(("value_type", "index_type"), [(np.float64, np.int32), (np.float32, np.int64)])
+def test_some_columns_of_a_run_of_sparse_rows(index, value_type, index_type):
+    rng = np.random.default_rng(0)
+    X = (rng.standard_normal((40, 7)) * (rng.random((40, 7)) < 0.3)).astype(value_type)
+    stored = sp.csr_array(X)
+    stored.indices, stored.indptr = stored.indices.astype(index_type), stored.indptr.astype(index_type)
+    part = Rows.of(stored, np.zeros((40, 1))).matrix.rows(slice(5, 30)).columns(np.array(index, int))
+    np.testing.assert_array_equal(part.raw(), X[5:30, index])
+    assert part.size == np.count_nonzero(X[5:30, index])
+
+
+@pytest.mark.parametrize("outputs", [1, 5])
+def test_products_of_sparse_rows_that_are_wide_enough_to_be_prefetched(outputs):
+    rng = np.random.default_rng(0)
+    X = sp.csr_array(rng.standard_normal((30, 40_000)) * (rng.random((30, 40_000)) < 0.002))
+    matrix = Rows.of(X, np.zeros((30, 1))).matrix
+    W, u = rng.standard_normal((outputs, 40_001)), rng.standard_normal((30, outputs))
+    assert_allclose(matrix.times(W), X @ W[:, :-1].T + W[:, -1])
+    assert_allclose(matrix.correlate(u), np.column_stack([u.T @ X, u.sum(axis=0)]))
 
 
 def solve_in_torch(case, device):

@@ -293,7 +293,8 @@ class TableDataModule(SplitDataModule):
         self.task, self.classes = metadata["task"], metadata["classes"]
         self.notices = [Caution(notice) if warns else notice for notice, warns in metadata["notices"]]
         if cache is not None:
-            self.notices.append(f"{'Wrote the' if cache.was_built else 'Found the'} prepared rows in {cache.folder}.")
+            action = "Wrote the prepared rows to" if cache.was_built else "Found the prepared rows in"
+            self.notices.append(f"{action} {cache.folder}.")
         for split in ("train", "val", "test"):
             self.rows[split] = arrays[f"{split}-rows"]
             stored: dict[str, Any] = {part: arrays.get(f"{split}-{part}") for part in PARTS}

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from torchlin.data.arrays import as_tensor
 from torchlin.errors import InputError, NotFittedError
-from torchlin.lightning_internals import record_dtype, start_hparams
+from torchlin.lightning_internals import record_dtype, update_hparams
 from torchlin.models.settings import Settings
 from torchlin.models.state import UNFITTED, FittedState
 from torchlin.models.structure import Features
@@ -69,8 +69,8 @@ def device_of(model: Model) -> torch.device:
 
 def scaling_of(model: Model) -> Scaling:
     require(model)
-    scales = [model._buffers[name].numpy(force=True) for name in SCALES]
-    return Scaling(*[*scales, model.settings.fit_intercept])
+    shift, gain, factors, target_shift, target_scale = [model._buffers[name].numpy(force=True) for name in SCALES]
+    return Scaling(shift, gain, factors, target_shift, target_scale, model.settings.fit_intercept)
 
 
 def checksum(model: Model) -> int:
@@ -80,7 +80,7 @@ def checksum(model: Model) -> int:
 def reset(model: Model, settings: Settings, target_kind: TargetKind) -> None:
     """Make the model an unfitted one with these arguments. It has a layer only if they give its size."""
     model.__dict__.update(settings=settings, target_kind=target_kind, fitted_state=UNFITTED)
-    start_hparams(model, model.arguments)
+    update_hparams(model, model.arguments)
     remove(model)
     if settings.in_features is not None:
         install(model, *blank(model, settings.in_features), torch.get_default_dtype())

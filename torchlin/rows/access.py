@@ -11,7 +11,7 @@ import numpy as np
 
 from torchlin.objective.compiled import inlined, kernel, prefetch
 from torchlin.objective.elementary import exp
-from torchlin.rows.sparse import read_ahead, request_entries
+from torchlin.rows.sparse_loops import read_ahead, request_entries
 
 GAIN, L1, L2, LAST = range(4)
 """The first fields of a lazy column's record, of which `sgd_loop` has only the gain."""

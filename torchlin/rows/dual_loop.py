@@ -15,7 +15,7 @@ import numpy as np
 from torchlin.objective.compiled import call_loss, inlined, kernel, prefetch, scalar_kernel
 from torchlin.rows import quads
 from torchlin.rows.access import AHEAD, request, soft
-from torchlin.rows.sparse import row_times_four
+from torchlin.rows.sparse_loops import row_times_four
 
 DUAL, TARGET, LOW, HIGH = range(4)
 """The fields of a row's record if the conjugate is quadratic between two limits. Each has a value per output."""

@@ -55,13 +55,13 @@ def sag_loop(
     reading: Any, objective: Any, plan: Any, state: Any, table: np.ndarray,
 ) -> None:  # fmt: skip
     """Step on the rows `order[first:][:len(at)]`, which are stored at `at`. Sparse rows must come in one call."""
-    slots, centre, gain, z = reading
+    slots, centre, gain = reading
     loss, parameters, target, l1, l2 = objective
     factor, share, rate = plan
     w, mean, memory = state
     outputs, eager = w.shape
     scores, slope, curvature = np.empty(outputs), np.empty(outputs), np.empty(outputs)
-    y = np.empty(target.shape[1])
+    y, z = np.empty(target.shape[1]), np.ones(eager)
     for p in range(len(table)):
         table[p, DECAY] = -math.log1p(-rate * table[p, L2])
 

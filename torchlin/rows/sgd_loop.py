@@ -37,7 +37,10 @@ def _catch_up(
     columns: np.ndarray, start: int, count: int, table: np.ndarray, own: np.ndarray, clock: float, has_l1: bool,
     lost: np.ndarray,
 ) -> None:  # fmt: skip
-    """Apply the steps that `columns[start:][:count]` have missed. Only the penalty has acted on them. `lost` is room."""
+    """Apply the steps that `columns[start:][:count]` have missed. Only the penalty has acted on them.
+
+    `lost` is a work array.
+    """
     for e in range(count):
         c = columns[start + e]
         lost[e] = own[c, L2] * (clock - own[c, LAST])
@@ -90,6 +93,7 @@ def sgd_loop(
 
     `own` is None where the lazy columns share their strengths. Otherwise the plan holds the largest ones.
     `several` is the number of outputs, or None for one, so that the usual case is compiled without loops over them.
+    Positions are unsigned, which spares a test for negative ones.
     """
     slots, centre, gain, centres = reading
     loss, parameters, target, l1, l2 = objective
@@ -171,10 +175,8 @@ def sgd_loop(
             for k in range(outputs):
                 total = 0.0
                 for member in range(filled):
-                    row, step = (
-                        np.uintp(at[np.uintp(t + 1 - filled + member)]),
-                        slopes[member, k] * (per_row * (1 / scale)),
-                    )
+                    row = np.uintp(at[np.uintp(t + 1 - filled + member)])
+                    step = slopes[member, k] * (per_row * (1 / scale))  # so the division need not wait for the slope
                     if step != 0 or own is not None:
                         _lazy_step(csr, row, table, VALUES + k, step, own, clock, rate)
                     total += step

@@ -9,7 +9,8 @@ from torchlin.lazy import lazy
 from torchlin.objective.arrays import EPS
 from torchlin.rows.disk import is_mapped
 from torchlin.rows.matrix import Matrix
-from torchlin.rows.sparse import Csr, SparseMatrix, count_shifted, shifted_values
+from torchlin.rows.sparse import SparseMatrix
+from torchlin.rows.sparse_loops import Csr, count_shifted, shifted_values
 
 MOST_VALUES = 2**23
 """A run of rows with more stored values is not a chunk, and is not moved in memory."""

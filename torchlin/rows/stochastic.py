@@ -15,7 +15,8 @@ from torchlin.rows.dense import DenseMatrix
 from torchlin.rows.disk import visiting_order
 from torchlin.rows.parallel import mapped
 from torchlin.rows.rows import Rows
-from torchlin.rows.sparse import Csr, SparseMatrix
+from torchlin.rows.sparse import SparseMatrix
+from torchlin.rows.sparse_loops import Csr
 
 SAME = 1e-14
 """The strengths of standardised columns differ by less than this share, which is rounding."""
@@ -53,14 +54,10 @@ class RowPass:
         full = np.flatnonzero(~is_lazy)
         self.eager = np.append(full, columns) if coordinates.intercept else full
         self.lazy = is_lazy if isinstance(matrix, SparseMatrix) else is_lazy[:0]
-        """For each record of the loops' table, whether it is in use. Dense rows have no records."""
+        """For each sparse column, whether it is left uncentred and may miss steps. Dense rows have no such columns."""
         self.gain, self.lazy_gain = gain, gain[: len(self.lazy)] * self.lazy
-        self.reading = (
-            np.where(is_lazy, -1, np.cumsum(~is_lazy) - 1),
-            centre[full],
-            gain[full],
-            np.ones(len(self.eager)),
-        )
+        slots = np.where(is_lazy, -1, np.cumsum(~is_lazy) - 1)
+        self.reading = slots, centre[full], gain[full]
 
     def order(self, generator: np.random.Generator, pool: np.ndarray, replace: bool) -> np.ndarray:
         """The sorted row numbers `pool` in a random order, or drawn with replacement."""
@@ -71,7 +68,7 @@ class RowPass:
 
         def of_rows(at: np.ndarray) -> np.ndarray:
             blocks = self._blocks(at)
-            return np.concatenate([square_norms(*block[:3], *self.reading[:3], self.lazy_gain) for block in blocks])
+            return np.concatenate([square_norms(*block[:3], *self.reading, self.lazy_gain) for block in blocks])
 
         runs = np.array_split(np.arange(len(self.share)), min(self.rows.matrix.tasks(1), len(self.share)))
         return np.concatenate(list(mapped(of_rows, runs))) + self.rows.coordinates.intercept
@@ -98,7 +95,7 @@ class RowPass:
         stepped, records, (largest, own) = self.to_steps(weights), len(self.lazy), self._strengths
         w, table = stepped[:, records:].copy(), np.empty((records, sgd_loop.VALUES + len(weights)))
         table[:, GAIN], table[:, sgd_loop.VALUES :] = self.gain[:records], stepped[:, :records].T
-        reading, plan = (*self.reading[:3], self._centres), (factor, batch_size, rates, *largest)
+        reading, plan = (*self.reading, self._centres), (factor, batch_size, rates, *largest)
         state = (w, w.copy(), np.zeros(w.shape[1]), np.zeros_like(w))
         rest = table, None if own is None else own.copy(), len(w) if len(w) > 1 else None
         self._run(sgd_loop.sgd_loop, order, reading, slice(records, None), plan, state, *rest)
@@ -127,20 +124,19 @@ class RowPass:
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:  # fmt: skip
         """The weights, each row's remembered slopes and their mean gradient, after one step per row of `order`."""
         outputs, memory = len(weights), memory.copy()
-        w, table = self._split(self.to_steps(weights), sag_loop.VALUES, spare=outputs)
+        w, table = self._split(self.to_steps(weights))
         table[:, L1], table[:, L2] = (strength[: len(table)] * self.lazy for strength in (self.l1, self.l2))
         table[:, sag_loop.VALUES + outputs :] = (mean[:, : len(table)] * self.lazy).T
         mean = np.ascontiguousarray(mean[:, self.eager])
-        self._run(
-            sag_loop.sag_loop, order, self.reading, self.eager, (factor, self.share, rate), (w, mean, memory), table
-        )
+        plan, state = (factor, self.share, rate), (w, mean, memory)
+        self._run(sag_loop.sag_loop, order, self.reading, self.eager, plan, state, table)
         weights = self.from_steps(self._join(w, table, sag_loop.VALUES))
         return weights, memory, self._join(mean, table, sag_loop.VALUES + outputs)
 
-    def _split(self, stepped: np.ndarray, start: int, spare: int = 0) -> tuple[np.ndarray, np.ndarray]:
-        """The eager weights, and a table with the lazy ones from field `start` on, and `spare` more fields."""
-        records, outputs = len(self.lazy), len(stepped)
-        table = np.zeros((records, start + outputs + spare))
+    def _split(self, stepped: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The eager weights, and the table of `sag_loop` with the lazy ones."""
+        records, outputs, start = len(self.lazy), len(stepped), sag_loop.VALUES
+        table = np.zeros((records, start + 2 * outputs))
         table[:, GAIN] = self.lazy_gain
         table[:, start : start + outputs] = (stepped[:, :records] * self.lazy).T
         return np.ascontiguousarray(stepped[:, self.eager]), table

@@ -53,7 +53,7 @@ class Training(ABC):
 
     @abstractmethod
     def run(self, warm: bool) -> Report:
-        """All epochs, with no Trainer. Unless `warm`, the model's weights are zero."""
+        """All epochs, with no Trainer. Unless `warm`, the weights are zero. The caller limits BLAS's threads."""
 
     @abstractmethod
     def configure_optimizers(self) -> Any:

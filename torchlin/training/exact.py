@@ -25,6 +25,7 @@ class SolverTraining(Training):
         self.step, self.batch_size, self.exact = step, batch_size, model.settings.exact
         self.unseen: list[str] = []
         self.is_warm = True
+        """Whether the model may have weights to start from."""
 
     @lazy
     def solver(self) -> Solver:

@@ -111,15 +111,16 @@ def test_sgd_takes_the_steps_of_the_cumulative_penalty(storage):
     ],
     ids=["unequal l1", "l2 on some columns", "a decay that would underflow", "all signs flip", "some signs flip"],
 )
-@pytest.mark.parametrize("centre", [0.0, 2.0])
-def test_sgd_takes_the_same_steps_on_sparse_and_dense_rows(alpha, l1_ratio, factors, batch_size, centre):
-    penalty = ElasticNetPenalty(l1_ratio).scaled(alpha, np.append(factors, 0.0), np.ones(len(factors) + 1))
+@pytest.mark.parametrize(("centre", "intercept"), [(0.0, True), (2.0, True), (0.0, False)])
+def test_sgd_takes_the_same_steps_on_sparse_and_dense_rows(alpha, l1_ratio, factors, batch_size, centre, intercept):
+    width = D + intercept
+    penalty = ElasticNetPenalty(l1_ratio).scaled(alpha, np.append(factors, 0.0)[:width], np.ones(width))
     order, results = np.tile(np.arange(N), 10), []
     for features in (X, sp.csr_array(X)):
         rows = Rows.of(features, Y, origin=np.zeros(D))
-        rows.coordinates = Coordinates(centre * np.eye(D)[0], np.ones(D), intercept=True)
-        row_pass = stochastic.RowPass(rows, SquaredError(), penalty, np.ones(D + 1), largest_rate=0.02)
-        results.append(row_pass.sgd(np.zeros((2, D + 1)), order, np.ones(N), batch_size, np.full(len(order), 0.02)))
+        rows.coordinates = Coordinates(centre * np.eye(D)[0], np.ones(D), intercept)
+        row_pass = stochastic.RowPass(rows, SquaredError(), penalty, np.ones(width), largest_rate=0.02)
+        results.append(row_pass.sgd(np.zeros((2, width)), order, np.ones(N), batch_size, np.full(len(order), 0.02)))
     assert results[0][:, 1:-1].any()
     assert_same(*results)
 

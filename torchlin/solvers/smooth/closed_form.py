@@ -42,7 +42,7 @@ class ClosedForm(Solver):
 
     @lazy
     def point(self) -> Point:
-        """The first step does not depend on the start, so that is evaluated only if it is asked for."""
+        """The first step seldom depends on the start, so that is evaluated only if it is asked for."""
         return self.problem.evaluate(self._starting_weights)
 
     def _begin_at(self, weights: np.ndarray) -> None:

@@ -59,7 +59,7 @@ class StochasticGradient(Stochastic):
         return lr is not None or options.t0 is not None
 
     @lazy
-    def batch_size(self) -> int:  # type: ignore[override]
+    def batch_size(self) -> int:
         return min(int(self.options.batch_size), int(np.count_nonzero(self.row_pass.share)))
 
     @property
