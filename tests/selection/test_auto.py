@@ -37,7 +37,7 @@ class Norm(torchlin.Penalty):
         return weights.norm()
 
     def prox(self, weights, step):
-        return weights * (1 - step / weights.norm().clamp(min=step))
+        return weights * (1 - step / weights.norm().clamp(min=step / 2)).clamp(min=0)
 
     def conjugate(self, v):
         return 0.0 if v.norm() <= 1 else math.inf

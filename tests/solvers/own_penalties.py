@@ -38,7 +38,7 @@ class Pairs(Penalty):
         return self.norms(weights).sum()
 
     def prox(self, weights, step):
-        return weights * (1 - step / self.norms(weights).clamp(min=step)).repeat_interleave(2)
+        return weights * (1 - step / self.norms(weights).clamp(min=step / 2)).clamp(min=0).repeat_interleave(2)
 
     def conjugate(self, v):
         return 0.0 if self.norms(v).max() <= 1 else math.inf
