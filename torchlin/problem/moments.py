@@ -52,7 +52,7 @@ def target_moments(rows: Rows, centred: bool) -> tuple[np.ndarray, np.ndarray]:
         mean = zeros = np.zeros(target.shape[1])
         for _ in range(MOST_MOVES):
             mean, variance, cancelled = moments_from_sums(*rows.comm.sums(*_sums_about(mean, target, share)), mean)
-            if True not in cancelled.tolist():
+            if not np.count_nonzero(cancelled):
                 break
         return (mean, np.sqrt(variance)) if centred else (zeros, np.sqrt(variance + mean * mean))
 

@@ -29,10 +29,6 @@ from torchlin.rows.shifted import moved_as_read
 from torchlin.rows.sparse import SparseMatrix
 
 
-def dense_matrix(values: Array, origin: np.ndarray) -> Matrix:
-    return DenseMatrix(values, origin) if isinstance(values, np.ndarray) else TorchMatrix(values, origin)
-
-
 class Rows:
     """Features Z in given coordinates, a target, and each row's `share` of the total weight.
 
@@ -74,7 +70,8 @@ class Rows:
             few = features[::stride] if isinstance(counted, range) else features[list(counted[::stride])]
             few = few if isinstance(few, np.ndarray) else to_numpy(few.double())
             origin = middle_row(np.array(comm.joined(few), np.float64, order="C"))
-        return cls(dense_matrix(features, origin), target, weight, comm)
+        kind = DenseMatrix if isinstance(features, np.ndarray) else TorchMatrix
+        return cls(kind(features, origin), target, weight, comm)
 
     def _count(self) -> None:
         self._length, first = len(self.share), 0
